@@ -1,0 +1,67 @@
+// Tensors are stored as `real` (float, or half if CK_FLOAT16) and computed on as float.
+// Half storage needs no extension. `floatv` has VW lanes.
+#pragma once
+
+#ifndef VW
+#define VW 4
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+
+#if VW == 1
+typedef float floatv;
+#else
+typedef PASTE(float, VW) floatv;
+typedef PASTE(int, VW) intv;
+#endif
+
+// A vector at any address. PoCL 3.0's compiler dies on calls that pass 16 floats, vload16 among them.
+typedef floatv loose_floatv __attribute__((aligned(4)));
+
+typedef union {
+    floatv all;
+    float lane[VW];
+} Lanes;
+
+// LOAD4 and LOADV need an address aligned to the whole vector; the _ANY forms do not.
+#if CK_FLOAT16
+typedef half real;
+#define LOAD(p, i) vload_half(0, (p) + (i))
+#define STORE(p, i, x) vstore_half(x, 0, (p) + (i))
+#define LOAD4(p, i) vloada_half4(0, (p) + (i))
+#define STORE4(p, i, x) vstorea_half4(x, 0, (p) + (i))
+#if VW == 1
+#define LOADV LOAD
+#define STOREV STORE
+#define LOADV_ANY LOAD
+#define STOREV_ANY STORE
+#elif VW == 16
+#define LOADV_ANY(p, i) (float16)(vload_half8(0, (p) + (i)), vload_half8(1, (p) + (i)))
+#define STOREV_ANY(p, i, x) (vstore_half8((x).lo, 0, (p) + (i)), vstore_half8((x).hi, 1, (p) + (i)))
+#define LOADV LOADV_ANY
+#define STOREV STOREV_ANY
+#else
+#define LOADV(p, i) PASTE(vloada_half, VW)(0, (p) + (i))
+#define STOREV(p, i, x) PASTE(vstorea_half, VW)(x, 0, (p) + (i))
+#define LOADV_ANY(p, i) PASTE(vload_half, VW)(0, (p) + (i))
+#define STOREV_ANY(p, i, x) PASTE(vstore_half, VW)(x, 0, (p) + (i))
+#endif
+#else
+typedef float real;
+#define LOAD(p, i) (p)[i]
+#define STORE(p, i, x) ((p)[i] = (x))
+#define LOAD4(p, i) (*(__global const float4 *)((p) + (i)))
+#define STORE4(p, i, x) (*(__global float4 *)((p) + (i)) = (x))
+#define LOADV(p, i) (*(__global const floatv *)((p) + (i)))
+#define STOREV(p, i, x) (*(__global floatv *)((p) + (i)) = (x))
+#define LOADV_ANY(p, i) (*(__global const loose_floatv *)((p) + (i)))
+#define STOREV_ANY(p, i, x) (*(__global loose_floatv *)((p) + (i)) = (x))
+#endif
+
+// For a float or a vector. Unlike fmax, it lets NaN through.
+#define RECTIFY(x) ((x) < 0.0f ? 0.0f : (x))

@@ -1,0 +1,23 @@
+"""Launch geometry that fits any device."""
+
+from collections.abc import Sequence
+
+from cksweep.api import Argument, Device, Launch, round_up
+
+
+def group_limit(device: Device) -> int:
+    """The largest one-dimensional group."""
+    return min(device.max_group_size, device.max_group_shape[0])
+
+
+def flat(kernel: str, args: Sequence[Argument], items: int, group: int) -> Launch:
+    """At least `items` work-items in one dimension; the kernel ignores those past the end."""
+    return Launch(kernel, args, [round_up(items, group)], [group])
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (max(at_least, 1) - 1).bit_length()
+
+
+def cpu_vector_width(device: Device) -> int:
+    return min(16, max(4, device.vector_width))

@@ -1,0 +1,52 @@
+// The matrix core's view of a problem: MATRICES products of M x K by K x N, then
+//     c = alpha * product + beta * c + bias[g * M + m], rectified if RELU.
+// READS_C and HAS_BIAS switch those terms on. All sizes are defines.
+//
+// A program says only where the elements are, in macros that take `n` as an int or a vector:
+//     A_AT(g, m, k), B_AT(g, k, n), C_AT(g, m, n)   indices into the three tensors
+//     B_INSIDE(k, n)                                false where B is zero padding
+//     A_K_STRIDE, B_K_STRIDE                        from one k to the next
+//     B_K_RUN    B_K_STRIDE holds, and B_INSIDE does not change, within runs of this many k
+//     B_N_RUN, C_N_RUN                              consecutive n are adjacent within runs of this many
+//     B_SIZE                                        the elements of B
+#pragma once
+#include "element.h"
+
+#define MATRIX_OPERANDS \
+    __global const real *restrict b, __global real *restrict c, __global const real *restrict bias, \
+        const float alpha, const float beta
+
+#define SCALED(x, g, m) (HAS_BIAS ? alpha * (x) + LOAD(bias, (g) * M + (m)) : alpha * (x))
+
+// Declares a function that completes a sum (of this type) and stores it.
+#define FINISHER(name, type, load, store)                       \
+    INLINE void name(MATRIX_OPERANDS, int g, int m, int n, const type *sum) { \
+        const int at = C_AT(g, m, n);                           \
+        type x = SCALED(*sum, g, m);                            \
+        if (READS_C) x += beta * load(c, at);                   \
+        if (RELU) x = RECTIFY(x);                               \
+        store(c, at, x);                                        \
+    }
+
+FINISHER(finish, float, LOAD, STORE)
+FINISHER(finish4, float4, LOAD4, STORE4)
+FINISHER(finishv, floatv, LOADV_ANY, STOREV_ANY)
+#define FINISH(kind, g, m, n, sum) kind(b, c, bias, alpha, beta, g, m, n, sum)
+
+// If PANEL is not 0, A is first copied to floats in panels of that many rows: [g][m / PANEL][k][m % PANEL].
+#if PANEL
+#define PANELS CEIL_DIV(M, PANEL)
+#define PANEL_AT(g, m, k) ((((g) * PANELS + (m) / PANEL) * K + (k)) * PANEL + (m) % PANEL)
+typedef float a_element;
+
+// A work-item copies up to PACK_RUN steps of k for one panel. Rows past M repeat the last one.
+__kernel void pack_a(__global const real *restrict a, __global float *restrict panels) {
+    const int runs = CEIL_DIV(K, PACK_RUN), panel = get_global_id(0) / runs;
+    const int g = panel / PANELS, m0 = panel % PANELS * PANEL, k0 = get_global_id(0) % runs * PACK_RUN;
+    if (g >= MATRICES) return;
+    for (int k = k0; k < min(k0 + PACK_RUN, K); k++)
+        for (int i = 0; i < PANEL; i++) panels[PANEL_AT(g, m0, k) + i] = LOAD(a, A_AT(g, min(m0 + i, M - 1), k));
+}
+#else
+typedef real a_element;
+#endif

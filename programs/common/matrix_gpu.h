@@ -1,0 +1,70 @@
+// The matrix core for GPUs, in plain OpenCL C (see matrix.h and matrix_tiles.h).
+// Local memory holds two steps of A and of B, each as [k][x]. A work-item keeps TM x TN sums in registers,
+// as 4 x 4 blocks spread across the tile, so that neighbours read adjacent vectors without bank conflicts.
+//   BM, BN, BK  the group's tile and step     TM, TN  a work-item's share     SPLIT  parts of K
+#pragma once
+
+#define ITEMS_M (BM / TM)
+#define ITEMS_N (BN / TN)
+#define THREADS (ITEMS_M * ITEMS_N)
+#include "matrix_tiles.h"
+
+#define ACROSS MIN(8, ITEMS_N)  // 32 consecutive work-items cover 4 x 8 blocks, the fewest local reads
+// Padding spreads transposing writes over the banks.
+#define A_PITCH (BM + (A_ALONG_K ? 4 : 0))
+#define B_PITCH (BN + (B_ALONG_K ? 4 : 0))
+
+#define STAGE(half_)                                             \
+    COMMIT(A, (__local float *)A_tile[half_], 1, A_PITCH) \
+    COMMIT(B, (__local float *)B_tile[half_], 1, B_PITCH)
+
+#define READ(slot, half_, k)                                                                                    \
+    UNROLL for (int i = 0; i < TM / 4; i++) left[slot][i] = A_tile[half_][(k) * (A_PITCH / 4) + i * ITEMS_M + row]; \
+    UNROLL for (int j = 0; j < TN / 4; j++) right[slot][j] = B_tile[half_][(k) * (B_PITCH / 4) + j * ITEMS_N + column];
+
+#define MULTIPLY(slot)                                                   \
+    UNROLL for (int i = 0; i < TM / 4; i++) {                            \
+        UNROLL for (int j = 0; j < TN / 4; j++) {                        \
+            sum[4 * i + 0][j] += left[slot][i].x * right[slot][j];       \
+            sum[4 * i + 1][j] += left[slot][i].y * right[slot][j];       \
+            sum[4 * i + 2][j] += left[slot][i].z * right[slot][j];       \
+            sum[4 * i + 3][j] += left[slot][i].w * right[slot][j];       \
+        }                                                                \
+    }
+
+__kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void matrix(__global const a_element *restrict a, MATRIX_OPERANDS, __global float4 *parts) {
+    __local float4 A_tile[2][BK * A_PITCH / 4], B_tile[2][BK * B_PITCH / 4];
+    const Tile tile = own_tile();
+    const uint id = get_local_id(0);
+    const int row = id / ACROSS % ITEMS_M, column = id % ACROSS + id / (ACROSS * ITEMS_M) * ACROSS;
+
+    float4 A_held[LOADS(A)], B_held[LOADS(B)], left[2][TM / 4], right[2][TN / 4], sum[TM][TN / 4];
+    UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN / 4; j++) sum[i][j] = 0.0f;
+
+    FETCH(A, a, tile.k)
+    FETCH(B, b, tile.k)
+    STAGE(0)
+    barrier(CLK_LOCAL_MEM_FENCE);
+    READ(0, 0, 0)
+    _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {
+        const int now = step & 1, next = tile.k + min(step + 1, STEPS - 1) * BK;  // the last is fetched twice
+        FETCH(A, a, next)
+        FETCH(B, b, next)
+        UNROLL for (int k = 1; k < BK; k++) {
+            READ(k & 1, now, k)
+            MULTIPLY(~k & 1)
+        }
+        STAGE(now ^ 1)
+        barrier(CLK_LOCAL_MEM_FENCE);
+        READ(0, now ^ 1, 0)
+        MULTIPLY(1)
+    }
+
+    UNROLL for (int i = 0; i < TM; i++) {
+        UNROLL for (int j = 0; j < TN / 4; j++) {
+            const int m = tile.m + (i / 4 * ITEMS_M + row) * 4 + i % 4, n = tile.n + (j * ITEMS_N + column) * 4;
+            deliver(b, c, bias, alpha, beta, parts, tile, m, n, sum[i][j]);
+        }
+    }
+}

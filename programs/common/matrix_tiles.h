@@ -1,0 +1,118 @@
+// What the GPU matrix cores share (see matrix.h): a group of THREADS takes a BM x BN tile of C and one
+// of SPLIT parts of K. It moves BK steps of A and B at a time from global memory to registers (FETCH),
+// and later from there to local memory (COMMIT), so that the loads overlap the arithmetic.
+#pragma once
+#include "matrix.h"
+
+#define TILES_M CEIL_DIV(M, BM)
+#define TILES_N CEIL_DIV(N, BN)
+#define STEPS CEIL_DIV(CEIL_DIV(K, BK), SPLIT)
+#define K_IS_WHOLE (STEPS * SPLIT * BK == K)
+#define BAND 8  // rows of tiles that run together, to share columns of B in the cache
+
+typedef struct {
+    int g, m, n, k, part;
+} Tile;
+
+INLINE Tile own_tile(void) {
+    const uint id = get_group_id(0) % (TILES_M * TILES_N), layer = get_group_id(0) / (TILES_M * TILES_N);
+    const uint band = id / (BAND * TILES_N), rest = id % (BAND * TILES_N);
+    const bool full = band < TILES_M / BAND;
+    const uint last = TILES_M % BAND ? TILES_M % BAND : BAND;
+    const Tile tile = {layer / SPLIT, (band * BAND + (full ? rest % BAND : rest % last)) * BM,
+                       (full ? rest / BAND : rest / last) * BN, layer % SPLIT * STEPS * BK, layer % SPLIT};
+    return tile;
+}
+
+// Each operand is read along its contiguous axis, in runs of 4 where they are aligned.
+// "x" is its other axis than k: m for A, n for B.
+#define A_EXTENT BM
+#define B_EXTENT BN
+#define A_ALONG_K (!PANEL && A_K_STRIDE == 1 && K > 1)
+#define B_ALONG_K (B_K_STRIDE == 1 && B_K_RUN == K && B_N_RUN == 1 && K > 1)
+#define A_RUN (PANEL || (A_ALONG_K ? K : M) % 4 == 0 ? 4 : 1)
+#define B_RUN ((B_ALONG_K ? K : B_N_RUN) % 4 == 0 ? 4 : 1)
+
+#define RUNS(X) (X##_EXTENT * BK / X##_RUN)
+#define LOADS(X) CEIL_DIV(RUNS(X), THREADS)
+#define RUNS_ACROSS(X) ((X##_ALONG_K ? BK : X##_EXTENT) / X##_RUN)
+#define RUN_ID(i) ((uint)get_local_id(0) % THREADS + (i) * THREADS)
+#define RUN_FAST(X, i) (int)(RUN_ID(THREADS % RUNS_ACROSS(X) ? (i) : 0) % RUNS_ACROSS(X) * X##_RUN)
+#define RUN_SLOW(X, i)                                      \
+    (int)(THREADS % RUNS_ACROSS(X) ? RUN_ID(i) / RUNS_ACROSS(X) \
+                                   : RUN_ID(0) / RUNS_ACROSS(X) + (i) * (THREADS / RUNS_ACROSS(X)))
+#define RUN_X(X, i) (X##_ALONG_K ? RUN_SLOW(X, i) : RUN_FAST(X, i))
+#define RUN_K(X, i) (X##_ALONG_K ? RUN_FAST(X, i) : RUN_SLOW(X, i))
+#define FOR_RUNS(X, i) \
+    UNROLL for (int i = 0; i < LOADS(X); i++) if (RUNS(X) % THREADS == 0 || RUN_ID(i) < RUNS(X))
+
+// Rows and columns past the edge repeat the last ones, and are never stored. Steps past K are zero.
+INLINE float4 fetch_A(__global const a_element *restrict a, Tile tile, int x, int k0, int dk) {
+    if (!K_IS_WHOLE && k0 + dk >= K) return 0.0f;
+#if PANEL
+    return *(__global const float4 *)(a + PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x);
+#else
+    const int m = M % BM ? min(tile.m + x, M - (A_ALONG_K ? 1 : A_RUN)) : tile.m + x;
+    __global const real *run = a + A_AT(tile.g, m, dk) + k0 * A_K_STRIDE;
+    return A_RUN == 4 ? LOAD4(run, 0) : (float4)LOAD(run, 0);
+#endif
+}
+
+INLINE float4 fetch_B(__global const real *restrict b, Tile tile, int x, int k0, int dk) {
+    const int n = N % BN ? min(tile.n + x, N - (B_ALONG_K ? 1 : B_RUN)) : tile.n + x;
+    const bool one_run = B_K_RUN % BK == 0 || B_K_RUN == K;  // then the whole step shares one index and mask
+    const int k = one_run ? k0 : k0 + dk;
+    if ((!K_IS_WHOLE && k0 + dk >= K) || !(B_INSIDE(k, n))) return 0.0f;
+    __global const real *run = b + B_AT(tile.g, k, n) + (one_run ? dk * B_K_STRIDE : 0);
+    return B_RUN == 4 ? LOAD4(run, 0) : (float4)LOAD(run, 0);
+}
+
+#define FETCH(X, tensor, k0) FOR_RUNS(X, i) X##_held[i] = fetch_##X(tensor, tile, RUN_X(X, i), k0, RUN_K(X, i));
+
+// Writes the held runs to a local tile whose element (x, k) is at x * x_step + k * k_step.
+#define COMMIT(X, target, x_step, k_step)                                              \
+    FOR_RUNS(X, i) {                                                                   \
+        __local float *to = (target) + RUN_X(X, i) * (x_step) + RUN_K(X, i) * (k_step); \
+        const int step = X##_ALONG_K ? (k_step) : (x_step);                            \
+        if (X##_RUN == 1) {                                                            \
+            to[0] = X##_held[i].x;                                                     \
+        } else if (step == 1) {                                                        \
+            *(__local float4 *)to = X##_held[i];                                       \
+        } else {                                                                       \
+            to[0] = X##_held[i].x, to[step] = X##_held[i].y;                           \
+            to[2 * step] = X##_held[i].z, to[3 * step] = X##_held[i].w;                \
+        }                                                                              \
+    }
+
+// With SPLIT > 1 the sums go to parts[part][g][m][n], rows padded to 4, and add_parts finishes them.
+#define QUADS CEIL_DIV(N, 4)
+#define QUAD_AT(part, g, m, n) ((((part) * MATRICES + (g)) * M + (m)) * QUADS + (n) / 4)
+
+INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
+    if (C_N_RUN % 4 == 0) {
+        FINISH(finish4, g, m, n, &sum);
+    } else {
+        const float lanes[4] = {sum.x, sum.y, sum.z, sum.w};
+        UNROLL for (int i = 0; i < 4; i++) if (n + i < N) FINISH(finish, g, m, n + i, &lanes[i]);
+    }
+}
+
+// Delivers the sums for columns n to n + 3 of row m; n is a multiple of 4.
+INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, int n, float4 sum) {
+    if ((M % BM && m >= M) || (N % BN && n >= N)) return;
+    if (SPLIT > 1) {
+        parts[QUAD_AT(tile.part, tile.g, m, n)] = sum;
+    } else {
+        FINISH(finish_quad, tile.g, m, n, sum);
+    }
+}
+
+#if SPLIT > 1
+__kernel void add_parts(__global const float4 *restrict parts, MATRIX_OPERANDS) {
+    const uint id = get_global_id(0);
+    if (id >= MATRICES * M * QUADS) return;
+    float4 sum = 0.0f;
+    _Pragma("unroll 8") for (int part = 0; part < SPLIT; part++) sum += parts[QUAD_AT(part, 0, 0, 0) + id];
+    FINISH(finish_quad, id / (M * QUADS), id / QUADS % M, id % QUADS * 4, sum);
+}
+#endif

@@ -1,0 +1,54 @@
+// Depthwise (one input channel a group) for GPUs. A work-item computes TH x TW outputs of one plane,
+// reading each input that they need once. Neighbouring work-items take neighbouring columns.
+#include "layout.h"
+#include "matrix.h"
+
+#define BLOCKS_H CEIL_DIV(OH, TH)
+#define BLOCKS_W CEIL_DIV(OW, TW)
+#define SPAN_H ((TH - 1) * SH + (KH - 1) * DH + 1)
+#define SPAN_W ((TW - 1) * SW + (KW - 1) * DW + 1)
+// Inputs under the outputs come as aligned vectors where the sizes allow; the margins come one by one.
+#define QUADS (W % 4 == 0 && TW * SW % 4 == 0 && BLOCKS_W * TW * SW <= W ? TW * SW / 4 : 0)
+
+__kernel void depthwise(__global const real *restrict a, MATRIX_OPERANDS) {
+    const uint id = get_global_id(0), plane = id / (BLOCKS_H * BLOCKS_W);
+    if (plane >= IMAGES * MATRICES * M) return;
+    const int top = id / BLOCKS_W % BLOCKS_H * TH, left = id % BLOCKS_W * TW, channel = plane % (MATRICES * M);
+    __global const real *x = b + plane / M * (H * W) + left * SW;
+
+    float weights[KH * KW], sum[TH][TW];
+    UNROLL for (int tap = 0; tap < KH * KW; tap++) weights[tap] = LOAD(a, channel * (KH * KW) + tap);
+    const float start = HAS_BIAS ? LOAD(bias, channel) : 0.0f;
+    UNROLL for (int i = 0; i < TH; i++) UNROLL for (int j = 0; j < TW; j++) sum[i][j] = start;
+
+    UNROLL for (int r = 0; r < SPAN_H; r++) {
+        const int row = top * SH - PH + r;
+        const bool inside = (uint)row < H;
+        float line[SPAN_W + PW + TW * SW];
+        UNROLL for (int s = 0; s < SPAN_W; s++)
+            if (s < PW || s >= PW + 4 * QUADS)
+                line[s] = inside && (uint)(left * SW - PW + s) < W ? LOAD(x, row * W + s - PW) : 0.0f;
+        UNROLL for (int q = 0; q < QUADS; q++) {
+            const float4 quad = inside ? LOAD4(x, row * W + 4 * q) : (float4)0.0f;
+            float *to = line + PW + 4 * q;
+            to[0] = quad.x, to[1] = quad.y, to[2] = quad.z, to[3] = quad.w;
+        }
+        UNROLL for (int kh = 0; kh < KH; kh++) {
+            const int above = r - kh * DH;
+            if (above < 0 || above % SH || above / SH >= TH) continue;
+            UNROLL for (int kw = 0; kw < KW; kw++)
+                UNROLL for (int j = 0; j < TW; j++) sum[above / SH][j] += weights[kh * KW + kw] * line[j * SW + kw * DW];
+        }
+    }
+
+    UNROLL for (int i = 0; i < TH; i++) {
+        if (OH % TH && top + i >= OH) continue;
+        __global real *y = c + plane * PIXELS + (top + i) * OW + left;
+        if (RELU) UNROLL for (int j = 0; j < TW; j++) sum[i][j] = RECTIFY(sum[i][j]);
+#if TW == 4 && OW % 4 == 0
+        STORE4(y, 0, ((float4)(sum[i][0], sum[i][1], sum[i][2], sum[i][3])));
+#else
+        UNROLL for (int j = 0; j < TW; j++) if (OW % TW == 0 || left + j < OW) STORE(y, j, sum[i][j]);
+#endif
+    }
+}

@@ -1,0 +1,196 @@
+"""Forward convolution (cross-correlation, as in every framework) of NCHW tensors."""
+
+import numpy as np
+
+from cksweep.api import (
+    Array,
+    Arrays,
+    BadInput,
+    Config,
+    Device,
+    Inputs,
+    Schedule,
+    Tensor,
+    ceil_div,
+    round_up,
+    with_axes,
+)
+
+from ..common import matrix
+from ..common.geometry import cpu_vector_width, flat, group_limit
+
+MOST_UNROLLED_TAPS = 128
+
+
+def _output_size(axis: str, size: int, kernel: int, stride: int, pad: int, dilation: int) -> int:
+    extent = (kernel - 1) * dilation + 1
+    if extent > size + 2 * pad:
+        raise BadInput(
+            f"the filter is larger than the padded input: its {axis} is {extent} (kernel {kernel}, dilation "
+            f"{dilation}), and the input's is {size + 2 * pad} ({size} with pad {pad} on each side)"
+        )
+    return (size + 2 * pad - extent) // stride + 1
+
+
+def _output(p: Inputs) -> tuple[int, int]:
+    return (
+        _output_size("height", p.height, p.kernel_h, p.stride_h, p.pad_h, p.dilation_h),
+        _output_size("width", p.width, p.kernel_w, p.stride_w, p.pad_w, p.dilation_w),
+    )
+
+
+def tensors(p: Inputs) -> dict[str, Tensor]:
+    if p.channels % p.groups or p.out_channels % p.groups:
+        raise BadInput(
+            f"groups ({p.groups}) must divide channels ({p.channels}) and out_channels ({p.out_channels})"
+        )
+    return {
+        "x": Tensor((p.batch, p.channels, p.height, p.width)),
+        "w": Tensor((p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w)),
+        **({"bias": Tensor((p.out_channels,))} if p.bias else {}),
+        "y": Tensor((p.batch, p.out_channels, *_output(p)), "out"),
+    }
+
+
+def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    x = dict(zip(("batch", "channels", "height", "width"), with_axes(shapes, "x", 4), strict=True))
+    filters, depth, kernel_h, kernel_w = with_axes(shapes, "w", 4)
+    if not depth or x["channels"] % depth:
+        raise BadInput(f"the {depth} channels of w do not divide the {x['channels']} of x")
+    w = {"out_channels": filters, "kernel_h": kernel_h, "kernel_w": kernel_w}
+    return x | w | {"groups": x["channels"] // depth, "bias": "bias" in shapes}
+
+
+def _correlate(p: Inputs, x: Array, w: Array, bias: Array | None) -> Array:
+    """One matrix product for each tap, so that memory stays near the size of x and y."""
+    height, width = _output(p)
+    w = w.reshape(p.groups, -1, *w.shape[1:])
+    y = np.zeros((p.batch, *w.shape[:2], height * width))
+    for i, j in np.ndindex(p.kernel_h, p.kernel_w):
+        rows = np.arange(height) * p.stride_h + i * p.dilation_h - p.pad_h
+        columns = np.arange(width) * p.stride_w + j * p.dilation_w - p.pad_w
+        under = x.take(rows, axis=2, mode="clip").take(columns, axis=3, mode="clip")
+        under[:, :, (rows < 0) | (rows >= p.height)] = 0
+        under[:, :, :, (columns < 0) | (columns >= p.width)] = 0
+        y += np.ascontiguousarray(w[..., i, j]) @ under.reshape(p.batch, p.groups, -1, height * width)
+    y = y.reshape(p.batch, p.out_channels, height, width)
+    return y if bias is None else y + bias[:, None, None]
+
+
+def reference(p: Inputs, data: Arrays) -> Arrays:
+    y = _correlate(p, data["x"], data["w"], data.get("bias"))
+    return {"y": np.maximum(y, 0) if p.relu else y}
+
+
+def magnitudes(p: Inputs, data: Arrays) -> Arrays:
+    return {
+        "y": _correlate(p, np.abs(data["x"]), np.abs(data["w"]), np.abs(data["bias"]) if p.bias else None)
+    }
+
+
+def terms(p: Inputs) -> int:
+    return int(p.channels // p.groups * p.kernel_h * p.kernel_w)
+
+
+def flops(p: Inputs) -> int:
+    return 2 * tensors(p)["y"].size * terms(p)
+
+
+def _is_pointwise(p: Inputs) -> bool:
+    return (p.kernel_h, p.kernel_w, p.stride_h, p.stride_w, p.pad_h, p.pad_w) == (1, 1, 1, 1, 0, 0)
+
+
+def _is_depthwise(p: Inputs) -> bool:
+    return bool(p.channels == p.groups and p.kernel_h * p.kernel_w <= MOST_UNROLLED_TAPS)
+
+
+def _as_product(p: Inputs, variant: str) -> matrix.Product:
+    height, width = _output(p)
+    layout = {"IMAGES": p.batch, "CG": p.channels // p.groups, "POINTWISE": variant.startswith("pointwise")}
+    layout |= {
+        "H": p.height,
+        "OH": height,
+        "KH": p.kernel_h,
+        "SH": p.stride_h,
+        "PH": p.pad_h,
+        "DH": p.dilation_h,
+    }
+    layout |= {
+        "W": p.width,
+        "OW": width,
+        "KW": p.kernel_w,
+        "SW": p.stride_w,
+        "PW": p.pad_w,
+        "DW": p.dilation_w,
+    }
+    shape = (p.groups, p.out_channels // p.groups, p.batch * height * width, terms(p))
+    return matrix.Product(
+        *shape, "w", "x", "y", layout, "bias" if p.bias else None, relu=p.relu, constant_a=True
+    )
+
+
+def _span(outputs: int, stride: int, kernel: int, dilation: int) -> int:
+    """The inputs along one axis that these outputs need."""
+    return (outputs - 1) * stride + (kernel - 1) * dilation + 1
+
+
+def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
+    height, width = _output(p)
+    if variant == "baseline":
+        return config["WG"] <= group_limit(device)
+    if variant == "depthwise":
+        window = _span(config["TH"], p.stride_h, p.kernel_h, p.dilation_h) * (
+            _span(config["TW"], p.stride_w, p.kernel_w, p.dilation_w) + p.pad_w + p.stride_w
+        )
+        fits = config["TH"] <= height and config["TW"] <= width and config["WG"] <= group_limit(device)
+        return bool(_is_depthwise(p) and fits and window <= 1024)  # the window is unrolled
+    if variant == "depthwise_cpu":
+        line = p.stride_w * (round_up(width, config["VW"]) + (p.kernel_w - 1) * p.dilation_w // p.stride_w)
+        band = 4 * line * _span(min(config["ROWS"], height), p.stride_h, p.kernel_h, p.dilation_h)
+        return bool(
+            _is_depthwise(p)
+            and p.stride_w <= 8
+            and band <= device.local_bytes
+            and config["ROWS"] < 2 * height
+        )
+    if variant.startswith("pointwise") and not _is_pointwise(p):
+        return False
+    return (matrix.cpu_valid if variant.endswith("_cpu") else matrix.gpu_valid)(
+        _as_product(p, variant), config, device
+    )
+
+
+def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
+    height, width = _output(p)
+    if variant == "baseline":
+        return [{"WG": min(64, group_limit(device))}]
+    if variant == "depthwise":
+        blocks = [(4, 4), (7, 1), (2, 4), (4, 2), (1, 1)]
+        return [
+            {"TH": th, "TW": tw, "WG": min(128, group_limit(device))} for th, tw in blocks if width % tw == 0
+        ]
+    if variant == "depthwise_cpu":
+        vw = min(cpu_vector_width(device), 16 if width >= 16 else 8 if width >= 8 else 4)
+        return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
+    if variant.startswith("implicit") and _is_pointwise(p):
+        return []  # the pointwise variant is the same with less indexing
+    starts = (matrix.cpu_defaults if variant.endswith("_cpu") else matrix.gpu_defaults)(
+        _as_product(p, variant), device
+    )
+    return starts[:1] if _is_depthwise(p) and p.groups > 1 else starts
+
+
+def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
+    product, (height, width) = _as_product(p, variant), _output(p)
+    planes = p.batch * p.out_channels
+    if variant == "baseline":
+        items, group = planes * height * width, config["WG"]
+    elif variant == "depthwise":
+        items, group = planes * ceil_div(height, config["TH"]) * ceil_div(width, config["TW"]), config["WG"]
+    elif variant == "depthwise_cpu":
+        items, group = planes * ceil_div(height, config["ROWS"]), 1
+    else:
+        return (matrix.cpu_schedule if variant.endswith("_cpu") else matrix.gpu_schedule)(
+            product, config, device
+        )
+    return Schedule([flat(variant, ["w", *product.operands], items, group)], product.all_defines)

@@ -1,0 +1,79 @@
+summary: Forward 2D convolution in NCHW, with groups, bias and an optional ReLU
+label: "{batch}x{channels}x{height}x{width} to {out_channels}, {kernel_h}x{kernel_w}"
+dtypes: [float32, float16]
+
+inputs:
+  batch: {help: images, default: 1, variables: [CK_BSIZE, CK_BATCH, CK_IN_SHAPE_N]}
+  channels: {help: input channels, default: 32, variables: [CK_IN_SHAPE_C]}
+  height: {help: input rows, default: 56, variables: [CK_HEIGHT, CK_IN_SHAPE_H]}
+  width: {help: input columns, default: 56, variables: [CK_WIDTH, CK_IN_SHAPE_W]}
+  out_channels: {help: filters, default_from: channels, variables: [CK_OUT_SHAPE_C]}
+  kernel: {help: filter size, default: 3, shorthand: true, variables: [CK_CONV_KERNEL]}
+  kernel_h: {default_from: kernel, variables: [CK_CONV_KERNEL_H]}
+  kernel_w: {default_from: kernel, variables: [CK_CONV_KERNEL_W]}
+  stride: {help: step between outputs, default: 1, max: 16384, shorthand: true, variables: [CK_CONV_STRIDE]}
+  stride_h: {default_from: stride, max: 16384, variables: [CK_CONV_STRIDE_H]}
+  stride_w: {default_from: stride, max: 16384, variables: [CK_CONV_STRIDE_W]}
+  pad: {help: zeros on each side, default: 0, min: 0, max: 16384, shorthand: true, variables: [CK_CONV_PAD]}
+  pad_h: {default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_H]}
+  pad_w: {default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_W]}
+  dilation:
+    {help: step between taps; 1 is dense, default: 1, max: 16384, shorthand: true, variables: [CK_CONV_DILATION]}
+  dilation_h: {default_from: dilation, max: 16384, variables: [CK_CONV_DILATION_H]}
+  dilation_w: {default_from: dilation, max: 16384, variables: [CK_CONV_DILATION_W]}
+  groups: {help: channel groups; as many as channels is depthwise, default: 1, variables: [CK_CONV_GROUPS]}
+  bias: {help: add a bias, type: bool, default: true, variables: [CK_CONV_BIAS]}
+  relu: {help: clamp at zero, type: bool, default: false, variables: [CK_CONV_RELU]}
+
+variants:
+  depthwise:
+    summary: For one input channel a group; a block of outputs in registers.
+    source: depthwise.cl
+    devices: [gpu, accelerator]
+    parameters:
+      TH: [1, 2, 4, 7, 8, 14]
+      TW: [1, 2, 4]
+      WG: [16, 32, 64, 128, 256]
+  pointwise:
+    summary: For 1x1 filters with stride 1 and no padding; the tiled matrix product, with vector loads of x.
+    source: tiled.cl
+    devices: [gpu, accelerator]
+    parameters: &tiled
+      BM: [16, 32, 64, 128, 256]
+      BN: [16, 32, 64, 128, 256]
+      BK: [8, 16, 32]
+      TM: [4, 8, 16]
+      TN: [4, 8, 16]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  implicit:
+    summary: Implicit GEMM; the tiled matrix product gathers its input from x.
+    source: tiled.cl
+    devices: [gpu, accelerator]
+    parameters: *tiled
+  depthwise_cpu:
+    summary: For one input channel a group; vectors along a padded copy of the rows.
+    source: depthwise_cpu.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      ROWS: [1, 4, 8, 16, 32, 64, 128]
+  pointwise_cpu:
+    summary: For 1x1 filters with stride 1 and no padding; the packed matrix product.
+    source: packed.cl
+    devices: [cpu]
+    parameters: &packed
+      VW: [4, 8, 16]
+      MR: [2, 4, 5, 6, 8, 12, 14]
+      NV: [1, 2, 3, 4, 5]
+      KC: [128, 256, 512, 1024, 2048]
+      MSPLIT: [1, 2, 4, 8, 16, 32, 64]
+  implicit_cpu:
+    summary: Implicit GEMM; the packed matrix product gathers each panel from x.
+    source: packed.cl
+    devices: [cpu]
+    parameters: *packed
+  baseline:
+    summary: One element a work-item.
+    source: baseline.cl
+    parameters:
+      WG: [1, 16, 64, 256]

@@ -1,0 +1,102 @@
+"""c = alpha a b + beta c, for a batch of row-major matrices."""
+
+import numpy as np
+
+from cksweep.api import Array, Arrays, Config, Device, Inputs, Schedule, Tensor, ceil_div, with_axes
+
+from ..common import matrix
+from ..common.geometry import cpu_vector_width, flat, group_limit, power_of_two
+
+SKINNY_ROWS = 8
+
+
+def tensors(p: Inputs) -> dict[str, Tensor]:
+    return {
+        "a": Tensor((p.batch, p.k, p.m) if p.trans_a else (p.batch, p.m, p.k)),
+        "b": Tensor((p.batch, p.n, p.k) if p.trans_b else (p.batch, p.k, p.n)),
+        "c": Tensor((p.batch, p.m, p.n), "inout" if p.beta else "out"),
+    }
+
+
+def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    batch, rows, columns = with_axes(shapes, "a", 3)
+    m, k = (columns, rows) if p.trans_a else (rows, columns)
+    return {"batch": batch, "m": m, "k": k, "n": with_axes(shapes, "b", 3)[1 if p.trans_b else 2]}
+
+
+def _product(p: Inputs, a: Array, b: Array) -> Array:
+    return (a.mT if p.trans_a else a) @ (b.mT if p.trans_b else b)
+
+
+def reference(p: Inputs, data: Arrays) -> Arrays:
+    c = p.alpha * _product(p, data["a"], data["b"])
+    return {"c": c + p.beta * data["c"] if p.beta else c}
+
+
+def magnitudes(p: Inputs, data: Arrays) -> Arrays:
+    c = abs(p.alpha) * _product(p, np.abs(data["a"]), np.abs(data["b"]))
+    return {"c": c + np.abs(p.beta * data["c"]) if p.beta else c}
+
+
+def terms(p: Inputs) -> int:
+    return int(p.k)
+
+
+def flops(p: Inputs) -> int:
+    return int(2 * p.batch * p.m * p.n * p.k)
+
+
+def _as_product(p: Inputs) -> matrix.Product:
+    layout = {"TRANS_A": p.trans_a, "TRANS_B": p.trans_b}
+    return matrix.Product(p.batch, p.m, p.n, p.k, "a", "b", "c", layout, alpha=p.alpha, beta=p.beta)
+
+
+def _skinny_columns(p: Inputs, config: Config) -> int:
+    return config["COLUMNS"] * (1 if p.trans_b else config["VW"])
+
+
+def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
+    if variant == "tiled":
+        return matrix.gpu_valid(_as_product(p), config, device)
+    if variant == "packed":
+        return matrix.cpu_valid(_as_product(p), config, device)
+    if variant == "skinny":
+        return bool(
+            p.m <= SKINNY_ROWS
+            and (p.k if p.trans_b else p.n) % config["VW"] == 0  # whole, aligned vectors
+            and config["LANES"] * config["COLUMNS"] <= min(1024, group_limit(device))
+            and 4 * config["LANES"] * (p.m * _skinny_columns(p, config) + 1) <= device.local_bytes
+        )
+    return config["WG"] <= group_limit(device)
+
+
+def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
+    if variant == "tiled":
+        return matrix.gpu_defaults(_as_product(p), device)
+    if variant == "packed":
+        return [config | {"PACK": int(p.trans_a)} for config in matrix.cpu_defaults(_as_product(p), device)]
+    if variant == "skinny":
+        widest = cpu_vector_width(device) if device.type == "cpu" else 4
+        vw = next(w for w in (16, 8, 4, 1) if w <= widest and (p.k if p.trans_b else p.n) % w == 0)
+        if device.type == "cpu":
+            return [{"LANES": 1, "COLUMNS": 1, "VW": vw}]
+        shapes = [(32, 4), (64, 2)] if p.trans_b else [(64, 4), (32, 8)]
+        return [
+            {"LANES": min(lanes, power_of_two(p.k)), "COLUMNS": columns, "VW": vw}
+            for lanes, columns in shapes
+        ]
+    return [{"WG": min(64, group_limit(device))}]
+
+
+def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
+    product = _as_product(p)
+    if variant == "tiled":
+        return matrix.gpu_schedule(product, config, device)
+    if variant == "packed":
+        return matrix.cpu_schedule(product, config, device)
+    if variant == "skinny":
+        group = config["LANES"] * config["COLUMNS"]
+        items = p.batch * ceil_div(p.n, _skinny_columns(p, config)) * group
+    else:
+        group, items = config["WG"], p.batch * p.m * p.n
+    return Schedule([flat(variant, ["a", *product.operands], items, group)], product.all_defines)

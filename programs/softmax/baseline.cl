@@ -1,0 +1,16 @@
+// One row a work-item, in three passes. The sum is compensated, to stay right on rows of any length.
+#include "softmax.h"
+
+__kernel void baseline(SOFTMAX_OPERANDS) {
+    if (get_global_id(0) >= ROWS) return;
+    x += get_global_id(0) * WIDTH;
+    y += get_global_id(0) * WIDTH;
+    float top = LOWEST, sum = 0.0f, lost = 0.0f;
+    for (int i = 0; i < WIDTH; i++) top = fmax(top, SIGNED(LOAD(x, i)));
+    for (int i = 0; i < WIDTH; i++) {
+        const float term = exp(scale * (SIGNED(LOAD(x, i)) - top)) - lost, next = sum + term;
+        lost = (next - sum) - term;
+        sum = next;
+    }
+    for (int i = 0; i < WIDTH; i++) STORE(y, i, exp(scale * (SIGNED(LOAD(x, i)) - top)) / sum);
+}

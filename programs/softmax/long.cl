@@ -1,0 +1,55 @@
+// For rows too long for registers. A group of LANES work-items takes one of a row's PARTS, and finds its
+// maximum and sum in one pass, rescaling the sum as the maximum grows. A second pass writes y.
+//   HELD  loads that a work-item has in flight     VW  elements in one load, which divides WIDTH
+#include "team.h"
+
+#define STRIDE (LANES * HELD * VW)
+#define STEPS CEIL_DIV(CEIL_DIV(WIDTH, STRIDE), PARTS)
+#define FOR_HELD(i) UNROLL for (int i = 0; i < HELD; i++)
+#define AT(step, i) ((int)(get_group_id(0) % PARTS * STEPS + (step)) * STRIDE + ((i) * LANES + lane) * VW)
+#define IN_ROW(step, i) (STEPS * PARTS * STRIDE == WIDTH || AT(step, i) < WIDTH)
+#define LOAD_STEP(v, step) \
+    FOR_HELD(i) v[i] = IN_ROW(step, i) ? SIGNED(LOADV(x, row * WIDTH + AT(step, i))) : (floatv)(-INFINITY);
+
+INLINE void write_part(SOFTMAX_OPERANDS, float top, float sum) {
+    const int lane = get_local_id(0), row = get_group_id(0) / PARTS;
+    const float share = 1.0f / sum;
+    for (int step = STEPS - 1; step >= 0; step--) {  // backwards: what was read last is likeliest to be cached
+        floatv v[HELD];
+        LOAD_STEP(v, step)
+        FOR_HELD(i) if (IN_ROW(step, i)) STOREV(y, row * WIDTH + AT(step, i), exp(scale * (v[i] - top)) * share);
+    }
+}
+
+__kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
+void scan(SOFTMAX_OPERANDS, __global float2 *stats) {
+    __local float tops[TEAM_FLOATS], sums[TEAM_FLOATS];
+    const int lane = get_local_id(0), row = get_group_id(0) / PARTS;
+    float own_top = LOWEST, sum = 0.0f;
+    for (int step = 0; step < STEPS; step++) {
+        floatv v[HELD], tops_here = own_top, sums_here = 0.0f;
+        LOAD_STEP(v, step)
+        FOR_HELD(i) tops_here = fmax(v[i], tops_here);
+        float top, added;
+        FOLD_LANES(top, fmax, tops_here)
+        FOR_HELD(i) sums_here += exp(scale * (v[i] - top));
+        FOLD_LANES(added, ADD, sums_here)
+        sum = sum * exp(scale * (own_top - top)) + added;
+        own_top = top;
+    }
+    float top = own_top;
+    TEAM_REDUCE(top, fmax, tops, lane)
+    sum *= exp(scale * (own_top - top));
+    TEAM_REDUCE(sum, ADD, sums, lane)
+    if (PARTS == 1) {
+        write_part(x, y, scale, top, sum);
+    } else if (lane == 0) {
+        stats[get_group_id(0)] = (float2)(top, sum);
+    }
+}
+
+__kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
+void normalise(SOFTMAX_OPERANDS, __global const float2 *stats) {
+    const float2 whole = join_parts(stats + get_group_id(0) / PARTS * PARTS, scale);
+    write_part(x, y, scale, whole.x, whole.y);
+}

@@ -1,0 +1,54 @@
+summary: Stable softmax of each row, y = exp(beta x) / sum
+label: "{batch}x{height}x{width}"
+dtypes: [float32, float16]
+
+inputs:
+  width: {help: row length, default: 1000, variables: [CK_WIDTH]}
+  height: {help: rows, default: 256, variables: [CK_HEIGHT]}
+  batch: {help: matrices, default: 1, variables: [CK_BSIZE, CK_BATCH]}
+  beta: {help: factor of x, type: float, default: 1, variables: [CK_SOFTMAX_BETA]}
+
+variants:
+  short:
+    summary: Several rows a group, each held in the registers of a few work-items.
+    source: registers.cl
+    devices: [gpu, accelerator]
+    parameters:
+      LANES: [1, 2, 4, 8, 16, 32, 64]
+      TEAMS: [2, 4, 8, 16, 32, 64]
+      VW: [1, 2, 4]
+  medium:
+    summary: One row a group, held in registers.
+    source: registers.cl
+    devices: [gpu, accelerator]
+    parameters:
+      LANES: [16, 32, 64, 128, 256, 512, 1024]
+      VW: [1, 2, 4]
+  long:
+    summary: Any length; a running maximum and sum, with each row split over PARTS groups.
+    source: long.cl
+    devices: [gpu, accelerator]
+    parameters:
+      LANES: [16, 64, 128, 256, 512, 1024]
+      HELD: [1, 2, 4, 8]
+      PARTS: [1, 2, 4, 8, 16, 32, 64, 128, 256]
+      VW: [1, 2, 4]
+  vector:
+    summary: Whole rows a work-item, with vectors and a polynomial exp.
+    source: vector.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      BATCH: [1, 4, 16, 64, 256]
+  vector_long:
+    summary: The same, with each row split over PARTS work-items.
+    source: vector.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      PARTS: [2, 4, 8, 16, 32, 64, 128, 256]
+  baseline:
+    summary: One row a work-item.
+    source: baseline.cl
+    parameters:
+      WG: [1, 16, 64, 256]

@@ -1,0 +1,31 @@
+// x and y are [ROWS, WIDTH]. With v = SIGN * x and scale = |beta|, y = exp(scale * (v - max v)) / their sum,
+// so no exponent is positive, whatever the sign of beta. For beta = 0, SIGN is 0 and scale is 1.
+#pragma once
+#include "element.h"
+
+#define SOFTMAX_OPERANDS __global const real *restrict x, __global real *restrict y, const float scale
+#define SIGNED(x) (SIGN == 1 ? (x) : (float)SIGN * (x))
+// Maxima start here, not at -infinity, so that a stretch of -infinity gives zeros instead of NaN.
+#define LOWEST (-FLT_MAX)
+// For floats or vectors. A NaN may be lost here; it still reaches the sum.
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define ADD(a, b) ((a) + (b))
+
+// Folds the lanes of a vector into `result`.
+#define FOLD_LANES(result, combine, vector)                                                   \
+    {                                                                                         \
+        Lanes lanes = {vector};                                                               \
+        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                    \
+            UNROLL for (int i = 0; i < half_; i++) lanes.lane[i] = combine(lanes.lane[i], lanes.lane[i + half_]); \
+        result = lanes.lane[0];                                                               \
+    }
+
+// A row split in PARTS leaves each part's maximum and sum in `stats`. This joins them.
+#ifdef PARTS
+INLINE float2 join_parts(__global const float2 *stats, float scale) {
+    float top = LOWEST, sum = 0.0f;
+    for (int part = 0; part < PARTS; part++) top = LARGER(stats[part].x, top);
+    for (int part = 0; part < PARTS; part++) sum += stats[part].y * exp(scale * (stats[part].x - top));
+    return (float2)(top, sum);
+}
+#endif

@@ -1,0 +1,100 @@
+// For CPUs: a work-item, alone in its group, runs along a row with vectors of VW floats.
+//   BATCH  whole rows for one work-item, or     PARTS  work-items for one row, when rows are few and long
+#include "softmax.h"
+
+#define BLOCK (256 * VW)  // summed by itself first, which keeps long sums accurate
+
+// e^v for v <= 0, within 2 ulp: v = n ln 2 + r, then a polynomial in r, then n into the exponent's bits.
+// Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
+INLINE void exponential(floatv *v) {
+    const floatv shifted = *v * M_LOG2E_F + 12582912.0f, n = shifted - 12582912.0f;
+    const floatv r = (*v - n * 0.693359375f) + n * 2.12194440e-4f;
+    floatv e = r * 1.38145597e-03f + 8.36873558e-03f;
+    e = e * r + 4.16683899e-02f;
+    e = e * r + 1.66665205e-01f;
+    e = e * r + 4.99999934e-01f;
+    e = e * r + 1.0f;
+    e = e * r + 1.0f;
+    e *= PASTE(as_float, VW)((PASTE(as_int, VW)(shifted) + 127) << 23);
+    *v = *v < -87.3f ? 0.0f : e;
+}
+
+// Runs `body` with each vector `v` of x[first..end), which starts at `at` and has `count` real elements.
+#define FOR_VECTORS(first, end, body)                                                          \
+    {                                                                                          \
+        int at = first;                                                                        \
+        _Pragma("unroll 4") for (; at + VW <= (end); at += VW) {                               \
+            const int count = VW;                                                              \
+            floatv v = SIGNED(LOADV_ANY(x, at));                                               \
+            body                                                                               \
+        }                                                                                      \
+        if (WIDTH % VW && at < (end)) {                                                        \
+            const int count = WIDTH % VW;                                                      \
+            Lanes tail = {(floatv)(-INFINITY)};                                                \
+            UNROLL for (int i = 0; i < count; i++) tail.lane[i] = SIGNED(LOAD(x, at + i));     \
+            floatv v = tail.all;                                                               \
+            body                                                                               \
+        }                                                                                      \
+    }
+
+#define WRITE(value)                                                               \
+    if (count == VW) {                                                             \
+        STOREV_ANY(y, at, value);                                                  \
+    } else {                                                                       \
+        const Lanes out = {value};                                                 \
+        UNROLL for (int i = 0; i < count; i++) STORE(y, at + i, out.lane[i]);      \
+    }
+
+// The maximum and sum of x[first..end). With `keep`, the exponentials go to y.
+INLINE float2 summarise(SOFTMAX_OPERANDS, int first, int end, bool keep) {
+    float top, sum;
+    floatv tops = LOWEST, sums = 0.0f;
+    FOR_VECTORS(first, end, tops = LARGER(v, tops);)
+    FOLD_LANES(top, LARGER, tops)
+    for (int block = first; block < end; block += BLOCK) {
+        const int stop = MIN(block + BLOCK, end);
+        floatv here = 0.0f;
+        FOR_VECTORS(block, stop, v = scale * (v - top); exponential(&v); here += v; if (keep) { WRITE(v) })
+        sums += here;
+    }
+    FOLD_LANES(sum, ADD, sums)
+    return (float2)(top, sum);
+}
+
+INLINE void write_range(SOFTMAX_OPERANDS, int first, int end, float2 whole) {
+    const float share = 1.0f / whole.y;
+    FOR_VECTORS(first, end, v = scale * (v - whole.x); exponential(&v); v *= share; WRITE(v))
+}
+
+#ifdef BATCH
+__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void rows(SOFTMAX_OPERANDS) {
+    const int first = get_global_id(0) * BATCH;
+    for (int row = first; row < min(first + BATCH, ROWS); row++) {
+        __global real *out = y + row * WIDTH;
+        const float2 whole = summarise(x + row * WIDTH, out, scale, 0, WIDTH, !CK_FLOAT16);
+        if (CK_FLOAT16) {  // kept exponentials would be rounded twice
+            write_range(x + row * WIDTH, out, scale, 0, WIDTH, whole);
+        } else {
+            const float share = 1.0f / whole.y;
+            for (int at = 0; at + VW <= WIDTH; at += VW) STOREV_ANY(out, at, (LOADV_ANY(out, at) * share));
+            for (int at = WIDTH / VW * VW; at < WIDTH; at++) STORE(out, at, LOAD(out, at) * share);
+        }
+    }
+}
+#else
+#define LENGTH (CEIL_DIV(WIDTH, PARTS * VW) * VW)
+#define OWN_PART \
+    x + get_global_id(0) / PARTS * WIDTH, y + get_global_id(0) / PARTS * WIDTH, scale, \
+        (int)get_global_id(0) % PARTS * LENGTH, min(((int)get_global_id(0) % PARTS + 1) * LENGTH, WIDTH)
+
+__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void scan(SOFTMAX_OPERANDS, __global float2 *stats) {
+    stats[get_global_id(0)] = summarise(OWN_PART, false);
+}
+
+__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void normalise(SOFTMAX_OPERANDS, __global const float2 *stats) {
+    write_range(OWN_PART, join_parts(stats + get_global_id(0) / PARTS * PARTS, scale));
+}
+#endif

@@ -1,0 +1,1 @@
+"""Tune, check and time OpenCL kernels on every device you can reach."""

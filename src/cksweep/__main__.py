@@ -1,0 +1,3 @@
+from cksweep.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,86 @@
+"""What a program's `program.py` is written against; docs/programs.md explains each piece."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cksweep.devices.device import Device
+from cksweep.errors import BadInput
+
+__all__ = [
+    "Argument",
+    "Array",
+    "Arrays",
+    "BadInput",
+    "Config",
+    "Device",
+    "Inputs",
+    "Launch",
+    "Schedule",
+    "Tensor",
+    "ceil_div",
+    "round_up",
+    "with_axes",
+]
+
+Inputs = SimpleNamespace  # a problem's inputs as attributes, and `dtype`
+Config = dict[str, int]  # a value for each parameter of a variant
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+Argument = str | int | float | np.generic  # a buffer's name, an int, a float, or a typed NumPy scalar
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A row-major buffer of the problem's dtype. Seeded inputs are uniform in `span`."""
+
+    shape: tuple[int, ...]
+    role: Literal["in", "out", "inout"] = "in"
+    span: tuple[float, float] = (-1.0, 1.0)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel launch. With no `local_size` the driver chooses."""
+
+    kernel: str
+    args: Sequence[Argument]
+    global_size: Sequence[int]
+    local_size: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Everything one configuration does. All of `launches` is timed, as one operation."""
+
+    launches: Sequence[Launch]
+    defines: Mapping[str, int] = field(default_factory=dict)  # besides the parameters
+    scratch: Mapping[str, int] = field(default_factory=dict)  # name: length in floats
+    prepare: Sequence[Launch] = ()  # work on constant weights, done once and timed apart
+
+
+def ceil_div(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def round_up(size: int, step: int) -> int:
+    return ceil_div(size, step) * step
+
+
+def with_axes(shapes: Mapping[str, tuple[int, ...]], name: str, axes: int) -> tuple[int, ...]:
+    """The shape of one of the user's arrays, with leading axes of size 1 added up to `axes`."""
+    if name not in shapes:
+        raise BadInput(f"no array named {name!r}")
+    shape = shapes[name]
+    if len(shape) > axes:
+        raise BadInput(f"{name} has {len(shape)} axes, but at most {axes} are allowed")
+    return (1,) * (axes - len(shape)) + shape

@@ -1,0 +1,1 @@
+"""Program folders: their descriptions, sources and Python functions."""

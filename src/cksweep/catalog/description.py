@@ -1,0 +1,109 @@
+"""The contents of a `program.yaml`."""
+
+import math
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from cksweep.devices.device import Device, DeviceType
+from cksweep.documents import Section
+from cksweep.errors import BadInput, located
+
+Value = bool | int | float
+Dtype = Literal["float32", "float16"]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+InputName = Annotated[Name, BeforeValidator(lambda name: str(name).lower())]
+
+MAX_INT = 2**31 - 1
+MAX_FLOAT = 3.4e38
+RESERVED = ("program", "name", "repeats", "dtype", "seed")
+TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+def parse_int(given: object, low: float, high: float) -> int:
+    text = str(given).strip()
+    if not re.fullmatch(r"[+-]?[0-9]{1,100}", text):
+        raise BadInput(f"must be a whole number from {low:.0f} to {high:.0f}, written in digits")
+    if int(text) < low:
+        raise BadInput(f"must be at least {low:.0f}")
+    if int(text) > high:
+        raise BadInput(f"is too large: the limit is {high:.0f}")
+    return int(text)
+
+
+class InputSpec(Section):
+    help: str = ""
+    type: Literal["int", "float", "bool"] = "int"
+    default: Any = None
+    default_from: InputName | None = None  # an earlier input, whose value is the default
+    min: float | None = None
+    max: float | None = None
+    variables: list[Name] = Field(default_factory=list)
+    aliases: list[InputName] = Field(default_factory=list)  # other names in an experiment file
+    shorthand: bool = False  # only there to be the default of others
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = (1, MAX_INT) if self.type == "int" else (-MAX_FLOAT, MAX_FLOAT)
+        return low if self.min is None else self.min, high if self.max is None else min(self.max, high)
+
+    def parse(self, given: object) -> Value:
+        text = str(given).strip().lower()
+        low, high = self.bounds
+        if self.type == "int":
+            return parse_int(given, low, high)
+        if self.type == "bool":
+            if text not in TRUTH:
+                raise BadInput("must be 0 or 1 (or true, false, yes, no, on, off)")
+            return TRUTH[text]
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            raise BadInput(f"must be a number from {low:g} to {high:g}, such as 0.5")
+        return number + 0.0  # -0.0 is 0.0
+
+
+class VariantSpec(Section):
+    summary: str = ""
+    source: str
+    parameters: dict[Name, Annotated[list[int], Field(min_length=1)]] = Field(default_factory=dict)
+    devices: list[DeviceType] = Field(default_factory=list)  # the types it is searched on; empty: all
+    needs: list[str] = Field(default_factory=list)  # OpenCL extensions
+    options: str = ""  # more build options
+    arithmetic: str = ""  # its name, if it is not the dtype's plain arithmetic
+    tolerance: float = Field(default=1.0, ge=1)  # times the usual limits
+
+    def runs_on(self, device: Device) -> bool:
+        return set(self.needs) <= set(device.extensions)
+
+    def suits(self, device: Device) -> bool:
+        return not self.devices or device.type in self.devices
+
+
+class Description(Section):
+    summary: str
+    label: str = ""  # how a problem is named, such as "{m}x{n}x{k}"
+    dtypes: list[Dtype] = Field(default=["float32"], min_length=1)
+    inputs: dict[InputName, InputSpec] = Field(default_factory=dict)
+    variants: dict[Name, VariantSpec] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        earlier: list[str] = []
+        for name, spec in self.inputs.items():
+            with located(f"input {name}"):
+                if name in RESERVED:
+                    raise BadInput("this name is reserved")
+                if spec.default is not None:
+                    with located(f"default {spec.default}"):
+                        spec.parse(spec.default)
+                elif spec.default_from not in earlier:
+                    raise BadInput("needs a default, or a default_from that names an earlier input")
+            earlier.append(name)
+        for name in re.findall(r"\{(\w*)\}", self.label):
+            if name not in self.inputs or self.inputs[name].shorthand:
+                raise BadInput(f"label: {name!r} is not an input")
+        return self

@@ -1,0 +1,124 @@
+"""A loaded program: its description, its sources, and checked calls into its `program.py`."""
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from cksweep.api import Arrays, Config, Inputs, Schedule, Tensor
+from cksweep.catalog.description import Description
+from cksweep.devices.device import Device
+from cksweep.errors import BadInput
+
+REQUIRED = ("tensors", "reference", "flops", "launches")
+
+
+@contextmanager
+def users_code(folder: Path) -> Iterator[None]:
+    """Reports an exception in a program's Python as bad input, with its line."""
+    try:
+        yield
+    except (BadInput, MemoryError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if Path(f.filename).is_relative_to(folder.parent)]
+        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else folder / "program.py"
+        raise BadInput(f"{place}: {type(error).__name__}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    folder: Path
+    description: Description
+    module: ModuleType
+    sources: Mapping[str, str]  # by variant, with headers inlined
+    python_digest: str
+    digest: str  # of everything that defines the program
+
+    def __post_init__(self) -> None:
+        for function in REQUIRED:
+            self._expect(hasattr(self.module, function), f"it has no function {function}()")
+
+    def tensors(self, p: Inputs) -> dict[str, Tensor]:
+        tensors = self._call("tensors", p)
+        self._expect(
+            isinstance(tensors, dict)
+            and all(isinstance(t, Tensor) and t.role in ("in", "out", "inout") for t in tensors.values())
+            and all(size > 0 for t in tensors.values() for size in t.shape)
+            and any(t.role != "in" for t in tensors.values()),
+            "tensors() must return a dict of non-empty Tensors, at least one with the role out or inout",
+        )
+        return dict(tensors)
+
+    def reference(self, p: Inputs, data: Arrays) -> Arrays:
+        return self._outputs("reference", p, data)
+
+    def magnitudes(self, p: Inputs, data: Arrays) -> Arrays | None:
+        return self._outputs("magnitudes", p, data) if hasattr(self.module, "magnitudes") else None
+
+    def terms(self, p: Inputs) -> int:
+        return int(self._call("terms", p, default=1))
+
+    def flops(self, p: Inputs) -> int:
+        return int(self._call("flops", p))
+
+    def bytes_moved(self, p: Inputs) -> int:
+        elements = sum(t.size * (2 if t.role == "inout" else 1) for t in self.tensors(p).values())
+        return int(self._call("bytes_moved", p, default=elements * np.dtype(p.dtype).itemsize))
+
+    def sizes(self, p: Inputs, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        self._expect(hasattr(self.module, "sizes"), "--input needs a function sizes()")
+        return dict(self._call("sizes", p, shapes))
+
+    def valid(self, p: Inputs, variant: str, config: Config, device: Device) -> bool:
+        return bool(self._call("valid", p, variant, dict(config), device, default=True))
+
+    def defaults(self, p: Inputs, variant: str, device: Device) -> list[Config]:
+        """Where the search starts, best first. Parameters left out take their middle value."""
+        return list(self._call("defaults", p, variant, device, default=[{}]))
+
+    def schedule(self, p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
+        result = self._call("launches", p, variant, dict(config), device)
+        with users_code(self.folder):
+            schedule = result if isinstance(result, Schedule) else Schedule(list(result))
+            self._expect(bool(schedule.launches), "launches() returned no launch")
+            buffers = {*self.tensors(p), *schedule.scratch}
+            for launch in (*schedule.prepare, *schedule.launches):
+                sizes = [launch.global_size, launch.local_size or launch.global_size]
+                self._expect(
+                    len(sizes[0]) == len(sizes[1]) <= 3 and min(*sizes[0], *sizes[1]) > 0,
+                    f"{launch.kernel}: global and local sizes need the same 1 to 3 positive numbers",
+                )
+                for arg in launch.args:
+                    known = arg in buffers if isinstance(arg, str) else np.isscalar(arg)
+                    self._expect(known, f"{launch.kernel}: {arg!r} is no tensor, scratch buffer or number")
+        return schedule
+
+    def _outputs(self, function: str, p: Inputs, data: Arrays) -> Arrays:
+        with np.errstate(all="ignore"):  # the user's tensors may hold infinities
+            results = self._call(function, p, data)
+        with users_code(self.folder):
+            outputs = {name: t for name, t in self.tensors(p).items() if t.role != "in"}
+            self._expect(
+                isinstance(results, dict)
+                and all(name in results and np.size(results[name]) == t.size for name, t in outputs.items()),
+                f"{function}() must return a dict with an array of the right size for {', '.join(outputs)}",
+            )
+            return {
+                name: np.asarray(results[name], np.float64).reshape(t.shape) for name, t in outputs.items()
+            }
+
+    def _call(self, function: str, *args: object, default: object = None) -> Any:
+        with users_code(self.folder):
+            return getattr(self.module, function)(*args) if hasattr(self.module, function) else default
+
+    def _expect(self, holds: bool, otherwise: str) -> None:
+        if not holds:
+            raise BadInput(f"{self.folder / 'program.py'}: {otherwise}")

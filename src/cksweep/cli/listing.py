@@ -1,0 +1,91 @@
+"""`cksweep devices`, `programs` and `describe`."""
+
+import json
+from argparse import Namespace
+
+from cksweep.catalog.description import InputSpec, VariantSpec
+from cksweep.catalog.folders import Catalog
+from cksweep.devices.discovery import NO_DEVICE
+from cksweep.devices.selection import usable_devices
+from cksweep.errors import BadInput, DeviceError, warn
+from cksweep.problems.variables import GENERAL
+from cksweep.report.tables import Table, device_table
+from cksweep.report.terminal import show
+
+
+def devices(args: Namespace) -> int:
+    """List the OpenCL devices, and say why any driver is unusable."""
+    found = usable_devices()
+    if args.json:
+        print(json.dumps([device.model_dump() for device in found], indent=1))
+    else:
+        show(device_table(found))
+    if not found:
+        raise DeviceError(NO_DEVICE)
+    return 0
+
+
+def programs(args: Namespace) -> int:
+    """List the built-in programs and those under ./programs."""
+    catalog, entries = Catalog(), []
+    for name, folder in catalog.folders.items():
+        try:
+            about = catalog.description(name)
+        except BadInput as error:
+            warn(str(error))
+        else:
+            entries.append(
+                {"name": name, "summary": about.summary, "variants": [*about.variants], "folder": str(folder)}
+            )
+    if args.json:
+        print(json.dumps(entries, indent=1))
+    else:
+        rows = [[str(e["name"]), str(e["summary"]), ", ".join(e["variants"])] for e in entries]
+        show(Table("Programs", ["name", "summary", "variants"], rows, "`cksweep describe NAME` says more."))
+    return 0
+
+
+def describe(args: Namespace) -> int:
+    """Show a program's inputs, variables, variants and parameters."""
+    program = Catalog().program(args.program)
+    about = program.description
+    if args.json:
+        inputs = {
+            name: spec.model_dump() | {"default": None if spec.default is None else spec.parse(spec.default)}
+            for name, spec in about.inputs.items()
+        }
+        print(json.dumps({"name": program.name, **about.model_dump(), "inputs": inputs}, indent=1))
+        return 0
+    print(f"{program.name}: {about.summary}\nTypes: {', '.join(about.dtypes)}. Folder: {program.folder}\n")
+    show(
+        Table(
+            "Inputs",
+            ["name", "variables", "default", "range", "meaning"],
+            [_input(*i) for i in about.inputs.items()],
+        ),
+        Table(
+            "Variants",
+            ["name", "devices", "summary", "parameters"],
+            [_variant(*v) for v in about.variants.items()],
+        ),
+        Table("Variables of every program", ["name", "meaning"], [[*item] for item in GENERAL.items()]),
+    )
+    return 0
+
+
+def _input(name: str, spec: InputSpec) -> list[str]:
+    default = f"same as {spec.default_from}" if spec.default is None else f"{spec.parse(spec.default):g}"
+    low, high = (f"{bound:.0f}" if spec.type == "int" else f"{bound:g}" for bound in spec.bounds)
+    span = "0 or 1" if spec.type == "bool" else f"{low} to {high}"
+    return [", ".join([name, *spec.aliases]), ", ".join(spec.variables), default, span, spec.help]
+
+
+def _variant(name: str, spec: VariantSpec) -> list[str]:
+    notes = [
+        spec.summary,
+        f"Needs {', '.join(spec.needs)}." if spec.needs else "",
+        f"Arithmetic: {spec.arithmetic}." if spec.arithmetic else "",
+        f"Tolerance x{spec.tolerance:g}." if spec.tolerance != 1 else "",
+    ]
+    parameters = "\n".join(f"{key}: {' '.join(map(str, values))}" for key, values in spec.parameters.items())
+    return [name, ", ".join(spec.devices) or "all", " ".join(filter(None, notes)), parameters]

@@ -1,0 +1,103 @@
+"""The host's side of the worker protocol: one method for each request."""
+
+import itertools
+import os
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cksweep.devices.link import Link
+from cksweep.devices.protocol import CHUNK, Code, Field
+
+
+class Call(NamedTuple):
+    """A launch as a worker takes it: an argument is a buffer's handle or a scalar's bytes."""
+
+    program: int
+    kernel: str
+    args: Sequence[Field]
+    global_size: Sequence[int]
+    local_size: Sequence[int] | None
+
+
+class Stamps(NamedTuple):
+    """Nanoseconds: the wall time of a whole request, and each launch's start and end by the device."""
+
+    wall: int
+    events: list[tuple[int, int]]
+
+
+class Worker:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self._handles = itertools.count(1)
+
+    def describe(self) -> list[tuple[str, str]]:
+        """Names and values; `platform` and `device` each begin a new one."""
+        texts = [text.decode(errors="replace") for text in self.link.call(Code.DESCRIBE)]
+        return list(zip(texts[::2], texts[1::2], strict=True))
+
+    def open(self, platform: int, device: int) -> None:
+        self.link.call(Code.OPEN, [platform, device])
+
+    def allocate(self, size: int) -> int:
+        return self._create(Code.ALLOCATE, size)
+
+    def view(self, parent: int, offset: int, size: int) -> int:
+        return self._create(Code.VIEW, parent, offset, size)
+
+    def write(self, buffer: int, data: memoryview, offset: int = 0) -> None:
+        flat = data.cast("B")
+        for at in range(0, len(flat), CHUNK):
+            self.link.call(Code.WRITE, [buffer, offset + at, bytes(flat[at : at + CHUNK])])
+
+    def read(self, buffer: int, size: int, offset: int = 0) -> bytes:
+        pieces = ([buffer, offset + at, min(CHUNK, size - at)] for at in range(0, size, CHUNK))
+        return b"".join(self.link.call(Code.READ, piece)[0] for piece in pieces)
+
+    def fill(self, buffer: int, size: int, word: int, offset: int = 0) -> None:
+        self.link.call(Code.FILL, [buffer, offset, size, word])
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self.link.call(Code.COPY, [target, source, size])
+
+    def build(self, source: str, options: str) -> int:
+        return self._create(Code.BUILD, source, options)
+
+    def inspect(self, program: int, kernel: str) -> tuple[int, int]:
+        """The kernel's own group limit, and the local memory it uses."""
+        group_size, local_bytes = self.link.call(Code.INSPECT, [program, kernel])
+        return group_size, local_bytes
+
+    def launch(self, calls: Sequence[Call], order: Sequence[int] | None = None) -> Stamps:
+        """Queues `calls` once each, or by the indices in `order`, and waits for all."""
+        fields: list[Field | str] = [len(calls)]
+        for call in calls:
+            axes = len(call.global_size)
+            fields += [call.program, call.kernel, axes, len(call.args)]
+            fields += [*map(int, call.global_size), *map(int, call.local_size or [0] * axes), *call.args]
+        wall, *stamps = self.link.call(Code.LAUNCH, [*fields, *(order or range(len(calls)))])
+        return Stamps(wall, list(zip(stamps[::2], stamps[1::2], strict=True)))
+
+    def release(self, *handles: int) -> None:
+        self.link.call(Code.RELEASE, handles)
+
+    def close(self) -> None:
+        self.link.close()
+
+    def _create(self, code: Code, *fields: Field | str) -> int:
+        handle = next(self._handles)
+        self.link.call(code, [handle, *fields])
+        return handle
+
+
+def start_local(library: str, *, driver_cache: bool = True) -> Worker:
+    """A worker that loads this one driver: two in one process can crash each other."""
+    environment = dict(os.environ, PYOPENCL_NO_CACHE="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
+    environment.setdefault("OCLGRIND_DATA_RACES", "1")
+    environment.pop("OCL_ICD_FILENAMES", None)
+    if library:
+        environment["OCL_ICD_VENDORS"] = library
+    if not driver_cache:
+        environment["POCL_KERNEL_CACHE"] = "0"
+    return Worker(Link([sys.executable, "-P", "-m", "cksweep.devices.worker"], environment))

@@ -1,0 +1,164 @@
+"""Asks each driver, in a process of its own, for its devices, and gives them stable ids."""
+
+import os
+import re
+import shutil
+import unicodedata
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from cksweep.devices.client import start_local
+from cksweep.devices.device import Device, DeviceType
+from cksweep.devices.drivers import Driver, installed_drivers
+from cksweep.devices.link import Refused, WorkerError
+from cksweep.files import digest
+
+PATIENCE_S = 30
+PLATFORM_NOT_FOUND = -1001
+SHORT_NAMES = {"Portable Computing Language": "pocl"}
+BUILD_VARIABLES = (
+    "CL_CONFIG_USE_VECTORIZER",
+    "OCLGRIND_BUILD_OPTIONS",
+    "POCL_AFFINITY",
+    "POCL_EXTRA_BUILD_FLAGS",
+    "POCL_WORK_GROUP_METHOD",
+    "PYOPENCL_BUILD_OPTIONS",
+)
+NO_DEVICE = (
+    "no usable OpenCL device. Install your GPU vendor's OpenCL driver, or PoCL for the CPU: "
+    "`apt install pocl-opencl-icd` on Debian and Ubuntu, `conda install -c conda-forge pyopencl pocl` on "
+    "macOS and elsewhere. (PyPI's PoCL, which comes with cksweep, exists only for Linux on x86-64.)"
+)
+NO_LINKER = (
+    "the embedded PoCL links kernels with `ld`, which is not on PATH. "
+    "Install binutils: `apt install binutils`, or `dnf install binutils`."
+)
+
+Properties = dict[str, str]
+Platform = tuple[Properties, list[Properties]]
+
+
+@dataclass
+class Survey:
+    devices: list[Device] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # what cannot be used, each with a likely fix
+
+
+def discover() -> Survey:
+    drivers = installed_drivers()
+    with ThreadPoolExecutor(max_workers=8) as pool:
+        answers = list(pool.map(_ask, drivers))
+    survey = Survey()
+    for driver, answer in zip(drivers, answers, strict=True):
+        if isinstance(answer, str):
+            survey.faults.append(f"driver {driver.library} (from {driver.origin}): {answer}")
+        else:
+            add_platforms(survey, driver, answer)
+    return survey
+
+
+def _ask(driver: Driver) -> list[tuple[str, str]] | str:
+    """The driver's description of itself, or why it gives none."""
+    if driver.is_embedded_pocl and not shutil.which("ld"):
+        return NO_LINKER
+    with closing(start_local(driver.library)) as worker:
+        worker.link.allow(PATIENCE_S)
+        try:
+            return worker.describe()
+        except WorkerError as error:
+            if isinstance(error, Refused) and error.code == PLATFORM_NOT_FOUND:
+                return (
+                    "the library is missing, cannot be loaded or finds no hardware. "
+                    f"Reinstall the driver, or remove it from {driver.origin}."
+                )
+            return f"{error}. Reinstall or update the driver."
+
+
+def clean(text: str) -> str:
+    """Drivers pad their names with NULs and spaces."""
+    return " ".join("".join(" " if unicodedata.category(c) == "Cc" else c for c in text).split())
+
+
+def add_platforms(survey: Survey, driver: Driver, description: list[tuple[str, str]]) -> None:
+    twins: Counter[str] = Counter()
+    for library_platform, (platform, devices) in enumerate(_split(description)):
+        if not devices:
+            survey.faults.append(
+                f"platform {platform['platform']} (from {driver.origin}) has no devices. Check that the "
+                "hardware is present and you may access it; for PoCL, check POCL_DEVICES and that its "
+                "cache folder (POCL_CACHE_DIR, else ~/.cache/pocl) can be created."
+            )
+        platform_id = max((device.platform_id + 1 for device in survey.devices), default=0)
+        for device_id, own in enumerate(devices):
+            if "0" in (own["available"], own["compiler_available"]):
+                survey.faults.append(f"device {own['device']} is busy or has no compiler. Check its driver.")
+                continue
+            identity = digest([platform["platform"], own["vendor"], own["device"], own["uuid"]])
+            twins[identity] += 1
+            found = _device(platform | own, f"{identity} {twins[identity]}", survey.devices)
+            if found:
+                place = {"library": driver.library, "library_platform": library_platform}
+                place |= {"platform_id": platform_id, "device_id": device_id}
+                survey.devices.append(found.model_copy(update=place))
+
+
+def _split(description: list[tuple[str, str]]) -> list[Platform]:
+    platforms: list[Platform] = []
+    current: Properties = {}
+    for name, value in description:
+        if name == "platform":
+            current = {}
+            platforms.append((current, []))
+        elif name == "device":
+            current = {}
+            platforms[-1][1].append(current)
+        current[name] = clean(value)
+    return platforms
+
+
+def _device(about: Properties, identity: str, known: list[Device]) -> Device | None:
+    """None for a device already found through another listing of its driver.
+
+    The id leaves out the driver's version, so that it outlives an update, unless two versions are installed.
+    """
+    slug = _slug(about["platform"], about["device"])
+    versions = (about["platform_version"], about["driver_version"])
+    taken = {device.id: (device.platform_version, device.driver) for device in known}
+    ids = [f"{slug}-{digest(identity, 6)}", f"{slug}-{digest([identity, versions], 6)}"]
+    if any(taken.get(candidate) == versions for candidate in ids):
+        return None
+    return Device(
+        id=ids[ids[0] in taken],
+        name=about["device"],
+        type=_type(int(about["type"])),
+        platform=about["platform"],
+        driver=about["driver_version"],
+        vendor=about["vendor"],
+        version=about["version"],
+        platform_version=about["platform_version"],
+        compute_units=int(about["max_compute_units"]),
+        max_group_size=int(about["max_work_group_size"]),
+        max_group_shape=tuple(map(int, about["max_work_item_sizes"].split())),
+        local_bytes=int(about["local_mem_size"]),
+        global_bytes=int(about["global_mem_size"]),
+        max_buffer_bytes=int(about["max_mem_alloc_size"]),
+        vector_width=int(about["native_vector_width_float"]),
+        extensions=tuple(about["extensions"].split()),
+        environment={name: os.environ[name] for name in BUILD_VARIABLES if os.environ.get(name)},
+    )
+
+
+def _slug(platform: str, name: str) -> str:
+    def words(text: str) -> list[str]:
+        return re.findall(r"[a-z0-9]+", re.sub(r"\((r|tm)\)", "", text.lower()))
+
+    maker = words(SHORT_NAMES.get(platform, platform))[:1]
+    model = [word for word in words(name) if word not in (*maker, "pthread")]
+    return "-".join(maker + model)[:36].strip("-") or "device"
+
+
+def _type(bits: int) -> DeviceType:
+    # Oclgrind claims every type; it runs on the host's cores, so it counts as a CPU.
+    return "cpu" if bits & 2 else "gpu" if bits & 4 else "accelerator"

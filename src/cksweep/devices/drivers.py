@@ -1,0 +1,71 @@
+"""Lists the installed OpenCL drivers, looking where the ICD loader looks, without loading any."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cksweep.files import read_source
+
+SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
+
+
+class Driver(NamedTuple):
+    library: str  # empty: whatever OpenCL the system has, as on macOS
+    origin: str  # the file or variable that named it
+
+    @property
+    def is_embedded_pocl(self) -> bool:
+        return Path(self.library).parent == _embedded_folder()
+
+
+def installed_drivers() -> list[Driver]:
+    drivers: dict[str, Driver] = {}
+    for driver in _listed():
+        drivers.setdefault(driver.library, driver)
+    return list(drivers.values())
+
+
+def _embedded_folder() -> Path:
+    spec = importlib.util.find_spec("pyopencl")
+    return Path(spec.origin if spec and spec.origin else "").resolve().parent / ".libs"
+
+
+def _listed() -> Iterator[Driver]:
+    for library in filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":")):
+        yield Driver(library, "OCL_ICD_FILENAMES")
+    vendors = os.environ.get("OCL_ICD_VENDORS", "")
+    if not vendors:
+        system = Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS)
+        folders = [system, Path(sys.prefix, "etc/OpenCL/vendors"), _embedded_folder()]
+        if sys.platform == "darwin":
+            yield Driver("", "the system's OpenCL")
+    elif Path(vendors).is_dir():
+        folders = [Path(vendors), _embedded_folder()]
+    else:
+        folders = []
+        if vendors.endswith(".icd"):
+            yield _from_icd(Path(vendors) if Path(vendors).exists() else SYSTEM_VENDORS / vendors)
+        else:
+            yield Driver(vendors, "OCL_ICD_VENDORS")
+    for folder in folders:
+        # Intel's wheel lists an FPGA emulator that it does not ship.
+        yield from (
+            _from_icd(icd) for icd in sorted(folder.glob("*.icd")) if icd.name != "intel-fpga_emu.icd"
+        )
+
+
+def _from_icd(icd: Path) -> Driver:
+    try:
+        library = read_source(icd).strip().partition("\n")[0].strip()
+    except OSError:
+        library = ""
+    if not library:
+        return Driver(str(icd), str(icd))  # loads nothing, and is reported like any broken driver
+    # Wheels cannot know where they will be installed: PoCL's names a neighbour, Intel's a wrong folder.
+    places = [icd.parent / library]
+    if icd.is_relative_to(Path(sys.prefix, "etc")):
+        places.append(Path(sys.prefix, "lib", Path(library).name))
+    return Driver(next((str(place.resolve()) for place in places if place.is_file()), library), str(icd))

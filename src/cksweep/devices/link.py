@@ -1,0 +1,124 @@
+"""A worker process and the frames to and from it, under a deadline."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from cksweep.devices.protocol import Code, Field, ProtocolError, decode, encode
+
+LOG_BYTES = 4000
+
+
+class WorkerError(Exception):
+    """A request got no useful answer."""
+
+
+class Refused(WorkerError):
+    """The driver returned an error; `code` is OpenCL's, which is negative."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Crashed(WorkerError):
+    """The worker died, or sent something that is not a frame."""
+
+
+class TimedOut(WorkerError):
+    """The deadline passed, and the worker was killed."""
+
+
+class Link:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed with the link
+        # Its own session keeps Ctrl-C from looking like a crashed kernel.
+        self.process = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            bufsize=0,
+            start_new_session=True,
+        )
+        assert self.process.stdin and self.process.stdout
+        self._requests, self._replies = self.process.stdin, self.process.stdout
+        os.set_blocking(self._requests.fileno(), False)
+        self.allow(60)
+
+    def allow(self, seconds: float) -> None:
+        """Sets the deadline for all requests from now on."""
+        self._allowed = seconds
+        self._deadline = time.monotonic() + seconds
+
+    def call(self, code: Code, fields: Iterable[Field | str] = ()) -> list[Any]:
+        try:
+            self._send(encode(code, fields))
+            answer, reply = decode(self._receive)
+        except (EOFError, BrokenPipeError):
+            raise Crashed(self._cause_of_death()) from None
+        except ProtocolError as error:
+            self._kill()
+            raise Crashed(f"the worker's reply is damaged: {error}") from None
+        match answer, reply:
+            case Code.DONE, _:
+                return reply
+            case Code.REFUSED, [int(number), bytes(message)]:
+                raise Refused(-number, message.decode(errors="replace").strip())
+        raise Crashed(f"the worker's reply has the unknown code {answer}")
+
+    def take_log(self) -> str:
+        """The start of what the worker has printed since the last call."""
+        text = os.pread(self._log.fileno(), LOG_BYTES, 0)
+        self._log.truncate(0)
+        return text.decode(errors="replace").strip()
+
+    def close(self) -> None:
+        self._kill()
+        for file in (self._requests, self._replies, self._log):
+            file.close()
+
+    def _send(self, frame: bytes) -> None:
+        rest = memoryview(frame)
+        while rest:
+            self._wait(self._requests.fileno(), select.POLLOUT)
+            rest = rest[self._requests.write(rest) or 0 :]
+
+    def _receive(self, size: int) -> bytes:
+        parts = []
+        while size:
+            self._wait(self._replies.fileno(), select.POLLIN)
+            parts.append(self._replies.read(min(size, 1 << 16)))
+            if not parts[-1]:
+                break
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+    def _wait(self, descriptor: int, event: int) -> None:
+        poll = select.poll()
+        poll.register(descriptor, event)
+        if not poll.poll(max(0.0, self._deadline - time.monotonic()) * 1000):
+            self._kill()
+            raise TimedOut(f"no answer within {self._allowed:.3g} s")
+
+    def _kill(self) -> None:
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            with suppress(subprocess.TimeoutExpired):  # a process stuck in a GPU driver dies late
+                self.process.wait(10)
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        self._kill()
+        status = self.process.returncode or 0
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"the worker died ({cause})\n{self.take_log()}".strip()

@@ -1,0 +1,69 @@
+"""Narrows the discovered devices to the ones asked for, and reserves one for a job."""
+
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import platformdirs
+
+from cksweep.devices.device import Device
+from cksweep.devices.discovery import NO_DEVICE, discover
+from cksweep.errors import BadInput, DeviceError, warn
+from cksweep.files import locked
+
+
+def usable_devices() -> list[Device]:
+    """Every device that works. The rest are named on standard error."""
+    survey = discover()
+    for fault in survey.faults:
+        warn(fault)
+    return survey.devices
+
+
+def select(
+    devices: Sequence[Device],
+    patterns: Sequence[str] = (),
+    platform_id: int | None = None,
+    device_id: int | None = None,
+) -> list[Device]:
+    """A pattern is an id, or part of an id, name or platform, or a type. Each must match something."""
+    if not devices:
+        raise DeviceError(NO_DEVICE)
+    listing = ", ".join(f"{d.id} ({d.name}; {d.platform_id}:{d.device_id})" for d in devices)
+    wanted: set[str] = set()
+    for pattern in patterns:
+        matches = _matching(devices, pattern.strip().lower())
+        if not matches:
+            raise BadInput(
+                f"no device matches {pattern!r} (CK_DEVICE, --device or devices); found: {listing}"
+            )
+        wanted |= matches
+    chosen = [
+        device
+        for device in devices
+        if (device.id in wanted or not patterns)
+        and platform_id in (None, device.platform_id)
+        and device_id in (None, device.device_id)
+    ]
+    if not chosen:
+        given = {"CK_COMPUTE_PLATFORM_ID": platform_id, "CK_COMPUTE_DEVICE_ID": device_id}
+        asked = [*patterns, *(f"{name}={value}" for name, value in given.items() if value is not None)]
+        raise BadInput(f"no device matches {' and '.join(asked)}; found: {listing}")
+    return chosen
+
+
+def _matching(devices: Sequence[Device], pattern: str) -> set[str]:
+    return {d.id for d in devices if pattern == d.id} or {
+        d.id for d in devices if pattern == d.type or pattern in f"{d.id}\n{d.name}\n{d.platform}".lower()
+    }
+
+
+@contextmanager
+def reserved(device: Device) -> Iterator[None]:
+    """One job on a device at a time, and none at all beside a CPU's, across all of this user's runs."""
+    folder = platformdirs.user_cache_path("cksweep") / "locks" / socket.gethostname()
+    with (
+        locked(folder / "host", "this machine's CPU", shared=device.type != "cpu"),
+        locked(folder / device.id, device.id),
+    ):
+        yield

@@ -1,0 +1,146 @@
+"""The local worker: serves the protocol with pyopencl on one driver, and decides nothing."""
+
+import os
+import resource
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from cksweep.devices.protocol import Code, Field, decode, encode
+
+Reply = list[Field | str]
+
+DEVICE_PROPERTIES = (
+    "type vendor version driver_version available compiler_available max_compute_units max_work_group_size "
+    "local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float extensions"
+).split()
+DEVICE_UUID = 0x106A
+
+
+class Server:
+    """One method for each request code. Buffers and programs go by numbers that the host picks."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+
+    def describe(self) -> Reply:
+        reply: Reply = []
+        for platform in cl.get_platforms():
+            reply += ["platform", platform.name, "platform_version", platform.version]
+            for device in platform.get_devices():
+                reply += ["device", device.name]
+                for name in DEVICE_PROPERTIES:
+                    reply += [name, str(getattr(device, name))]
+                reply += ["max_work_item_sizes", " ".join(map(str, device.max_work_item_sizes))]
+                reply += ["uuid", _uuid(device)]
+        return reply
+
+    def open(self, platform: int, device: int) -> None:
+        self.device = cl.get_platforms()[platform].get_devices()[device]
+        self.context = cl.Context([self.device])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+    def allocate(self, handle: int, size: int) -> None:
+        self.objects[handle] = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def view(self, handle: int, parent: int, offset: int, size: int) -> None:
+        self.objects[handle] = self.objects[parent].get_sub_region(offset, size)
+
+    def write(self, handle: int, offset: int, data: bytes) -> None:
+        cl.enqueue_copy(self.queue, self.objects[handle], data, dst_offset=offset)
+
+    def read(self, handle: int, offset: int, size: int) -> Reply:
+        data = bytearray(size)
+        cl.enqueue_copy(self.queue, data, self.objects[handle], src_offset=offset)
+        return [bytes(data)]
+
+    def fill(self, handle: int, offset: int, size: int, word: int) -> None:
+        cl.enqueue_fill_buffer(self.queue, self.objects[handle], np.uint32(word), offset, size).wait()
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        cl.enqueue_copy(self.queue, self.objects[target], self.objects[source], byte_count=size).wait()
+
+    def build(self, handle: int, source: bytes, options: bytes) -> None:
+        self.objects[handle] = cl.Program(self.context, source.decode()).build(options.decode())
+
+    def inspect(self, program: int, name: bytes) -> Reply:
+        kernel, info = cl.Kernel(self.objects[program], name.decode()), cl.kernel_work_group_info
+        return [
+            kernel.get_work_group_info(i, self.device) for i in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
+        ]
+
+    def launch(self, count: int, *fields: Any) -> Reply:
+        rest = iter(fields)
+        launches = [self._bind(rest) for _ in range(count)]
+        began = time.perf_counter_ns()
+        events = [cl.enqueue_nd_range_kernel(self.queue, *launches[index]) for index in rest]
+        cl.wait_for_events(events)
+        reply: Reply = [time.perf_counter_ns() - began]
+        for event in events:
+            try:
+                reply += [event.profile.start, event.profile.end]
+            except cl.Error:
+                reply += [0, 0]
+        return reply
+
+    def release(self, *handles: int) -> None:
+        for handle in handles:
+            self.objects.pop(handle, None)
+
+    def _bind(self, fields: Iterator[Any]) -> tuple[Any, tuple[int, ...], tuple[int, ...] | None]:
+        program, name, axes, count = islice(fields, 4)
+        kernel = cl.Kernel(self.objects[program], name.decode())
+        global_size, local_size = tuple(islice(fields, axes)), tuple(islice(fields, axes))
+        for index, value in enumerate(islice(fields, count)):
+            kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
+        return kernel, global_size, local_size if all(local_size) else None
+
+
+def _uuid(device: Any) -> str:
+    """pyopencl has no getter for cl_khr_device_uuid, so this asks the loader it is linked to."""
+    if "cl_khr_device_uuid" not in device.extensions.split():
+        return ""
+    import ctypes
+
+    uuid, size = ctypes.create_string_buffer(16), ctypes.c_size_t(16)
+    loader = ctypes.CDLL(cl._cl.__file__)
+    failed = loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), DEVICE_UUID, size, uuid, None)
+    return "" if failed else uuid.raw.hex()
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A hung kernel must not outlive a killed host."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the frames
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    server = Server()
+    while True:
+        try:
+            code, fields = decode(sys.stdin.buffer.read)
+        except EOFError:
+            os._exit(0)  # drivers crash and hang in their exit handlers
+        try:
+            frame = encode(Code.DONE, getattr(server, Code(code).name.lower())(*fields) or [])
+        except cl.Error as error:
+            frame = encode(Code.REFUSED, [abs(error.code), str(error)])
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            frame = encode(Code.REFUSED, [0, f"bad request: {error!r}"])
+        replies.write(frame)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()

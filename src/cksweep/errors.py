@@ -1,0 +1,53 @@
+"""The failures that end a command with one message instead of a traceback."""
+
+import difflib
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class CksweepError(Exception):
+    exit_status = 1
+
+
+class BadInput(CksweepError):
+    """Something the user gave is wrong; the message names it."""
+
+    exit_status = 2
+
+
+class DeviceError(CksweepError):
+    """A device cannot be used at all, whatever the kernel."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
+    """The error for a name that is not among `known`."""
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f" (did you mean {close[0]}?)" if close else ""
+    return BadInput(f"unknown {kind} {name!r}{hint}; choose from: {', '.join(names)}")
+
+
+def warn(message: str) -> None:
+    print(f"cksweep: warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Prefixes any bad input inside the block with where it came from."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"{where}: {error}") from None
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Turns an expected failure into its message and exit status."""
+    try:
+        yield
+    except (CksweepError, OSError) as error:
+        print(f"cksweep: error: {error}", file=sys.stderr)
+        # An OSError that names a file is about a path the user chose.
+        status = getattr(error, "exit_status", 2 if getattr(error, "filename", None) else 1)
+        raise SystemExit(status) from None

@@ -1,0 +1,136 @@
+"""The plan: a task for each device and problem, and the place in the store that its inputs give it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import psutil
+from pydantic import BaseModel, ConfigDict
+
+from cksweep.catalog.program import Program
+from cksweep.devices.device import Device
+from cksweep.files import digest
+from cksweep.problems.experiment import Budget
+from cksweep.problems.problem import Problem
+
+# Part of every key. Raise it when the seeded data, the checks or the timing change what a result means.
+METHOD = 1
+MAX_ELEMENTS = 2**30  # kernels index with 32-bit integers, and reach past the end by up to a tile
+CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+Status = Literal["ok", "failed", "too_large", "unsupported"]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Restriction(Frozen):
+    """`--variant` and `--set`."""
+
+    variant: str | None = None
+    fixed: dict[str, int] = {}
+
+
+class Refusal(Frozen):
+    status: Status
+    reason: str
+
+
+class Task(Frozen):
+    problem: Problem
+    device: Device
+    budget: Budget
+    restriction: Restriction = Restriction()
+    key: str
+    refusal: Refusal | None = None  # set if the task is not to be run
+
+    def folder(self, results: Path) -> Path:
+        return results / "store" / self.device.id / self.problem.program / self.key
+
+    def journal_path(self, results: Path) -> Path:
+        return self.folder(results) / "journal.jsonl"
+
+    def record_path(self, results: Path) -> Path:
+        """Every budget shares the journal, so a larger one continues; each has its own record."""
+        return (
+            self.folder(results)
+            / f"{digest([self.budget.model_dump(), self.restriction.model_dump()], 8)}.json"
+        )
+
+
+class Plan(Frozen):
+    results: Path
+    tasks: Sequence[Task]
+
+    @property
+    def devices(self) -> list[Device]:
+        return list({task.device.id: task.device for task in self.tasks}.values())
+
+    @property
+    def runnable(self) -> list[Task]:
+        return [task for task in self.tasks if not task.refusal]
+
+
+def result_key(program: Program, problem: Problem, device: Device) -> str:
+    return digest([METHOD, program.digest, problem.identity(), device.fingerprint()])
+
+
+def make_task(
+    program: Program, problem: Problem, device: Device, budget: Budget, restriction: Restriction | None = None
+) -> Task:
+    refusal = None
+    if problem.dtype not in program.description.dtypes:
+        refusal = Refusal(status="unsupported", reason=f"{program.name} has no {problem.dtype} kernels")
+    elif reason := _too_large(program, problem, device):
+        refusal = Refusal(status="too_large", reason=reason)
+    return Task(
+        problem=problem,
+        device=device,
+        budget=budget,
+        restriction=restriction or Restriction(),
+        key=result_key(program, problem, device),
+        refusal=refusal,
+    )
+
+
+def device_bytes(program: Program, problem: Problem) -> int:
+    """The tensors, and for each output its reference, its limits and, if it is also read, a copy."""
+    itemsize = np.dtype(problem.dtype).itemsize
+    per_element = {"in": itemsize, "out": itemsize + 8, "inout": 2 * itemsize + 8}
+    once = sum(t.size * per_element[t.role] for t in program.tensors(problem.p).values())
+    return once * (2 if problem.own_data else 1)
+
+
+def host_memory() -> int:
+    total = int(psutil.virtual_memory().total)
+    with suppress(OSError, ValueError):  # absent, or "max"
+        total = min(total, int(CGROUP_LIMIT.read_text()))
+    return total
+
+
+def _too_large(program: Program, problem: Problem, device: Device) -> str | None:
+    tensors = program.tensors(problem.p)
+    for name, tensor in tensors.items():
+        size = tensor.size * (np.dtype(problem.dtype).itemsize if tensor.role == "in" else 4)
+        if tensor.size > MAX_ELEMENTS:
+            return f"{name} has {tensor.size:,} elements; the limit for one tensor is {MAX_ELEMENTS:,}"
+        if size >= device.max_buffer_bytes - (1 << 16):
+            return (
+                f"{name} needs {_gib(size)}; the device's largest buffer is {_gib(device.max_buffer_bytes)}"
+            )
+    on_device = device_bytes(program, problem)
+    if on_device > 0.9 * device.global_bytes:
+        return f"running and checking it needs {_gib(on_device)}; the device has {_gib(device.global_bytes)}"
+    # The float64 reference and its temporaries; a CPU device's buffers come from the same memory.
+    on_host = sum(t.size * (28 if t.role == "in" else 52) for t in tensors.values())
+    on_host = on_host * (2 if problem.own_data else 1) + (on_device if device.type == "cpu" else 0)
+    if on_host > 0.8 * host_memory():
+        return f"checking it needs {_gib(on_host)} on the host, which has {_gib(host_memory())}"
+    return None
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:.3g} GiB"

@@ -1,0 +1,1 @@
+"""Turning variables, experiment files and tensors into problems."""

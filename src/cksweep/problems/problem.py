@@ -1,0 +1,111 @@
+"""A problem: one program at one set of inputs."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from cksweep.api import Inputs
+from cksweep.catalog.description import Description, Dtype, Value
+from cksweep.catalog.program import Program
+from cksweep.errors import BadInput, located, unknown
+
+DEFAULT_SEED = 12
+MAX_SEED = 2**32 - 1
+
+
+class Given(NamedTuple):
+    """A value for an input as the user wrote it, and the name they wrote it under."""
+
+    input: str
+    source: str
+    value: object
+
+
+class Problem(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    program: str
+    inputs: dict[str, Value]
+    dtype: str
+    seed: int
+    own_data: str | None = None  # a digest of the user's tensors, if they replace the seeded ones
+    label: str
+    flops: int
+    bytes_moved: int
+    name: str = ""  # the layer's, if any
+    repeats: int = 1  # how often it occurs in its network
+
+    @property
+    def p(self) -> Inputs:
+        """What the program's functions take."""
+        return Inputs(**self.inputs, dtype=self.dtype)
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(include={"program", "inputs", "dtype", "seed", "own_data"})
+
+
+def parse_dtype(text: object) -> str:
+    name = str(text).strip().lower()
+    if name not in get_args(Dtype):
+        raise unknown("dtype", str(text), get_args(Dtype))
+    return name
+
+
+def parse_inputs(description: Description, given: Iterable[Given]) -> dict[str, Value]:
+    """Checks each value. Two names for one input must agree."""
+    values: dict[str, Value] = {}
+    first: dict[str, str] = {}
+    for name, source, raw in given:
+        said = f"{source}={raw!s:.40}"
+        with located(said):
+            value = description.inputs[name].parse(raw)
+        if values.setdefault(name, value) != value:
+            raise BadInput(f"{first[name]} and {said} disagree: both set {name}")
+        first.setdefault(name, said)
+    return values
+
+
+def with_defaults(description: Description, values: Mapping[str, Value]) -> dict[str, Value]:
+    filled: dict[str, Value] = {}
+    for name, spec in description.inputs.items():
+        default = filled[spec.default_from or ""] if spec.default is None else spec.default
+        filled[name] = values[name] if name in values else spec.parse(default)
+    return {name: value for name, value in filled.items() if not description.inputs[name].shorthand}
+
+
+def make_problem(
+    program: Program, values: Mapping[str, Value], dtype: str | None = None, seed: int | None = None
+) -> Problem:
+    inputs = with_defaults(program.description, values)
+    p = Inputs(**inputs, dtype=dtype or program.description.dtypes[0])
+    program.tensors(p)  # refuses sizes that contradict each other
+    return Problem(
+        program=program.name,
+        inputs=inputs,
+        dtype=p.dtype,
+        seed=DEFAULT_SEED if seed is None else seed,
+        label=_label(program.description, inputs),
+        flops=program.flops(p),
+        bytes_moved=program.bytes_moved(p),
+    )
+
+
+def _label(description: Description, inputs: Mapping[str, Value]) -> str:
+    """The program's own pattern, then each other input that is not at its default."""
+    in_pattern = re.findall(r"\{(\w+)\}", description.label)
+    defaults = with_defaults(description, {name: inputs[name] for name in in_pattern})
+    rest = {
+        name: value
+        for name, value in inputs.items()
+        if name not in in_pattern and (value != defaults[name] or not description.label)
+    }
+    parts = [re.sub(r"\{(\w+)\}", lambda match: str(inputs[match[1]]), description.label)]
+    for name, value in rest.items():
+        parent = description.inputs[name].default_from
+        siblings = [other for other, spec in description.inputs.items() if spec.default_from == parent]
+        if parent and description.inputs[parent].shorthand and all(rest.get(s) == value for s in siblings):
+            name = parent
+        parts.append(f"{name}={int(value) if value == int(value) and abs(value) < 2**31 else value}")
+    return " ".join(dict.fromkeys(parts)).strip() or "default"

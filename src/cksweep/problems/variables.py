@@ -1,0 +1,72 @@
+"""The CK_* environment variables."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cksweep.catalog.description import MAX_INT, Description, parse_int
+from cksweep.catalog.folders import Catalog
+from cksweep.errors import BadInput, located, warn
+from cksweep.problems.problem import MAX_SEED, Given, parse_dtype
+
+GENERAL = {
+    "CK_SEED": "seed of the inputs and of the search",
+    "CK_DTYPE": "float32 or float16",
+    "CK_DEVICE": "a device's id, or part of its name",
+    "CK_COMPUTE_PLATFORM_ID": "a platform's number in `cksweep devices`",
+    "CK_COMPUTE_DEVICE_ID": "a device's number within its platform",
+    "CK_PROGRAM": "under `snakemake all`, the one program to keep",
+}
+
+
+@dataclass(frozen=True)
+class Variables:
+    values: Mapping[str, str]
+    seed: int | None = None
+    dtype: str | None = None
+    platform_id: int | None = None
+    device_id: int | None = None
+
+    @property
+    def devices(self) -> list[str]:
+        return [self.values["CK_DEVICE"]] if "CK_DEVICE" in self.values else []
+
+    def given(self, description: Description) -> list[Given]:
+        """The variables that set this program's inputs."""
+        return [
+            Given(name, variable, self.values[variable])
+            for name, spec in description.inputs.items()
+            for variable in spec.variables
+            if variable in self.values
+        ]
+
+    def set_a_size(self, description: Description) -> bool:
+        return any(description.inputs[given.input].type == "int" for given in self.given(description))
+
+
+def read_variables(environment: Mapping[str, str], catalog: Catalog) -> Variables:
+    known = set(GENERAL).union(
+        *(spec.variables for program in catalog.readable().values() for spec in program.inputs.values())
+    )
+    values = {name: text.strip() for name, text in environment.items() if text.strip()}
+    for name in sorted(values.keys() - known):
+        if name.upper().startswith("CK_"):
+            close = difflib.get_close_matches(name.upper()[3:], sorted(k[3:] for k in known), 1, cutoff=0.7)
+            if close:
+                warn(f"{name} is not a known variable and is ignored; did you mean CK_{close[0]}?")
+    if "CK_REMOTES" in values:
+        raise BadInput("CK_REMOTES: this version of cksweep reaches local devices only")
+
+    def number(name: str, high: int) -> int | None:
+        with located(f"{name}={values.get(name)}"):
+            return parse_int(values[name], 0, high) if name in values else None
+
+    with located("CK_DTYPE"):
+        dtype = parse_dtype(values["CK_DTYPE"]) if "CK_DTYPE" in values else None
+    return Variables(
+        {name: text for name, text in values.items() if name in known},
+        number("CK_SEED", MAX_SEED),
+        dtype,
+        number("CK_COMPUTE_PLATFORM_ID", MAX_INT),
+        number("CK_COMPUTE_DEVICE_ID", MAX_INT),
+    )

@@ -1,0 +1,1 @@
+"""Tables, reports and progress, all read from the store."""

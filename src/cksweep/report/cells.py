@@ -1,0 +1,33 @@
+"""Numbers and names as a reader sees them."""
+
+from cksweep.store.models import Record, Winner
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2 if value >= 0.1 else 4}f}"
+
+
+def speed(best: Winner) -> str:
+    """The rate that bounds the problem: arithmetic, unless there is little of it for each byte."""
+    return f"{figure(best.gflops)} GFLOP/s" if best.gflops > 2 * best.gbps else f"{figure(best.gbps)} GB/s"
+
+
+def variant(best: Winner) -> str:
+    """The variant's name, and anything that makes its time mean something else."""
+    notes = [
+        best.arithmetic if best.arithmetic not in best.variant else "",
+        f"tolerance x{best.tolerance:g}" if best.tolerance != 1 else "",
+        "wall clock" if best.clock == "wall" else "",
+    ]
+    return f"{best.variant} ({', '.join(filter(None, notes))})" if any(notes) else best.variant
+
+
+def title(record: Record) -> str:
+    problem = record.task.problem
+    return " ".join([problem.program, problem.label] + [problem.dtype] * (problem.dtype != "float32"))

@@ -1,0 +1,32 @@
+"""Prints tables."""
+
+import sys
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from cksweep.report.tables import Table
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Text is never read as markup, and lines are not folded on their way to a file or pipe."""
+    on_screen = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if on_screen else 1000
+    )
+
+
+def show(*tables: Table) -> None:
+    out = console()
+    for table in tables:
+        if not table.rows:
+            continue
+        view = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for at, name in enumerate(table.header):
+            view.add_column(Text(name), justify="right" if at in table.numeric else "left", overflow="fold")
+        for row in table.rows:
+            view.add_row(*map(Text, row))
+        out.print(Text(table.title, style="bold"), view, sep="\n")
+        out.print(Text(f"{table.note}\n" if table.note else "", style="dim"))

@@ -1,0 +1,77 @@
+"""The append-only journal of one problem on one device: a JSON record a line."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cksweep.store.models import FORMAT, Candidate, Trial, Winner, require_known_format
+
+
+class Journal:
+    """The state that the lines add up to. A damaged line is ignored, so its trial is redone."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.trials: dict[str, Trial] = {}
+        self.interruptions: Counter[str] = Counter()  # starts that never finished
+        self.device_error: str | None = None
+        self._winners: dict[str, Winner] = {}
+        self._read = 0
+        self._open_line = False
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Takes in the lines added since the last call."""
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self._read)
+            for line in file:
+                self._open_line = not line.endswith(b"\n")
+                if not self._open_line:
+                    self._read += len(line)
+                    with suppress(ValueError, KeyError, TypeError):
+                        self._apply(json.loads(line))
+
+    def note(self, event: str, **fields: Any) -> None:
+        line = json.dumps({"format": FORMAT, "event": event, **fields})
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a") as file:
+            file.write(("\n" if self._open_line else "") + line + "\n")
+        self.catch_up()
+
+    def note_start(self, candidate: Candidate) -> None:
+        self.note("start", **candidate.model_dump())
+
+    def note_trial(self, trial: Trial) -> None:
+        self.note("trial", **trial.model_dump())
+
+    def note_winner(self, finalists: Sequence[Candidate], winner: Winner) -> None:
+        self.note("winner", among=_names(finalists), winner=winner.model_dump())
+
+    def winner_among(self, finalists: Sequence[Candidate]) -> Winner | None:
+        return self._winners.get(_names(finalists))
+
+    def _apply(self, entry: dict[str, Any]) -> None:
+        require_known_format(entry, self.path)
+        event = entry["event"]
+        self.device_error = entry["message"] if event == "device_error" else None
+        if event == "start":
+            self.interruptions[Candidate(**entry).name] += 1
+        elif event == "trial":
+            trial = Trial(**entry)
+            self.trials[trial.name] = trial
+            del self.interruptions[trial.name]
+        elif event == "winner":
+            self._winners[entry["among"]] = Winner(**entry["winner"])
+        elif event == "retry_failed":
+            self.trials = {name: trial for name, trial in self.trials.items() if not trial.failed}
+        elif event == "fresh":
+            self.trials, self._winners = {}, {}
+        if event in ("cancelled", "device_error", "retry_failed", "fresh"):
+            self.interruptions.clear()  # not the kernel's fault
+
+
+def _names(candidates: Sequence[Candidate]) -> str:
+    return "; ".join(sorted(candidate.name for candidate in candidates))

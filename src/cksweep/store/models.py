@@ -1,0 +1,81 @@
+"""The stored results, format 1; docs/results.md describes each field."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from cksweep.errors import BadInput
+from cksweep.plan import Frozen, Status, Task
+
+FORMAT = 1
+
+TrialStatus = Literal[
+    "ok", "wrong", "out_of_bounds", "build_error", "launch_error", "crashed", "timeout", "skipped"
+]
+# What a damaged file in a driver's cache looks like.
+DRIVER_FAILURES = ("crashed", "build_error", "launch_error")
+Clock = Literal["event", "wall"]
+
+
+def require_known_format(document: object, path: Path) -> None:
+    version = document.get("format") if isinstance(document, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise BadInput(
+            f"{path} has format {version}, and this cksweep reads up to {FORMAT}. Upgrade cksweep."
+        )
+
+
+class Candidate(Frozen):
+    variant: str
+    config: dict[str, int]
+
+    @property
+    def name(self) -> str:
+        return f"{self.variant} {config_text(dict(sorted(self.config.items())))}"
+
+
+class Trial(Candidate):
+    status: TrialStatus
+    median_s: float | None = None
+    message: str = ""
+    samples: int = 0
+    clock: Clock | None = None
+    error: float | None = None
+    seconds: float = 0.0  # what it cost of the budget
+    limit_s: float | None = None  # the deadline that a timeout missed
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in ("ok", "skipped")
+
+
+class Winner(Candidate):
+    median_s: float
+    ci_low_s: float
+    ci_high_s: float
+    gflops: float
+    gbps: float
+    error: float
+    samples_s: list[float]
+    clock: Clock
+    prepare_s: float | None
+    arithmetic: str
+    tolerance: float
+    measured_at: str
+    options: str
+    schedule: dict[str, Any]
+
+
+class Record(Frozen):
+    format: int = FORMAT
+    task: Task
+    status: Status
+    message: str = ""
+    best: Winner | None = None
+    trials: list[Trial] = []
+    ended_by: Literal["trials", "seconds", "space"] | None = None
+    warm_start: list[Candidate] = []  # the configurations that the search began with
+    sources: dict[str, str] = {}  # of each variant tried
+
+
+def config_text(config: dict[str, int]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())

@@ -1,0 +1,1 @@
+"""Searching, checking and timing one problem on one device."""

@@ -1,0 +1,115 @@
+"""One case's tensors on a device, and what must be true of them after a kernel has run."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from cksweep.api import Array, Arrays, Tensor
+from cksweep.devices.client import Call, Worker
+from cksweep.store.models import TrialStatus
+from cksweep.tuning.cases import Case
+from cksweep.tuning.screen import Guarded, Screen, Zone
+from cksweep.tuning.tolerance import Comparison, compare, complaint
+
+
+class Rejected(Exception):
+    """Ends a trial with this status."""
+
+    def __init__(self, status: TrialStatus, message: str, *, damaged: bool = False) -> None:
+        super().__init__(message)
+        self.status = status
+        self.damaged = damaged  # the worker's memory can no longer be trusted
+
+
+class Seals:
+    """Notices any change to the guard zones of some buffers, and to the contents of the read-only ones."""
+
+    def __init__(self, screen: Screen, buffers: Mapping[str, Guarded], read_only: list[str]) -> None:
+        self._screen = screen
+        self._seals: list[tuple[Zone, TrialStatus, str]] = [
+            (zone, "out_of_bounds", f"wrote {side} of {name}")
+            for name, buffer in buffers.items()
+            for side, zone in screen.guards(buffer).items()
+        ]
+        for name in read_only:
+            zone = Zone(buffers[name].whole, 0, buffers[name].whole_size)
+            self._seals.append((zone, "wrong", f"changed its input {name}"))
+        self._intact = self._fingerprints()
+
+    def verify(self) -> None:
+        for (_, status, message), now, intact in zip(
+            self._seals, self._fingerprints(), self._intact, strict=True
+        ):
+            if now != intact:
+                raise Rejected(status, message, damaged=True)
+
+    def _fingerprints(self) -> list[int]:
+        return self._screen.fingerprints([zone for zone, _, _ in self._seals])
+
+
+class Bench:
+    def __init__(
+        self, worker: Worker, screen: Screen, tensors: Mapping[str, Tensor], dtype: str, case: Case
+    ) -> None:
+        self.worker, self.screen = worker, screen
+        self._tensors, self._dtype, self._case = tensors, np.dtype(dtype), case
+        self.buffers = {name: screen.allocate(t.size * self._dtype.itemsize) for name, t in tensors.items()}
+        self.restores: list[Call] = []  # to be launched before every run
+        for name, array in case.inputs.items():
+            if tensors[name].role == "inout":
+                self.restores.append(screen.restore(self.buffers[name], self._upload(array)))
+            else:
+                worker.write(self.buffers[name].handle, array.data)
+        self._answers = {
+            name: (self._upload(expected.reference.astype(np.float32)), self._upload(expected.limits))
+            for name, expected in case.expected.items()
+        }
+        self.seals = Seals(screen, self.buffers, [name for name, t in tensors.items() if t.role == "in"])
+
+    def reset(self) -> None:
+        for name in self._answers:
+            self.screen.poison(self.buffers[name])
+        if self.restores:
+            self.worker.launch(self.restores)
+
+    def check_on_device(self, looseness: float) -> float:
+        """The relative error, unless the outputs are wrong."""
+        comparisons = {
+            name: self.screen.compare(self.buffers[name].handle, *self._answers[name], expected, looseness)
+            for name, expected in self._case.expected.items()
+        }
+        return self._judge(comparisons, looseness)
+
+    def check_on_host(self, looseness: float) -> tuple[float, Arrays]:
+        """The same verdict without trusting the device, and the outputs."""
+        outputs = {name: self._download(name) for name in self._answers}
+        for name in self._case.inputs.keys() - outputs.keys():
+            if (
+                self.worker.read(self.buffers[name].handle, self.buffers[name].size)
+                != self._case.inputs[name].tobytes()
+            ):
+                raise Rejected("wrong", f"changed its input {name}", damaged=True)
+        comparisons = {name: compare(outputs[name], e, looseness) for name, e in self._case.expected.items()}
+        return self._judge(comparisons, looseness), outputs
+
+    def _judge(self, comparisons: Mapping[str, Comparison], looseness: float) -> float:
+        for name, comparison in comparisons.items():
+            expected = self._case.expected[name]
+            if message := complaint(name, comparison, expected, looseness):
+                if comparison.wrong:
+                    at, size = comparison.first_wrong, self._dtype.itemsize
+                    got = np.frombuffer(
+                        self.worker.read(self.buffers[name].handle, size, at * size), self._dtype
+                    )
+                    message += f": {got.item():.9g} instead of {expected.reference[at]:.9g}"
+                raise Rejected("wrong", message)
+        return max(self._case.expected[name].relative(c.error_norm) for name, c in comparisons.items())
+
+    def _upload(self, array: Array) -> int:
+        buffer = self.worker.allocate(array.nbytes)
+        self.worker.write(buffer, array.data)
+        return buffer
+
+    def _download(self, name: str) -> Array:
+        data = self.worker.read(self.buffers[name].handle, self.buffers[name].size)
+        return np.frombuffer(data, self._dtype).reshape(self._tensors[name].shape)

@@ -1,0 +1,152 @@
+"""One configuration, built and ready to launch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from cksweep.api import Argument, Launch, Schedule
+from cksweep.catalog.program import Program
+from cksweep.devices.client import Call, Stamps
+from cksweep.devices.device import Device
+from cksweep.devices.link import Refused
+from cksweep.plan import MAX_ELEMENTS, Task, device_bytes
+from cksweep.store.models import Candidate
+from cksweep.tuning.bench import Bench, Rejected, Seals
+
+FINALISTS = 3  # operations on the device at once
+GROUP_REFUSALS = (-5, -54, -55)  # OUT_OF_RESOURCES, INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
+
+
+class Recipe:
+    """What to build and launch for a candidate. Making one costs no device time."""
+
+    def __init__(self, program: Program, task: Task, candidate: Candidate) -> None:
+        variant = program.description.variants[candidate.variant]
+        self.schedule = program.schedule(task.problem.p, candidate.variant, candidate.config, task.device)
+        self.source = program.sources[candidate.variant]
+        self.looseness = variant.tolerance
+        defines = {
+            "CK_FLOAT16": int(task.problem.dtype == "float16"),
+            **self.schedule.defines,
+            **candidate.config,
+        }
+        self.options = " ".join([*(f"-D{k}={int(v)}" for k, v in defines.items()), variant.options]).strip()
+        self.launches = [*self.schedule.prepare, *self.schedule.launches]
+        spare = task.device.global_bytes - device_bytes(program, task.problem)
+        self.obstacle = _group_obstacle(self.launches, task.device) or _scratch_obstacle(
+            self.schedule, task.device, spare
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        def plain(launch: Launch) -> dict[str, Any]:
+            args = [
+                arg if isinstance(arg, str) else {_typed(arg).dtype.name: str(arg)} for arg in launch.args
+            ]
+            sizes = {
+                key: size and [*map(int, size)]
+                for key, size in asdict(launch).items()
+                if key.endswith("_size")
+            }
+            return {"kernel": launch.kernel, "args": args, **sizes}
+
+        return {
+            "scratch": {name: int(length) for name, length in self.schedule.scratch.items()},
+            "prepare": [*map(plain, self.schedule.prepare)],
+            "launches": [*map(plain, self.schedule.launches)],
+        }
+
+
+def _group_obstacle(launches: Sequence[Launch], device: Device) -> str | None:
+    for launch in launches:
+        shape = launch.local_size or ()
+        too_long = any(size > most for size, most in zip(shape, device.max_group_shape, strict=False))
+        if too_long or math.prod(shape) > device.max_group_size:
+            return f"a group of {'x'.join(map(str, shape))} is above the device's limit of {device.max_group_size}"
+    return None
+
+
+def _scratch_obstacle(schedule: Schedule, device: Device, spare: int) -> str | None:
+    lengths = schedule.scratch.values()
+    longest = min(MAX_ELEMENTS, device.max_buffer_bytes // 4 - (1 << 14))
+    if 4 * sum(lengths) > spare / FINALISTS or max(lengths, default=0) > longest:
+        return f"{4 * sum(lengths) / 2**20:.0f} MiB of scratch memory is more than the device can spare"
+    return None
+
+
+def _typed(value: Argument) -> np.generic:
+    if isinstance(value, np.generic) and not isinstance(value, float):
+        return value
+    return np.int32(value) if isinstance(value, int) else np.float32(value)
+
+
+class Operation:
+    def __init__(self, recipe: Recipe, device: Device, bench: Bench) -> None:
+        self.recipe = recipe
+        self._worker, self._screen = bench.worker, bench.screen
+        try:
+            self._program = self._worker.build(recipe.source, recipe.options)
+        except Refused as error:
+            raise Rejected("build_error", _build_log(str(error))) from None
+        self._over_own_limit: str | None = None
+        for launch in recipe.launches:
+            group_limit, local_bytes = self._worker.inspect(self._program, launch.kernel)
+            if local_bytes > device.local_bytes:  # some drivers abort on this, others run it
+                self._worker.release(self._program)
+                raise Rejected(
+                    "skipped", f"{local_bytes} bytes of local memory; the device has {device.local_bytes}"
+                )
+            if math.prod(launch.local_size or ()) > group_limit:  # NVIDIA under-reports it, so try anyway
+                self._over_own_limit = f"{launch.kernel} is limited to groups of {group_limit}"
+        self._scratch = {
+            name: self._screen.allocate(4 * size) for name, size in recipe.schedule.scratch.items()
+        }
+        self._seals = Seals(self._screen, self._scratch, [])
+
+    def calls(self, bench: Bench, launches: Sequence[Launch] | None = None) -> list[Call]:
+        buffers = bench.buffers | self._scratch
+        return [
+            Call(
+                self._program,
+                launch.kernel,
+                [
+                    buffers[arg].handle if isinstance(arg, str) else _typed(arg).tobytes()
+                    for arg in launch.args
+                ],
+                launch.global_size,
+                launch.local_size,
+            )
+            for launch in (self.recipe.schedule.launches if launches is None else launches)
+        ]
+
+    def run_clean(self, bench: Bench) -> Stamps:
+        """Runs once from poisoned outputs and scratch memory."""
+        bench.reset()
+        for buffer in self._scratch.values():
+            self._screen.poison(buffer)
+        try:
+            if self.recipe.schedule.prepare:
+                self._worker.launch(self.calls(bench, self.recipe.schedule.prepare))
+            return self._worker.launch(self.calls(bench))
+        except Refused as error:
+            if self._over_own_limit and error.code in GROUP_REFUSALS and "enqueue" in str(error).lower():
+                raise Rejected("skipped", self._over_own_limit, damaged=True) from None
+            raise
+
+    def check(self, bench: Bench) -> float:
+        """The relative error of the last run, unless that run did anything wrong."""
+        bench.seals.verify()
+        self._seals.verify()
+        return bench.check_on_device(self.recipe.looseness)
+
+    def release(self) -> None:
+        buffers = (handle for buffer in self._scratch.values() for handle in (buffer.handle, buffer.whole))
+        self._worker.release(self._program, *buffers)
+
+
+def _build_log(text: str) -> str:
+    """The compiler's own words, without the wrapping that pyopencl gives them."""
+    log = text.partition(">:\n")[2].partition("\n(options:")[0].strip()
+    return (log or text)[:4000]

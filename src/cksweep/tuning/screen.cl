@@ -1,0 +1,62 @@
+// The engine's own kernels: they check a trial where its tensors are, so that none has to travel.
+// RUN: consecutive elements a work-item takes at a time (1 on a GPU, many on a CPU). HALF: the dtype.
+
+#define FOR_EACH(i, first, end)                                                                     \
+    for (uint run = (first) + get_global_id(0) * RUN; run < (end); run += get_global_size(0) * RUN) \
+        for (uint i = run, stop = min(run + RUN, (end)); i < stop; i++)
+
+// Adds to sums[slot] a hash of words[first..end), which any change to a single word alters.
+// The mask drops the bytes of the first word that belong to a tensor.
+__kernel void fingerprint(__global const uint *words, uint first, uint end, uint first_mask,
+                          __global uint *sums, uint slot) {
+    uint sum = 0;
+    FOR_EACH(i, first, end) {
+        uint h = ((words[i] & (i == first ? first_mask : ~0u)) ^ (i * 0x9E3779B1u)) * 0x85EBCA6Bu;
+        sum += (h ^ (h >> 15)) * 0xC2B2AE35u;
+    }
+    if (sum) atomic_add(sums + slot, sum);
+}
+
+#if HALF
+typedef half element;
+#define LOAD(p, i) vload_half(i, p)
+#else
+typedef float element;
+#define LOAD(p, i) p[i]
+#endif
+
+// verdict, zeroed beforehand: the count of wrong elements, the first one's index with its bits flipped,
+// then each work-item's sum of squared errors, in units of 1 / scale.
+__kernel void compare(__global const element *output, __global const float *reference,
+                      __global const float *limits, uint size, float looseness, float scale,
+                      __global uint *verdict) {
+    uint wrong = 0, first = ~0u;
+    float squares = 0.0f;
+    FOR_EACH(i, 0u, size) {
+        const float got = LOAD(output, i), want = reference[i];
+        const float error = got == want || (got != got && want != want) ? 0.0f : fabs(got - want);
+        if (error < INFINITY && error <= limits[i] * looseness) {
+            squares += (error * scale) * (error * scale);
+        } else {
+            wrong++;
+            first = min(first, i);
+        }
+    }
+    if (wrong) {
+        atomic_add(verdict, wrong);
+        atomic_max(verdict + 1, ~first);
+    }
+    verdict[2 + get_global_id(0)] = as_uint(squares);
+}
+
+// Puts back a tensor that the operation both reads and writes.
+__kernel void restore(__global ushort *target, __global const ushort *source, uint halves) {
+    FOR_EACH(i, 0u, halves) target[i] = source[i];
+}
+
+// Keeps a GPU busy while the host queues launches, so that no time includes waiting for the host.
+__kernel void hold(__global uint *sink, uint steps) {
+    uint x = steps;
+    for (uint i = 0; i < steps; i++) x = x * x + i;
+    sink[0] = x;
+}

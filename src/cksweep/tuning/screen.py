@@ -1,0 +1,116 @@
+"""Guarded buffers, and the device-side checks of screen.cl."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cksweep.api import round_up
+from cksweep.devices.client import Call, Worker
+from cksweep.devices.device import Device
+from cksweep.tuning.tolerance import Comparison, Expected
+
+SOURCE = Path(__file__).with_name("screen.cl")
+GUARD_BYTES = 16384
+# A NaN as one float and as two halves. It signals, so even `y[i] *= 1` past the end changes its bits.
+POISON = 0x7FA07D00
+HOLD_STEPS = 5000  # for each queued launch: some 10 microseconds on a fast GPU
+
+
+def _uints(*values: int) -> list[bytes]:
+    return [struct.pack("<I", value) for value in values]
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """`size` bytes at `handle`, inside the buffer `whole` with a guard zone on each side."""
+
+    handle: int
+    whole: int
+    size: int
+    guard: int
+
+    @property
+    def whole_size(self) -> int:
+        return round_up(self.size, 4) + 2 * self.guard
+
+
+@dataclass(frozen=True)
+class Zone:
+    """Bytes that no kernel may change, from `start` to the word at `end`."""
+
+    buffer: int
+    start: int
+    end: int
+
+
+class Screen:
+    def __init__(self, worker: Worker, device: Device, dtype: str) -> None:
+        self._worker, self._on_cpu = worker, device.type == "cpu"
+        # A simulator sees every stray access itself, unless a guard zone makes it legal.
+        self._guard = 0 if device.is_simulator else GUARD_BYTES
+        self._group = 1 if self._on_cpu else min(64, device.max_group_size, device.max_group_shape[0])
+        self._items = device.compute_units * 8 * self._group
+        options = f"-DRUN={4096 if self._on_cpu else 1} -DHALF={int(dtype == 'float16')}"
+        self._program = worker.build(SOURCE.read_text(), options)
+        self._notes_size = 4 * max(self._items + 2, 1024)
+        self._notes = worker.allocate(self._notes_size)
+
+    def allocate(self, size: int) -> Guarded:
+        whole = self._worker.allocate(round_up(size, 4) + 2 * self._guard)
+        buffer = Guarded(
+            self._worker.view(whole, self._guard, size) if self._guard else whole, whole, size, self._guard
+        )
+        self.poison(buffer)
+        return buffer
+
+    def poison(self, buffer: Guarded) -> None:
+        """Each buffer has its own pattern, so copying one's guard zone to another's shows."""
+        self._worker.fill(buffer.whole, buffer.whole_size, POISON | buffer.whole % 256)
+
+    def guards(self, buffer: Guarded) -> dict[str, Zone]:
+        before = Zone(buffer.whole, 0, buffer.guard)
+        after = Zone(buffer.whole, buffer.guard + buffer.size, buffer.whole_size)
+        return {"before the start": before, "past the end": after} if buffer.guard else {}
+
+    def fingerprints(self, zones: Sequence[Zone]) -> list[int]:
+        if not zones:
+            return []
+        calls = []
+        for slot, zone in enumerate(zones):
+            bounds = _uints(zone.start // 4, zone.end // 4, 0xFFFFFFFF << zone.start % 4 * 8 & 0xFFFFFFFF)
+            calls.append(self._call("fingerprint", zone.buffer, *bounds, self._notes, *_uints(slot)))
+        return list(np.frombuffer(self._run(calls, 4 * len(zones)), np.uint32).tolist())
+
+    def compare(
+        self, output: int, reference: int, limits: int, expected: Expected, looseness: float
+    ) -> Comparison:
+        unit = min(max(expected.norm_limit, 1e-30), 1e30)  # keeps the squares within float32's range
+        scalars = [
+            *_uints(expected.reference.size),
+            struct.pack("<f", looseness),
+            struct.pack("<f", 1 / unit),
+        ]
+        call = self._call("compare", output, reference, limits, *scalars, self._notes)
+        notes = self._run([call], 4 * (2 + self._items))
+        wrong, flipped = struct.unpack_from("<II", notes)
+        squares = np.frombuffer(notes, np.float32, offset=8).sum(dtype=np.float64)
+        return Comparison(wrong, flipped ^ 0xFFFFFFFF, math.sqrt(squares) * unit)
+
+    def restore(self, buffer: Guarded, copy: int) -> Call:
+        return self._call("restore", buffer.handle, copy, *_uints(buffer.size // 2))
+
+    def hold(self, launches: int) -> list[Call]:
+        call = Call(self._program, "hold", [self._notes, *_uints(HOLD_STEPS * launches)], [1], [1])
+        return [] if self._on_cpu else [call]
+
+    def _call(self, kernel: str, *args: int | bytes) -> Call:
+        return Call(self._program, kernel, args, [self._items], [self._group])
+
+    def _run(self, calls: Sequence[Call], size: int) -> bytes:
+        self._worker.fill(self._notes, size, 0)
+        self._worker.launch(calls)
+        return self._worker.read(self._notes, size)

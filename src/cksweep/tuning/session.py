@@ -1,0 +1,120 @@
+"""A disposable worker with a task's tensors on it: started when needed, replaced when in doubt."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from cksweep.api import Arrays
+from cksweep.catalog.program import Program
+from cksweep.devices.client import Worker, start_local
+from cksweep.devices.device import Device
+from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
+from cksweep.errors import DeviceError
+from cksweep.plan import Task, device_bytes
+from cksweep.tuning.bench import Bench, Rejected
+from cksweep.tuning.cases import Case, make_cases
+from cksweep.tuning.screen import Screen
+
+USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
+
+Starter = Callable[[Device, bool], Worker]
+
+
+def start_worker(device: Device, driver_cache: bool) -> Worker:
+    return start_local(device.library, driver_cache=driver_cache)
+
+
+class Session:
+    def __init__(
+        self,
+        program: Program,
+        task: Task,
+        results: Path,
+        own: Arrays | None = None,
+        start: Starter = start_worker,
+    ) -> None:
+        self.program, self.task = program, task
+        self._results, self._own, self._start = results, own, start
+        self._driver_cache = True
+        self._worker: Worker | None = None
+        self._benches: list[Bench] = []
+        self._uses = 0
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        try:
+            return make_cases(self.program, self.task.problem, self._own, self._results / "cache")
+        except MemoryError:
+            raise DeviceError("the host ran out of memory for this problem's reference") from None
+
+    def benches(self) -> list[Bench]:
+        """One for each case, on a working worker."""
+        self._uses += 1
+        if self._uses > USES_PER_WORKER:
+            self.close()
+        while not self._benches:
+            try:
+                self._set_up()
+            except WorkerError as error:
+                self.close()
+                if isinstance(error, TimedOut) or not self.distrust_cache():
+                    raise DeviceError(f"{self.task.device.id} cannot be used: {error}") from None
+        return self._benches
+
+    def distrust_cache(self) -> bool:
+        """Turns PoCL's kernel cache off, in which one damaged file fails every time. False if it was off."""
+        if not (self._driver_cache and self.task.device.is_pocl):
+            return False
+        self._driver_cache = False
+        self.close()
+        return True
+
+    def trust_cache(self) -> None:
+        self._driver_cache = True
+        self.close()
+
+    @contextmanager
+    def judged(self) -> Iterator[None]:
+        """Turns whatever goes wrong with the worker inside the block into a trial's status."""
+        try:
+            yield
+            self._heed_simulator()
+        except Rejected as rejection:
+            try:
+                self._heed_simulator()
+            finally:
+                if rejection.damaged:
+                    self.close()
+            raise
+        except WorkerError as error:
+            self.close()  # after one bad address, NVIDIA fails every later call
+            if isinstance(error, Refused):
+                raise Rejected("launch_error", str(error)) from None
+            raise Rejected("crashed" if isinstance(error, Crashed) else "timeout", str(error)) from None
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker, self._benches, self._uses = None, [], 0
+
+    def _set_up(self) -> None:
+        problem, device, cases = self.task.problem, self.task.device, self.cases
+        worker = self._worker = self._start(device, self._driver_cache)
+        worker.link.allow(60 + device_bytes(self.program, problem) / 1e7)
+        worker.open(device.library_platform, device.device_id)
+        screen, tensors = Screen(worker, device, problem.dtype), self.program.tensors(problem.p)
+        benches = [Bench(worker, screen, tensors, problem.dtype, case) for case in cases]
+        # PoCL compiles at the first launch. Get that done before any kernel can be blamed for it.
+        with suppress(Rejected):
+            benches[0].reset()
+            benches[0].check_on_device(1.0)
+        self._benches = benches
+
+    def _heed_simulator(self) -> None:
+        log = self._worker.link.take_log() if self._worker else ""
+        if self.task.device.is_simulator:
+            if "Invalid read" in log or "Invalid write" in log:
+                raise Rejected("out_of_bounds", log[:1000])
+            if "data race" in log or "divergence detected" in log or "Invalid memory" in log:
+                raise Rejected("wrong", log[:1000])

@@ -1,0 +1,83 @@
+"""The configurations that may be tried for one task."""
+
+import itertools
+import random
+from collections.abc import Iterator
+
+from cksweep.api import Config
+from cksweep.catalog.program import Program
+from cksweep.errors import BadInput, unknown
+from cksweep.plan import Restriction, Task
+from cksweep.store.models import Candidate
+
+
+def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
+    """The variants that `--variant` and `--set` leave; bad input if there are none."""
+    variants = program.description.variants
+    if restriction.variant is not None and restriction.variant not in variants:
+        raise unknown(f"{program.name} variant", restriction.variant, variants)
+    names = [name for name in variants if restriction.variant in (None, name)]
+    for key, value in restriction.fixed.items():
+        values = sorted({v for name in names for v in variants[name].parameters.get(key, [])})
+        if not values:
+            raise unknown(
+                "parameter", key, dict.fromkeys(k for name in names for k in variants[name].parameters)
+            )
+        if value not in values:
+            raise BadInput(f"--set {key}={value}: {key} takes {', '.join(map(str, values))}")
+        names = [name for name in names if value in variants[name].parameters.get(key, [])]
+    return names
+
+
+class Space:
+    """Never listed in full unless it is nearly used up."""
+
+    def __init__(self, program: Program, task: Task) -> None:
+        self._program, self._p, self._device = program, task.problem.p, task.device
+        specs = program.description.variants
+        names = [n for n in allowed_variants(program, task.restriction) if specs[n].runs_on(task.device)]
+        if task.restriction != Restriction() and not any(specs[n].suits(task.device) for n in names):
+            suited = names  # asked for by name, so tried on any type of device
+        else:
+            suited = [n for n in names if specs[n].suits(task.device)]
+        fixed = task.restriction.fixed
+        self.values: dict[str, dict[str, list[int]]] = {
+            name: {
+                key: [fixed[key]] if key in fixed else values
+                for key, values in specs[name].parameters.items()
+            }
+            for name in suited
+        }
+
+    def valid(self, candidate: Candidate) -> bool:
+        return self._program.valid(self._p, candidate.variant, candidate.config, self._device)
+
+    def starts(self) -> list[Candidate]:
+        """The program's defaults: each variant's first, then each one's second, and so on."""
+        columns = [
+            [self._nearest(name, config) for config in self._program.defaults(self._p, name, self._device)]
+            for name in self.values
+        ]
+        rows = itertools.zip_longest(*([c for c in column if self.valid(c)] for column in columns))
+        return list({c.name: c for row in rows for c in row if c}.values())
+
+    def sample(self, variant: str, rng: random.Random) -> Candidate:
+        return Candidate(variant=variant, config={k: rng.choice(v) for k, v in self.values[variant].items()})
+
+    def scan(self, most: int = 100_000) -> Iterator[Candidate]:
+        """The valid ones among each variant's first `most` configurations."""
+        for variant, values in self.values.items():
+            for point in itertools.islice(itertools.product(*values.values()), most):
+                config = dict(zip(values, point, strict=True))
+                if self._program.valid(self._p, variant, config, self._device):
+                    yield Candidate(variant=variant, config=config)
+
+    def is_empty(self) -> bool:
+        return not self.starts() and next(self.scan(), None) is None
+
+    def _nearest(self, variant: str, wish: Config) -> Candidate:
+        config = {
+            key: min((abs(v - wish[key]), v) for v in values)[1] if key in wish else values[len(values) // 2]
+            for key, values in self.values[variant].items()
+        }
+        return Candidate(variant=variant, config=config)

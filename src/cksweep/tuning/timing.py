@@ -1,0 +1,75 @@
+"""Times a whole operation by device events, and summarises the samples."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cksweep.devices.client import Call, Stamps
+from cksweep.store.models import Clock
+from cksweep.tuning.bench import Bench
+
+MAX_QUEUED = 64  # launches in one request
+
+
+class Summary(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+
+def summarise(samples: Sequence[float]) -> Summary:
+    """The median and its 95% interval from order statistics, which assumes no distribution.
+
+    With fewer than six samples the interval is their range, which covers less.
+    """
+    ordered, n = sorted(samples), len(samples)
+    drop, tail = 0, 1 + n
+    while tail / 2**n <= 0.025:
+        drop += 1
+        tail += math.comb(n, drop + 1)
+    return Summary(statistics.median(ordered), ordered[drop], ordered[-1 - drop])
+
+
+def span(events: Sequence[tuple[int, int]], wall: int) -> float | None:
+    """Seconds from the first start to the last end; None if the stamps cannot be true."""
+    nanoseconds = events[-1][1] - events[0][0]
+    possible = all(start <= end for start, end in events) and 0 < nanoseconds <= 1.1 * wall + 1e5
+    return nanoseconds / 1e9 if possible else None
+
+
+class Timer:
+    """Uses the device's clock until it gives an impossible reading, and the worker's wall clock from then on."""
+
+    def __init__(self) -> None:
+        self.clock: Clock = "event"
+
+    def once(self, stamps: Stamps) -> float:
+        """The time of a request that held a single operation."""
+        seconds = span(stamps.events, stamps.wall)
+        return stamps.wall / 1e9 if seconds is None else seconds
+
+    def sample(self, bench: Bench, calls: Sequence[Call], count: int) -> list[float]:
+        samples: list[float] = []
+        while len(samples) < count and self.clock == "event":
+            samples += self._by_events(bench, calls, count - len(samples))
+        if self.clock == "wall":
+            return [self._by_wall(bench, calls) for _ in range(count)]
+        return samples
+
+    def _by_events(self, bench: Bench, calls: Sequence[Call], count: int) -> list[float]:
+        cycle = [*bench.restores, *calls]
+        repeats = max(1, min(count, MAX_QUEUED // len(cycle)))
+        hold = bench.screen.hold(repeats * len(cycle))
+        order = [len(cycle)] * len(hold) + [*range(len(cycle))] * repeats
+        wall, events = bench.worker.launch([*cycle, *hold], order)
+        ends = range(len(hold) + len(cycle), len(events) + 1, len(cycle))
+        spans = [span(events[end - len(calls) : end], wall) for end in ends]
+        if None in spans:
+            self.clock = "wall"
+        return [seconds for seconds in spans if seconds is not None]
+
+    def _by_wall(self, bench: Bench, calls: Sequence[Call]) -> float:
+        if bench.restores:
+            bench.worker.launch(bench.restores)
+        return bench.worker.launch(calls).wall / 1e9

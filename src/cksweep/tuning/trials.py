@@ -1,0 +1,100 @@
+"""One trial: build a candidate, check it, time it, and check it again."""
+
+import statistics
+import time
+
+from cksweep.plan import Task
+from cksweep.store.models import DRIVER_FAILURES, Candidate, Trial
+from cksweep.tuning.bench import Bench, Rejected
+from cksweep.tuning.operation import Operation, Recipe
+from cksweep.tuning.session import Session
+from cksweep.tuning.timing import Timer
+
+SAMPLING_S = 0.06
+SAMPLES = (3, 25)
+FAR_BEHIND = 2.5  # times the leader: not worth more samples
+
+
+def timeout(task: Task) -> float:
+    """The user's, or enough for a slow build and a run at 2 GFLOP/s or 100 MB/s."""
+    return task.budget.timeout or 20 + task.problem.flops / 2e9 + task.problem.bytes_moved / 1e8
+
+
+def first_run_limit(task: Task, leader_s: float | None) -> float:
+    """A candidate 20 times slower than the leader is stopped. PoCL compiles during the first run."""
+    return min(timeout(task), 8 + 20 * leader_s) if leader_s else timeout(task)
+
+
+def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: float | None) -> Trial:
+    recipe = Recipe(session.program, session.task, candidate)
+    if recipe.obstacle:
+        return Trial(**candidate.model_dump(), status="skipped", message=recipe.obstacle)
+    trial = _attempt(session, timer, candidate, recipe, leader_s)
+    if trial.status in DRIVER_FAILURES and session.distrust_cache():
+        again = _attempt(session, timer, candidate, recipe, leader_s)
+        if again.status != trial.status:
+            return again
+        session.trust_cache()
+    return trial
+
+
+def _attempt(
+    session: Session, timer: Timer, candidate: Candidate, recipe: Recipe, leader_s: float | None
+) -> Trial:
+    benches = session.benches()
+    began, limit = time.monotonic(), first_run_limit(session.task, leader_s)
+    try:
+        with session.judged():
+            samples, error = _measure(session.task, benches, timer, recipe, leader_s)
+    except Rejected as rejection:
+        return Trial(
+            **candidate.model_dump(),
+            status=rejection.status,
+            message=str(rejection),
+            seconds=0.0 if rejection.status == "skipped" else time.monotonic() - began,
+            limit_s=limit if rejection.status == "timeout" else None,
+        )
+    return Trial(
+        **candidate.model_dump(),
+        status="ok",
+        median_s=statistics.median(samples),
+        samples=len(samples),
+        clock=timer.clock,
+        error=error,
+        seconds=time.monotonic() - began,
+    )
+
+
+def _measure(
+    task: Task, benches: list[Bench], timer: Timer, recipe: Recipe, leader_s: float | None
+) -> tuple[list[float], float]:
+    link = benches[0].worker.link
+    link.allow(timeout(task))
+    operation = Operation(recipe, task.device, benches[0])
+    try:
+        for bench in benches:
+            link.allow(first_run_limit(task, leader_s))
+            first = timer.once(operation.run_clean(bench))
+            link.allow(timeout(task))
+            error = operation.check(bench)
+        if leader_s and first > FAR_BEHIND * leader_s + 0.05:
+            samples = [first]
+        else:
+            link.allow(timeout(task) + 10 * first)
+            samples = _sample(timer, benches[-1], operation, leader_s)
+            operation.check(benches[-1])  # a race, or state left between runs, may show only now
+    except Rejected:
+        operation.release()
+        raise
+    operation.release()
+    return samples, error
+
+
+def _sample(timer: Timer, bench: Bench, operation: Operation, leader_s: float | None) -> list[float]:
+    calls = operation.calls(bench)
+    warm_up = timer.sample(bench, calls, 1)
+    if warm_up[0] < SAMPLING_S / 10:
+        warm_up = timer.sample(bench, calls, 3)
+    if leader_s and min(warm_up) > FAR_BEHIND * leader_s:
+        return warm_up
+    return timer.sample(bench, calls, min(max(SAMPLES[0], int(SAMPLING_S / min(warm_up))), SAMPLES[1]))
