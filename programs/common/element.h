@@ -20,6 +20,16 @@ typedef PASTE(float, VW) floatv;
 typedef PASTE(int, VW) intv;
 #endif
 
+// Marks the function that does a CPU kernel's work. A driver older than its CPU may report 16-float vectors
+// (NATIVE_VW) and yet compile for AVX2, as PoCL 3.0 does on Zen 4; this function gets AVX-512 all the same.
+// It must not be static: the compiler would then build a kernel's local arrays into it, and PoCL would
+// share them between threads.
+#if VW == 16 && NATIVE_VW == 16 && defined(__x86_64__)
+#define HOT __attribute__((noinline, target("avx512f"), min_vector_width(512)))
+#else
+#define HOT INLINE
+#endif
+
 // A vector at any address. PoCL 3.0's compiler dies on calls that pass 16 floats, vload16 among them.
 typedef floatv loose_floatv __attribute__((aligned(4)));
 
@@ -53,7 +63,7 @@ typedef half real;
 #endif
 #else
 typedef float real;
-#define LOAD(p, i) (p)[i]
+#define LOAD(p, i) ((p)[i])
 #define STORE(p, i, x) ((p)[i] = (x))
 #define LOAD4(p, i) (*(__global const float4 *)((p) + (i)))
 #define STORE4(p, i, x) (*(__global float4 *)((p) + (i)) = (x))

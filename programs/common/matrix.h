@@ -12,9 +12,11 @@
 #pragma once
 #include "element.h"
 
-#define MATRIX_OPERANDS \
-    __global const real *restrict b, __global real *restrict c, __global const real *restrict bias, \
-        const float alpha, const float beta
+// The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
+#define MATRIX_PARAMETERS(kind) \
+    __global const real *kind b, __global real *kind c, __global const real *kind bias, float alpha, float beta
+#define MATRIX_ARGUMENTS MATRIX_PARAMETERS(restrict)
+#define MATRIX_OPERANDS MATRIX_PARAMETERS()
 
 #define SCALED(x, g, m) (HAS_BIAS ? alpha * (x) + LOAD(bias, (g) * M + (m)) : alpha * (x))
 

@@ -196,4 +196,4 @@ def cpu_schedule(product: Product, config: Config, device: Device) -> Schedule:
     rows, packed = _rows_per_item(product, config), product.constant_a or config["PACK"]
     items = product.matrices * ceil_div(product.m, rows) * ceil_div(product.n, config["NV"] * config["VW"])
     launch = flat("matrix", ["panels" if packed else product.a, *product.operands], items, 1)
-    return _schedule(product, device, config["MR"] if packed else 0, [launch], {"MC": rows}, {})
+    return _schedule(product, device, config["MR"] if packed else 0, [launch], {"MC": rows, "NATIVE_VW": device.vector_width}, {})

@@ -18,7 +18,7 @@ typedef union {
 } IntLanes;
 
 // Packs `count` rows of B from row k on, all within one of its runs.
-INLINE void pack_run(__global const real *restrict b, __local floatv *restrict panel, int g, int k, int count, int n0) {
+INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k, int count, int n0) {
     IntLanes at[NV], inside[NV];
     int first[NV];  // where the whole vector can be loaded from, or -1 if it must be gathered
     UNROLL for (int v = 0; v < NV; v++) {
@@ -70,11 +70,9 @@ __attribute__((noinline)) static void finish_lanes(MATRIX_OPERANDS, int g, int m
     for (int i = 0; i < VW && n + i < N; i++) FINISH(finish, g, m, n + i, &sum->lane[i]);
 }
 
-__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void matrix(__global const a_element *restrict a, MATRIX_OPERANDS) {
-    __local floatv panel[DEPTH * NV];
-    __local floatv carried[SLICES > 1 ? MC * NV : 1];  // the sums between slices of K
-    const int id = get_global_id(0), g = id / (COLUMN_BLOCKS * ROW_BLOCKS);
+HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *panel,
+               __local floatv *carried, int id) {
+    const int g = id / (COLUMN_BLOCKS * ROW_BLOCKS);
     const int n0 = id % COLUMN_BLOCKS * NR, m0 = id / COLUMN_BLOCKS % ROW_BLOCKS * MC;
 
     for (int k0 = 0; k0 < K; k0 += DEPTH) {
@@ -119,4 +117,11 @@ void matrix(__global const a_element *restrict a, MATRIX_OPERANDS) {
             }
         }
     }
+}
+
+__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS) {
+    __local floatv panel[DEPTH * NV];
+    __local floatv carried[SLICES > 1 ? MC * NV : 1];  // the sums between slices of K
+    block(a, b, c, bias, alpha, beta, panel, carried, get_global_id(0));
 }

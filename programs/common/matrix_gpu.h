@@ -33,7 +33,7 @@
     }
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void matrix(__global const a_element *restrict a, MATRIX_OPERANDS, __global float4 *parts) {
+void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global float4 *parts) {
     __local float4 A_tile[2][BK * A_PITCH / 4], B_tile[2][BK * B_PITCH / 4];
     const Tile tile = own_tile();
     const uint id = get_local_id(0);

@@ -47,7 +47,7 @@ INLINE Tile own_tile(void) {
     UNROLL for (int i = 0; i < LOADS(X); i++) if (RUNS(X) % THREADS == 0 || RUN_ID(i) < RUNS(X))
 
 // Rows and columns past the edge repeat the last ones, and are never stored. Steps past K are zero.
-INLINE float4 fetch_A(__global const a_element *restrict a, Tile tile, int x, int k0, int dk) {
+INLINE float4 fetch_A(__global const a_element *a, Tile tile, int x, int k0, int dk) {
     if (!K_IS_WHOLE && k0 + dk >= K) return 0.0f;
 #if PANEL
     return *(__global const float4 *)(a + PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x);
@@ -58,7 +58,7 @@ INLINE float4 fetch_A(__global const a_element *restrict a, Tile tile, int x, in
 #endif
 }
 
-INLINE float4 fetch_B(__global const real *restrict b, Tile tile, int x, int k0, int dk) {
+INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) {
     const int n = N % BN ? min(tile.n + x, N - (B_ALONG_K ? 1 : B_RUN)) : tile.n + x;
     const bool one_run = B_K_RUN % BK == 0 || B_K_RUN == K;  // then the whole step shares one index and mask
     const int k = one_run ? k0 : k0 + dk;
@@ -108,7 +108,7 @@ INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, i
 }
 
 #if SPLIT > 1
-__kernel void add_parts(__global const float4 *restrict parts, MATRIX_OPERANDS) {
+__kernel void add_parts(__global const float4 *restrict parts, MATRIX_ARGUMENTS) {
     const uint id = get_global_id(0);
     if (id >= MATRICES * M * QUADS) return;
     float4 sum = 0.0f;

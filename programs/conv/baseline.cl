@@ -2,7 +2,7 @@
 #include "layout.h"
 #include "matrix.h"
 
-__kernel void baseline(__global const real *restrict a, MATRIX_OPERANDS) {
+__kernel void baseline(__global const real *restrict a, MATRIX_ARGUMENTS) {
     const int id = get_global_id(0), n = id % N, m = id / N % M, g = id / (M * N);
     if (g >= MATRICES) return;
     float sum = 0.0f;

@@ -10,7 +10,7 @@
 // Inputs under the outputs come as aligned vectors where the sizes allow; the margins come one by one.
 #define QUADS (W % 4 == 0 && TW * SW % 4 == 0 && BLOCKS_W * TW * SW <= W ? TW * SW / 4 : 0)
 
-__kernel void depthwise(__global const real *restrict a, MATRIX_OPERANDS) {
+__kernel void depthwise(__global const real *restrict a, MATRIX_ARGUMENTS) {
     const uint id = get_global_id(0), plane = id / (BLOCKS_H * BLOCKS_W);
     if (plane >= IMAGES * MATRICES * M) return;
     const int top = id / BLOCKS_W % BLOCKS_H * TH, left = id % BLOCKS_W * TW, channel = plane % (MATRICES * M);

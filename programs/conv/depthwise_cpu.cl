@@ -8,7 +8,7 @@
 #define PITCH (CEIL_DIV(OW, VW) * VW + (KW - 1) * DW / SW)
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void depthwise_cpu(__global const real *restrict a, MATRIX_OPERANDS) {
+void depthwise_cpu(__global const real *restrict a, MATRIX_ARGUMENTS) {
     __local float band[SPAN_H][SW][PITCH];
     const int plane = get_global_id(0) / BANDS, top = get_global_id(0) % BANDS * ROWS;
     const int channel = plane % (MATRICES * M);

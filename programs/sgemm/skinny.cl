@@ -10,7 +10,7 @@
 #define GROUPS_ACROSS CEIL_DIV(N, COLUMNS * WIDE)
 
 __kernel __attribute__((reqd_work_group_size(LANES * COLUMNS, 1, 1)))
-void skinny(__global const real *restrict a, MATRIX_OPERANDS) {
+void skinny(__global const real *restrict a, MATRIX_ARGUMENTS) {
     __local float parts[LANES][M * COLUMNS * WIDE + 1];
     const int id = get_local_id(0), g = get_group_id(0) / GROUPS_ACROSS;
     const int lane = TRANS_B ? id % LANES : id / COLUMNS, column = (TRANS_B ? id / LANES : id % COLUMNS) * WIDE;

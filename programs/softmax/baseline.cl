@@ -1,7 +1,7 @@
 // One row a work-item, in three passes. The sum is compensated, to stay right on rows of any length.
 #include "softmax.h"
 
-__kernel void baseline(SOFTMAX_OPERANDS) {
+__kernel void baseline(SOFTMAX_ARGUMENTS) {
     if (get_global_id(0) >= ROWS) return;
     x += get_global_id(0) * WIDTH;
     y += get_global_id(0) * WIDTH;

@@ -22,7 +22,7 @@ INLINE void write_part(SOFTMAX_OPERANDS, float top, float sum) {
 }
 
 __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
-void scan(SOFTMAX_OPERANDS, __global float2 *stats) {
+void scan(SOFTMAX_ARGUMENTS, __global float2 *stats) {
     __local float tops[TEAM_FLOATS], sums[TEAM_FLOATS];
     const int lane = get_local_id(0), row = get_group_id(0) / PARTS;
     float own_top = LOWEST, sum = 0.0f;
@@ -49,7 +49,7 @@ void scan(SOFTMAX_OPERANDS, __global float2 *stats) {
 }
 
 __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
-void normalise(SOFTMAX_OPERANDS, __global const float2 *stats) {
+void normalise(SOFTMAX_ARGUMENTS, __global const float2 *stats) {
     const float2 whole = join_parts(stats + get_group_id(0) / PARTS * PARTS, scale);
     write_part(x, y, scale, whole.x, whole.y);
 }

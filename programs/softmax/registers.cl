@@ -8,7 +8,7 @@
 #define IN_ROW(i) (((i) + 1) * LANES * VW <= WIDTH || AT(i) < WIDTH)
 
 __kernel __attribute__((reqd_work_group_size(LANES * TEAMS, 1, 1)))
-void registers(SOFTMAX_OPERANDS) {
+void registers(SOFTMAX_ARGUMENTS) {
     __local float tops[TEAMS][TEAM_FLOATS], sums[TEAMS][TEAM_FLOATS];
     const int lane = get_local_id(0) % LANES, team = get_local_id(0) / LANES, row = get_group_id(0) * TEAMS + team;
     x += min(row, ROWS - 1) * WIDTH;  // teams past the last row must still reach the barriers

@@ -3,7 +3,9 @@
 #pragma once
 #include "element.h"
 
-#define SOFTMAX_OPERANDS __global const real *restrict x, __global real *restrict y, const float scale
+// The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
+#define SOFTMAX_ARGUMENTS __global const real *restrict x, __global real *restrict y, float scale
+#define SOFTMAX_OPERANDS __global const real *x, __global real *y, float scale
 #define SIGNED(x) (SIGN == 1 ? (x) : (float)SIGN * (x))
 // Maxima start here, not at -infinity, so that a stretch of -infinity gives zeros instead of NaN.
 #define LOWEST (-FLT_MAX)

@@ -68,7 +68,7 @@ INLINE void write_range(SOFTMAX_OPERANDS, int first, int end, float2 whole) {
 
 #ifdef BATCH
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void rows(SOFTMAX_OPERANDS) {
+void rows(SOFTMAX_ARGUMENTS) {
     const int first = get_global_id(0) * BATCH;
     for (int row = first; row < min(first + BATCH, ROWS); row++) {
         __global real *out = y + row * WIDTH;
@@ -89,12 +89,12 @@ void rows(SOFTMAX_OPERANDS) {
         (int)get_global_id(0) % PARTS * LENGTH, min(((int)get_global_id(0) % PARTS + 1) * LENGTH, WIDTH)
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void scan(SOFTMAX_OPERANDS, __global float2 *stats) {
+void scan(SOFTMAX_ARGUMENTS, __global float2 *stats) {
     stats[get_global_id(0)] = summarise(OWN_PART, false);
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void normalise(SOFTMAX_OPERANDS, __global const float2 *stats) {
+void normalise(SOFTMAX_ARGUMENTS, __global const float2 *stats) {
     write_range(OWN_PART, join_parts(stats + get_global_id(0) / PARTS * PARTS, scale));
 }
 #endif

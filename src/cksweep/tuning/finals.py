@@ -13,7 +13,7 @@ from cksweep.tuning.session import Session
 from cksweep.tuning.timing import Timer, summarise
 from cksweep.tuning.trials import timeout
 
-CLOSE = 1.2  # times the leader
+CLOSE = 1.5  # times the leader
 ROUNDS = 7
 TURN_S = 0.02
 TURN_SAMPLES = 8

@@ -1,0 +1,113 @@
+"""What the tests share."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from cksweep.catalog.folders import Catalog
+from cksweep.cli.main import main
+from cksweep.devices.discovery import discover
+from cksweep.files import DATA_ROOT
+from cksweep.plan import make_task
+from cksweep.problems.experiment import Budget
+from cksweep.problems.problem import make_problem
+
+DATA = Path(__file__).parent / "data"
+OCLGRIND = next(map(str, Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so")), None)
+INTEL = os.environ.get("CKSWEEP_TEST_INTEL")
+SNAKEMAKE = [sys.executable, "-m", "snakemake"]
+
+
+def variables(**values):
+    return mock.patch.dict(os.environ, {name: str(value) for name, value in values.items()})
+
+
+def devices_of(library):
+    with variables(OCL_ICD_VENDORS=library, OCL_ICD_FILENAMES=""):
+        return discover().devices
+
+
+def task_for(name, device, *, budget=None, restriction=None, dtype=None, seed=None, **inputs):
+    program = Catalog().program(name)
+    problem = make_problem(program, inputs, dtype, seed)
+    return program, make_task(program, problem, device, budget or Budget(), restriction)
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def statuses(result, parameter="WG"):
+    return {trial["config"][parameter]: trial["status"] for trial in result["trials"]}
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def cksweep(self, *args, status=0, **environment):
+        """The command line, in this process. An exception that would be a traceback fails the test."""
+        out, err = io.StringIO(), io.StringIO()
+        with variables(**environment), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            try:
+                code = main([str(arg) for arg in args])
+            except SystemExit as stop:
+                code = stop.code
+        assert code == status, out.getvalue() + err.getvalue()
+        return SimpleNamespace(out=out.getvalue(), err=err.getvalue())
+
+    def run_all(self, *args, **keywords):
+        return json.loads(self.cksweep("run", *args, "--json", **keywords).out)["results"]
+
+    def run(self, *args, **keywords):
+        (result,) = self.run_all(*args, **keywords)
+        return result
+
+    def refusal(self, *args, **environment):
+        """The one message of a command that must exit 2."""
+        done = self.cksweep(*args, status=2, **environment)
+        assert done.out == "" and done.err.count("cksweep: error:") == 1
+        return done.err
+
+    def snakemake(self, *args, status=0, **environment):
+        with variables(**environment):
+            done = subprocess.run([*SNAKEMAKE, *args], capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return SimpleNamespace(out=done.stdout, err=done.stderr)
+
+    def experiment(self, text):
+        self.cksweep("init")
+        (self.folder / "experiment.yaml").write_text(text)
+
+    def copy_program(self, name):
+        return Path(shutil.copytree(DATA_ROOT / "programs" / name, self.folder / "programs" / name))
+
+    def table(self, name="all", results="results"):
+        with (self.folder / results / "tables" / f"{name}.csv").open(newline="") as file:
+            return list(csv.DictReader(file))
+
+    def journals(self):
+        return {path: path.read_bytes() for path in self.folder.glob("results/store/*/*/*/journal.jsonl")}
+
+    def events(self, kind):
+        lines = [line for text in self.journals().values() for line in text.splitlines() if line.endswith(b"}")]
+        return [entry for entry in map(json.loads, lines) if entry["event"] == kind]
