@@ -42,6 +42,10 @@ def task_for(name, device, *, budget=None, restriction=None, dtype=None, seed=No
     return program, make_task(program, problem, device, budget or Budget(), restriction)
 
 
+def twins(pocl):
+    return "pthread pthread" if pocl.name.startswith("pthread") else "cpu cpu"
+
+
 def edit(path, old, new):
     text = path.read_text()
     assert old in text
@@ -109,5 +113,7 @@ class Workspace:
         return {path: path.read_bytes() for path in self.folder.glob("results/store/*/*/*/journal.jsonl")}
 
     def events(self, kind):
-        lines = [line for text in self.journals().values() for line in text.splitlines() if line.endswith(b"}")]
+        lines = [
+            line for text in self.journals().values() for line in text.splitlines() if line.endswith(b"}")
+        ]
         return [entry for entry in map(json.loads, lines) if entry["event"] == kind]

@@ -173,9 +173,9 @@ def cpu_valid(product: Product, config: Config, device: Device) -> bool:
 
 
 def cpu_defaults(product: Product, device: Device) -> list[Config]:
-    """Register blocks for the native vector width, then for half of it: some drivers report more than they use."""
+    """Blocks for the native vector width, and for 8 floats: a driver may report more than it uses."""
     width = cpu_vector_width(device)
-    blocks = [(16, 6, 4), (16, 8, 3), (8, 6, 4), (16, 12, 2), (8, 6, 2)] if width == 16 else []
+    blocks = [(16, 6, 4), (16, 12, 2), (16, 8, 3), (8, 6, 2)] if width == 16 else []
     configs = []
     for vw, mr, nv in blocks or [(width, 6, 2), (width, 4, 3), (width, 6, 4), (width, 8, 3)]:
         columns = product.matrices * ceil_div(product.n, vw * nv)
@@ -196,4 +196,11 @@ def cpu_schedule(product: Product, config: Config, device: Device) -> Schedule:
     rows, packed = _rows_per_item(product, config), product.constant_a or config["PACK"]
     items = product.matrices * ceil_div(product.m, rows) * ceil_div(product.n, config["NV"] * config["VW"])
     launch = flat("matrix", ["panels" if packed else product.a, *product.operands], items, 1)
-    return _schedule(product, device, config["MR"] if packed else 0, [launch], {"MC": rows, "NATIVE_VW": device.vector_width}, {})
+    return _schedule(
+        product,
+        device,
+        config["MR"] if packed else 0,
+        [launch],
+        {"MC": rows, "NATIVE_VW": device.vector_width},
+        {},
+    )

@@ -55,7 +55,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 reads 010 as 8 and 1:30 as 90. Numbers stay text until their input's type is known.
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: node.value)
 
 SectionT = TypeVar("SectionT", bound=Section)
 

@@ -1,4 +1,4 @@
-"""What the Snakemake rules need: the plan, each job's files and resources, and the start and end of a sweep."""
+"""What the Snakemake rules need: the plan, each job's files and resources, and a sweep's start and end."""
 
 import logging
 import os

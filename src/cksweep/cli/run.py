@@ -151,6 +151,6 @@ def _verdict(record: Record) -> str:
     if not (best := record.best):
         return ""
     return (
-        f"Winner, timed again: {cells.variant(best)} {config_text(best.config)}: {cells.duration(best.median_s)} "
-        f"(95% interval {cells.duration(best.ci_low_s)} to {cells.duration(best.ci_high_s)}), error {best.error:.1e}"
+        f"Winner, timed again: {cells.variant(best)} {config_text(best.config)}: "
+        f"{cells.duration(best.median_s)} (95% interval {cells.interval(best)}), error {best.error:.1e}"
     )

@@ -16,10 +16,12 @@ from cksweep.devices.protocol import Code, Field, decode, encode
 
 Reply = list[Field | str]
 
-DEVICE_PROPERTIES = (
-    "type vendor version driver_version available compiler_available max_compute_units max_work_group_size "
-    "local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float extensions"
-).split()
+DEVICE_PROPERTIES = """
+    type vendor version driver_version available compiler_available max_compute_units
+    max_work_group_size local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float
+    extensions
+""".split()
+
 DEVICE_UUID = 0x106A
 
 

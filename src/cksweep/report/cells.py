@@ -8,6 +8,10 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds * scale)} {unit}"
 
 
+def interval(best: Winner) -> str:
+    return f"{duration(best.ci_low_s)} to {duration(best.ci_high_s)}"
+
+
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2 if value >= 0.1 else 4}f}"

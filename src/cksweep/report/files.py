@@ -13,10 +13,12 @@ from cksweep.files import PACKAGE, write_text
 from cksweep.report.tables import Grid, Table, all_tables
 from cksweep.store.models import Record, config_text
 
-COLUMNS = (
-    "device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops gbps "
-    "error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message record"
-).split()
+COLUMNS = """
+    device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
+    gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
+    record
+""".split()
+
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}\.csv")
 
 

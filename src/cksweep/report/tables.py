@@ -76,7 +76,7 @@ def ranking(grid: Grid) -> Table:
             row[3:] = [cells.duration(total), f"{cells.figure(score)}x"]
         scored.append((score, row))
     note = (
-        f"Over the {len(shared)} problem{'s' * (len(shared) != 1)} that every working device completed. The total "
+        f"Over the problems that every working device completed ({len(shared)}). The total "
         "counts repeats; relative time is the geometric mean against each problem's fastest device."
     )
     header = ["device", "name", "completed", "total time", "relative time"]
@@ -95,7 +95,7 @@ def winners(grid: Grid, device: Device) -> Table:
             cells.variant(best),
             config_text(best.config),
             cells.duration(best.median_s),
-            f"{cells.duration(best.ci_low_s)} to {cells.duration(best.ci_high_s)}",
+            cells.interval(best),
             cells.figure(best.gflops),
             cells.figure(best.gbps),
             f"{best.error:.1e}",

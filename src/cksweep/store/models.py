@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import Field
+
 from cksweep.errors import BadInput
 from cksweep.plan import Frozen, Status, Task
 
@@ -71,10 +73,10 @@ class Record(Frozen):
     status: Status
     message: str = ""
     best: Winner | None = None
-    trials: list[Trial] = []
+    trials: list[Trial] = Field(default_factory=list)
     ended_by: Literal["trials", "seconds", "space"] | None = None
-    warm_start: list[Candidate] = []  # the configurations that the search began with
-    sources: dict[str, str] = {}  # of each variant tried
+    warm_start: list[Candidate] = Field(default_factory=list)  # what the search began with
+    sources: dict[str, str] = Field(default_factory=dict)  # of each variant tried
 
 
 def config_text(config: dict[str, int]) -> str:

@@ -64,7 +64,8 @@ def _group_obstacle(launches: Sequence[Launch], device: Device) -> str | None:
         shape = launch.local_size or ()
         too_long = any(size > most for size, most in zip(shape, device.max_group_shape, strict=False))
         if too_long or math.prod(shape) > device.max_group_size:
-            return f"a group of {'x'.join(map(str, shape))} is above the device's limit of {device.max_group_size}"
+            group = "x".join(map(str, shape))
+            return f"a group of {group} is above the device's limit of {device.max_group_size}"
     return None
 
 

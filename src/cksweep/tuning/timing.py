@@ -39,7 +39,7 @@ def span(events: Sequence[tuple[int, int]], wall: int) -> float | None:
 
 
 class Timer:
-    """Uses the device's clock until it gives an impossible reading, and the worker's wall clock from then on."""
+    """Uses the device's clock until it gives an impossible reading, and then the worker's wall clock."""
 
     def __init__(self) -> None:
         self.clock: Clock = "event"
