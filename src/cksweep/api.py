@@ -32,7 +32,7 @@ Inputs = SimpleNamespace  # a problem's inputs as attributes, and `dtype`
 Config = dict[str, int]  # a value for each parameter of a variant
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-Argument = str | int | float | np.generic  # a buffer's name, an int, a float, or a typed NumPy scalar
+Argument = str | int | float | np.generic  # a buffer's or image's name, an int, a float, or a NumPy scalar
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class Schedule:
     defines: Mapping[str, int] = field(default_factory=dict)  # besides the parameters
     scratch: Mapping[str, int] = field(default_factory=dict)  # name: length in floats
     prepare: Sequence[Launch] = ()  # work on constant weights, done once and timed apart
+    images: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # scratch RGBA image2d: width, height
 
 
 def ceil_div(size: int, step: int) -> int:

@@ -89,7 +89,12 @@ class Program:
         with users_code(self.folder):
             schedule = result if isinstance(result, Schedule) else Schedule(list(result))
             self._expect(bool(schedule.launches), "launches() returned no launch")
-            buffers = {*self.tensors(p), *schedule.scratch}
+            buffers = [*self.tensors(p), *schedule.scratch, *schedule.images]
+            self._expect(len(set(buffers)) == len(buffers), "tensors, scratch and images need distinct names")
+            self._expect(
+                all(len(shape) == 2 and min(shape) > 0 for shape in schedule.images.values()),
+                "an image needs a positive width and height",
+            )
             for launch in (*schedule.prepare, *schedule.launches):
                 sizes = [launch.global_size, launch.local_size or launch.global_size]
                 self._expect(
@@ -98,7 +103,7 @@ class Program:
                 )
                 for arg in launch.args:
                     known = arg in buffers if isinstance(arg, str) else np.isscalar(arg)
-                    self._expect(known, f"{launch.kernel}: {arg!r} is no tensor, scratch buffer or number")
+                    self._expect(known, f"{launch.kernel}: {arg!r} is no tensor, scratch, image or number")
         return schedule
 
     def _outputs(self, function: str, p: Inputs, data: Arrays) -> Arrays:

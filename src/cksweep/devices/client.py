@@ -46,6 +46,13 @@ class Worker:
     def view(self, parent: int, offset: int, size: int) -> int:
         return self._create(Code.VIEW, parent, offset, size)
 
+    def image(self, width: int, height: int, channel_bytes: int) -> int:
+        return self._create(Code.IMAGE, width, height, channel_bytes)
+
+    def paint(self, image: int, width: int, height: int, word: int) -> None:
+        """Sets every channel to the float whose bits are `word`."""
+        self.link.call(Code.PAINT, [image, width, height, word])
+
     def write(self, buffer: int, data: memoryview, offset: int = 0) -> None:
         flat = data.cast("B")
         for at in range(0, len(flat), CHUNK):

@@ -27,6 +27,7 @@ class Device(BaseModel):
     local_bytes: int
     global_bytes: int
     max_buffer_bytes: int
+    max_image_shape: tuple[int, int] = (0, 0)  # width and height; zeros without image support
     vector_width: int  # floats in a native vector
     extensions: tuple[str, ...] = ()
     environment: dict[str, str] = {}  # variables that change what this driver builds

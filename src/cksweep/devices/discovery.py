@@ -144,10 +144,17 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         local_bytes=int(about["local_mem_size"]),
         global_bytes=int(about["global_mem_size"]),
         max_buffer_bytes=int(about["max_mem_alloc_size"]),
+        max_image_shape=_image_shape(about),
         vector_width=int(about["native_vector_width_float"]),
         extensions=tuple(about["extensions"].split()),
         environment={name: os.environ[name] for name in BUILD_VARIABLES if os.environ.get(name)},
     )
+
+
+def _image_shape(about: Properties) -> tuple[int, int]:
+    if about["image_support"] == "0":
+        return 0, 0
+    return int(about["image2d_max_width"]), int(about["image2d_max_height"])
 
 
 def _slug(platform: str, name: str) -> str:

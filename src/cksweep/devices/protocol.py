@@ -32,6 +32,8 @@ class Code(IntEnum):
     INSPECT = 11
     LAUNCH = 12
     RELEASE = 13
+    IMAGE = 14
+    PAINT = 15
 
 
 class ProtocolError(Exception):

@@ -19,7 +19,7 @@ Reply = list[Field | str]
 DEVICE_PROPERTIES = """
     type vendor version driver_version available compiler_available max_compute_units
     max_work_group_size local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float
-    extensions
+    image_support image2d_max_width image2d_max_height extensions
 """.split()
 
 DEVICE_UUID = 0x106A
@@ -53,6 +53,15 @@ class Server:
 
     def view(self, handle: int, parent: int, offset: int, size: int) -> None:
         self.objects[handle] = self.objects[parent].get_sub_region(offset, size)
+
+    def image(self, handle: int, width: int, height: int, channel_bytes: int) -> None:
+        channel = {2: cl.channel_type.HALF_FLOAT, 4: cl.channel_type.FLOAT}[channel_bytes]
+        pixel = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        self.objects[handle] = cl.create_image(self.context, cl.mem_flags.READ_WRITE, pixel, (width, height))
+
+    def paint(self, handle: int, width: int, height: int, word: int) -> None:
+        color = np.full(4, word, np.uint32)
+        cl.enqueue_fill_image(self.queue, self.objects[handle], color, (0, 0), (width, height)).wait()
 
     def write(self, handle: int, offset: int, data: bytes) -> None:
         cl.enqueue_copy(self.queue, self.objects[handle], data, dst_offset=offset)

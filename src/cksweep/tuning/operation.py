@@ -1,13 +1,13 @@
 """One configuration, built and ready to launch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from cksweep.api import Argument, Launch, Schedule
+from cksweep.api import Argument, Launch
 from cksweep.catalog.program import Program
 from cksweep.devices.client import Call, Stamps
 from cksweep.devices.device import Device
@@ -17,6 +17,7 @@ from cksweep.store.models import Candidate
 from cksweep.tuning.bench import Bench, Rejected, Seals
 
 FINALISTS = 3  # operations on the device at once
+QUIET_NAN = 0x7FC00000
 GROUP_REFUSALS = (-5, -54, -55)  # OUT_OF_RESOURCES, INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
 
 
@@ -35,9 +36,13 @@ class Recipe:
         }
         self.options = " ".join([*(f"-D{k}={int(v)}" for k, v in defines.items()), variant.options]).strip()
         self.launches = [*self.schedule.prepare, *self.schedule.launches]
+        self.images = {name: (int(w), int(h)) for name, (w, h) in self.schedule.images.items()}
+        self.channel_bytes = np.dtype(task.problem.dtype).itemsize
         spare = task.device.global_bytes - device_bytes(program, task.problem)
-        self.obstacle = _group_obstacle(self.launches, task.device) or _scratch_obstacle(
-            self.schedule, task.device, spare
+        self.obstacle = (
+            _group_obstacle(self.launches, task.device)
+            or _image_obstacle(self.images, task.device)
+            or _scratch_obstacle(self, task.device, spare)
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -54,6 +59,7 @@ class Recipe:
 
         return {
             "scratch": {name: int(length) for name, length in self.schedule.scratch.items()},
+            "images": {name: list(shape) for name, shape in self.images.items()},
             "prepare": [*map(plain, self.schedule.prepare)],
             "launches": [*map(plain, self.schedule.launches)],
         }
@@ -69,8 +75,18 @@ def _group_obstacle(launches: Sequence[Launch], device: Device) -> str | None:
     return None
 
 
-def _scratch_obstacle(schedule: Schedule, device: Device, spare: int) -> str | None:
-    lengths = schedule.scratch.values()
+def _image_obstacle(images: Mapping[str, tuple[int, int]], device: Device) -> str | None:
+    widest, tallest = device.max_image_shape
+    for width, height in images.values():
+        if width > widest or height > tallest:
+            return f"an image of {width}x{height} is above the device's limit of {widest}x{tallest}"
+    return None
+
+
+def _scratch_obstacle(recipe: Recipe, device: Device, spare: int) -> str | None:
+    # In floats: a pixel's four channels take as many as one channel has bytes.
+    images = (width * height * recipe.channel_bytes for width, height in recipe.images.values())
+    lengths = [*recipe.schedule.scratch.values(), *images]
     longest = min(MAX_ELEMENTS, device.max_buffer_bytes // 4 - (1 << 14))
     if 4 * sum(lengths) > spare / FINALISTS or max(lengths, default=0) > longest:
         return f"{4 * sum(lengths) / 2**20:.0f} MiB of scratch memory is more than the device can spare"
@@ -104,18 +120,18 @@ class Operation:
         self._scratch = {
             name: self._screen.allocate(4 * size) for name, size in recipe.schedule.scratch.items()
         }
+        self._images = {
+            name: self._worker.image(*shape, recipe.channel_bytes) for name, shape in recipe.images.items()
+        }
         self._seals = Seals(self._screen, self._scratch, [])
 
     def calls(self, bench: Bench, launches: Sequence[Launch] | None = None) -> list[Call]:
-        buffers = bench.buffers | self._scratch
+        handles = {name: b.handle for name, b in (bench.buffers | self._scratch).items()} | self._images
         return [
             Call(
                 self._program,
                 launch.kernel,
-                [
-                    buffers[arg].handle if isinstance(arg, str) else _typed(arg).tobytes()
-                    for arg in launch.args
-                ],
+                [handles[arg] if isinstance(arg, str) else _typed(arg).tobytes() for arg in launch.args],
                 launch.global_size,
                 launch.local_size,
             )
@@ -127,6 +143,8 @@ class Operation:
         bench.reset()
         for buffer in self._scratch.values():
             self._screen.poison(buffer)
+        for name, image in self._images.items():
+            self._worker.paint(image, *self.recipe.images[name], QUIET_NAN)
         try:
             if self.recipe.schedule.prepare:
                 self._worker.launch(self.calls(bench, self.recipe.schedule.prepare))
@@ -144,7 +162,7 @@ class Operation:
 
     def release(self) -> None:
         buffers = (handle for buffer in self._scratch.values() for handle in (buffer.handle, buffer.whole))
-        self._worker.release(self._program, *buffers)
+        self._worker.release(self._program, *buffers, *self._images.values())
 
 
 def _build_log(text: str) -> str:
