@@ -8,6 +8,7 @@ import os
 import random
 from contextlib import closing
 
+import numpy as np
 import pytest
 from helpers import task_for
 
@@ -34,6 +35,14 @@ def softmax(height, width, **more):
     return "softmax", {"height": height, "width": width, **more}
 
 
+# Too slow to simulate; they reach the variants for matrix units with several tiles and steps.
+GPU_SHAPES = [
+    gemm(136, 72, 200, **HALF),
+    gemm(72, 129, 104, trans_a=True, trans_b=True, batch=2, beta=1.0, **HALF),
+    gemm(257, 131, 263, batch=2),
+    gemm(260, 132, 516, trans_a=True, trans_b=True),
+    conv(3, 48, 13, 15, 70, pad=1, relu=True),
+]
 SHAPES = [
     gemm(1, 1, 1),
     gemm(4, 5, 4),
@@ -71,10 +80,14 @@ def candidates(program, task, variant, index):
     return [default, *drawn[:MORE]] if MORE else [drawn[0] if index % 2 else default]
 
 
-@pytest.mark.parametrize("driver", ["pocl", "oclgrind", "gpu"])
-@pytest.mark.parametrize("index", range(len(SHAPES)), ids=lambda i: f"{SHAPES[i][0]}-{i}")
+RUNS = [(driver, index) for index in range(len(SHAPES)) for driver in ("pocl", "oclgrind")]
+RUNS += [("intel", index) for index, (_, inputs) in enumerate(SHAPES) if "dtype" in inputs]  # has cl_khr_fp16
+RUNS += [("gpu", index) for index in range(len(SHAPES + GPU_SHAPES))]
+
+
+@pytest.mark.parametrize(("driver", "index"), RUNS)
 def test_every_variant_is_right(request, driver, index, here):
-    name, inputs = SHAPES[index]
+    name, inputs = (SHAPES + GPU_SHAPES)[index]
     program, task = task_for(name, request.getfixturevalue(driver), **inputs)
     turn = index + (driver == "pocl")
     chosen = [c for v in program.description.variants for c in candidates(program, task, v, turn)]
@@ -83,7 +96,7 @@ def test_every_variant_is_right(request, driver, index, here):
         for candidate in chosen:
             operation, error, _ = check_in_full(session, session.benches(), candidate)
             operation.release()
-            assert error < (5e-4 if "dtype" in inputs else 2e-6), candidate
+            assert error < (5e-4 if "dtype" in inputs else 2e-6) * operation.recipe.looseness, candidate
 
 
 def test_the_shapes_reach_every_variant(pocl):
@@ -98,3 +111,15 @@ def test_the_shapes_reach_every_variant(pocl):
         if not spec.needs
     }
     assert reached == portable
+
+
+@pytest.mark.parametrize("variant", ["tf32_bf16", "tf32x3"])
+def test_split_arithmetic_gives_infinities_where_plain_float32_does(here, gpu, variant):
+    if not Catalog().description("sgemm").variants[variant].runs_on(gpu):
+        pytest.skip("not an NVIDIA GPU")
+    a, b = np.full((70, 50), 0.5), np.full((50, 90), 0.25)
+    a[3, 7], a[40, 49], a[69, 0], b[7, 11] = np.inf, np.nan, np.finfo(np.float32).max, -1
+    np.savez("in.npz", a=a, b=b)
+    flags = ("--variant", variant, "--trials", 2, "--input", "in.npz", "--save", "out.npz")
+    here.run("sgemm", *flags, "--device", gpu.id, OCL_ICD_VENDORS=gpu.library)
+    np.testing.assert_allclose(np.load("out.npz")["c"][0], a @ b, rtol=1e-6)

@@ -35,6 +35,16 @@ FINISHER(finish4, float4, LOAD4, STORE4)
 FINISHER(finishv, floatv, LOADV_ANY, STOREV_ANY)
 #define FINISH(kind, g, m, n, sum) kind(b, c, bias, alpha, beta, g, m, n, sum)
 
+// Finishes columns n to n + 3 of row m, as far as they exist; n is a multiple of 4.
+INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
+    if (C_N_RUN % 4 == 0) {
+        FINISH(finish4, g, m, n, &sum);
+    } else {
+        const float lanes[4] = {sum.x, sum.y, sum.z, sum.w};
+        UNROLL for (int i = 0; i < 4; i++) if (n + i < N) FINISH(finish, g, m, n + i, &lanes[i]);
+    }
+}
+
 // If PANEL is not 0, A is first copied to floats in panels of that many rows: [g][m / PANEL][k][m % PANEL].
 #if PANEL
 #define PANELS CEIL_DIV(M, PANEL)

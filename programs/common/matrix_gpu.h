@@ -7,6 +7,7 @@
 #define ITEMS_M (BM / TM)
 #define ITEMS_N (BN / TN)
 #define THREADS (ITEMS_M * ITEMS_N)
+#define LONG_RUN 4
 #include "matrix_tiles.h"
 
 #define ACROSS MIN(8, ITEMS_N)  // 32 consecutive work-items cover 4 x 8 blocks, the fewest local reads
@@ -14,9 +15,35 @@
 #define A_PITCH (BM + (A_ALONG_K ? 4 : 0))
 #define B_PITCH (BN + (B_ALONG_K ? 4 : 0))
 
-#define STAGE(half_)                                             \
-    COMMIT(A, (__local float *)A_tile[half_], 1, A_PITCH) \
-    COMMIT(B, (__local float *)B_tile[half_], 1, B_PITCH)
+// A step travels through registers, so that its loads overlap the arithmetic on the one before.
+INLINE float4 fetch_A(__global const a_element *a, Tile tile, int x, int k0, int dk) {
+    if (!locate_A(&a, tile, x, k0, dk)) return 0.0f;
+#if PANEL
+    return *(__global const float4 *)a;
+#else
+    return A_RUN == 4 ? LOAD4(a, 0) : (float4)LOAD(a, 0);
+#endif
+}
+
+INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) {
+    if (!locate_B(&b, tile, x, k0, dk)) return 0.0f;
+    return B_RUN == 4 ? LOAD4(b, 0) : (float4)LOAD(b, 0);
+}
+
+#define FETCH(X, tensor, k0) FOR_RUNS(X, i) X##_held[i] = fetch_##X(tensor, tile, RUN_X(X, i), k0, RUN_K(X, i));
+
+#define COMMIT(X, half_)                                                                          \
+    FOR_RUNS(X, i) {                                                                              \
+        __local float *to = (__local float *)X##_tile[half_] + RUN_K(X, i) * X##_PITCH + RUN_X(X, i); \
+        if (X##_RUN == 1) {                                                                       \
+            to[0] = X##_held[i].x;                                                                \
+        } else if (X##_ALONG_K) {                                                                 \
+            to[0] = X##_held[i].x, to[X##_PITCH] = X##_held[i].y;                                 \
+            to[2 * X##_PITCH] = X##_held[i].z, to[3 * X##_PITCH] = X##_held[i].w;                 \
+        } else {                                                                                  \
+            *(__local float4 *)to = X##_held[i];                                                  \
+        }                                                                                         \
+    }
 
 #define READ(slot, half_, k)                                                                                    \
     UNROLL for (int i = 0; i < TM / 4; i++) left[slot][i] = A_tile[half_][(k) * (A_PITCH / 4) + i * ITEMS_M + row]; \
@@ -44,7 +71,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
 
     FETCH(A, a, tile.k)
     FETCH(B, b, tile.k)
-    STAGE(0)
+    COMMIT(A, 0)
+    COMMIT(B, 0)
     barrier(CLK_LOCAL_MEM_FENCE);
     READ(0, 0, 0)
     _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {
@@ -55,7 +83,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
             READ(k & 1, now, k)
             MULTIPLY(~k & 1)
         }
-        STAGE(now ^ 1)
+        COMMIT(A, now ^ 1)
+        COMMIT(B, now ^ 1)
         barrier(CLK_LOCAL_MEM_FENCE);
         READ(0, now ^ 1, 0)
         MULTIPLY(1)

@@ -1,6 +1,5 @@
 // What the GPU matrix cores share (see matrix.h): a group of THREADS takes a BM x BN tile of C and one
-// of SPLIT parts of K. It moves BK steps of A and B at a time from global memory to registers (FETCH),
-// and later from there to local memory (COMMIT), so that the loads overlap the arithmetic.
+// of SPLIT parts of K, and brings A and B to local memory in steps of BK.
 #pragma once
 #include "matrix.h"
 
@@ -24,14 +23,14 @@ INLINE Tile own_tile(void) {
     return tile;
 }
 
-// Each operand is read along its contiguous axis, in runs of 4 where they are aligned.
+// Each operand is read along its contiguous axis, in runs of LONG_RUN where they are aligned.
 // "x" is its other axis than k: m for A, n for B.
 #define A_EXTENT BM
 #define B_EXTENT BN
 #define A_ALONG_K (!PANEL && A_K_STRIDE == 1 && K > 1)
 #define B_ALONG_K (B_K_STRIDE == 1 && B_K_RUN == K && B_N_RUN == 1 && K > 1)
-#define A_RUN (PANEL || (A_ALONG_K ? K : M) % 4 == 0 ? 4 : 1)
-#define B_RUN ((B_ALONG_K ? K : B_N_RUN) % 4 == 0 ? 4 : 1)
+#define A_RUN (PANEL || (A_ALONG_K ? K : M) % LONG_RUN == 0 ? LONG_RUN : 1)
+#define B_RUN ((B_ALONG_K ? K : B_N_RUN) % LONG_RUN == 0 ? LONG_RUN : 1)
 
 #define RUNS(X) (X##_EXTENT * BK / X##_RUN)
 #define LOADS(X) CEIL_DIV(RUNS(X), THREADS)
@@ -46,56 +45,29 @@ INLINE Tile own_tile(void) {
 #define FOR_RUNS(X, i) \
     UNROLL for (int i = 0; i < LOADS(X); i++) if (RUNS(X) % THREADS == 0 || RUN_ID(i) < RUNS(X))
 
-// Rows and columns past the edge repeat the last ones, and are never stored. Steps past K are zero.
-INLINE float4 fetch_A(__global const a_element *a, Tile tile, int x, int k0, int dk) {
-    if (!K_IS_WHOLE && k0 + dk >= K) return 0.0f;
+// Where the run at (x, k0 + dk) of the tile starts, and whether to read it; if not, it is zero.
+// Rows and columns past the edge repeat the last ones, and are never stored.
+INLINE bool locate_A(__global const a_element **run, Tile tile, int x, int k0, int dk) {
 #if PANEL
-    return *(__global const float4 *)(a + PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x);
+    *run += PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x;
 #else
     const int m = M % BM ? min(tile.m + x, M - (A_ALONG_K ? 1 : A_RUN)) : tile.m + x;
-    __global const real *run = a + A_AT(tile.g, m, dk) + k0 * A_K_STRIDE;
-    return A_RUN == 4 ? LOAD4(run, 0) : (float4)LOAD(run, 0);
+    *run = *run + A_AT(tile.g, m, dk) + k0 * A_K_STRIDE;
 #endif
+    return K_IS_WHOLE || k0 + dk < K;
 }
 
-INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) {
+INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk) {
     const int n = N % BN ? min(tile.n + x, N - (B_ALONG_K ? 1 : B_RUN)) : tile.n + x;
     const bool one_run = B_K_RUN % BK == 0 || B_K_RUN == K;  // then the whole step shares one index and mask
     const int k = one_run ? k0 : k0 + dk;
-    if ((!K_IS_WHOLE && k0 + dk >= K) || !(B_INSIDE(k, n))) return 0.0f;
-    __global const real *run = b + B_AT(tile.g, k, n) + (one_run ? dk * B_K_STRIDE : 0);
-    return B_RUN == 4 ? LOAD4(run, 0) : (float4)LOAD(run, 0);
+    *run = *run + B_AT(tile.g, k, n) + (one_run ? dk * B_K_STRIDE : 0);
+    return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k, n));
 }
-
-#define FETCH(X, tensor, k0) FOR_RUNS(X, i) X##_held[i] = fetch_##X(tensor, tile, RUN_X(X, i), k0, RUN_K(X, i));
-
-// Writes the held runs to a local tile whose element (x, k) is at x * x_step + k * k_step.
-#define COMMIT(X, target, x_step, k_step)                                              \
-    FOR_RUNS(X, i) {                                                                   \
-        __local float *to = (target) + RUN_X(X, i) * (x_step) + RUN_K(X, i) * (k_step); \
-        const int step = X##_ALONG_K ? (k_step) : (x_step);                            \
-        if (X##_RUN == 1) {                                                            \
-            to[0] = X##_held[i].x;                                                     \
-        } else if (step == 1) {                                                        \
-            *(__local float4 *)to = X##_held[i];                                       \
-        } else {                                                                       \
-            to[0] = X##_held[i].x, to[step] = X##_held[i].y;                           \
-            to[2 * step] = X##_held[i].z, to[3 * step] = X##_held[i].w;                \
-        }                                                                              \
-    }
 
 // With SPLIT > 1 the sums go to parts[part][g][m][n], rows padded to 4, and add_parts finishes them.
 #define QUADS CEIL_DIV(N, 4)
 #define QUAD_AT(part, g, m, n) ((((part) * MATRICES + (g)) * M + (m)) * QUADS + (n) / 4)
-
-INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
-    if (C_N_RUN % 4 == 0) {
-        FINISH(finish4, g, m, n, &sum);
-    } else {
-        const float lanes[4] = {sum.x, sum.y, sum.z, sum.w};
-        UNROLL for (int i = 0; i < 4; i++) if (n + i < N) FINISH(finish, g, m, n + i, &lanes[i]);
-    }
-}
 
 // Delivers the sums for columns n to n + 3 of row m; n is a multiple of 4.
 INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, int n, float4 sum) {

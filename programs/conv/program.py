@@ -16,10 +16,21 @@ from cksweep.api import (
     with_axes,
 )
 
-from ..common import matrix
+from ..common import matrix_cpu, matrix_gpu, matrix_image
 from ..common.geometry import cpu_vector_width, flat, group_limit
+from ..common.matrix import Core, Product
 
 MOST_UNROLLED_TAPS = 128
+CORES: dict[str, Core] = {
+    "pointwise": matrix_gpu.PLAIN,
+    "implicit": matrix_gpu.PLAIN,
+    "tf32_bf16": matrix_gpu.TF32_BF16,
+    "tf32x3": matrix_gpu.TF32X3,
+    "image": matrix_image.FLOAT,
+    "image_half": matrix_image.HALF,
+    "pointwise_cpu": matrix_cpu,
+    "implicit_cpu": matrix_cpu,
+}
 
 
 def _output_size(axis: str, size: int, kernel: int, stride: int, pad: int, dilation: int) -> int:
@@ -104,9 +115,13 @@ def _is_depthwise(p: Inputs) -> bool:
     return bool(p.channels == p.groups and p.kernel_h * p.kernel_w <= MOST_UNROLLED_TAPS)
 
 
-def _as_product(p: Inputs, variant: str) -> matrix.Product:
+def _as_product(p: Inputs, variant: str) -> Product:
     height, width = _output(p)
-    layout = {"IMAGES": p.batch, "CG": p.channels // p.groups, "POINTWISE": variant.startswith("pointwise")}
+    layout = {
+        "IMAGES": p.batch,
+        "CG": p.channels // p.groups,
+        "POINTWISE": _is_pointwise(p) and not variant.startswith("implicit"),
+    }
     layout |= {
         "H": p.height,
         "OH": height,
@@ -123,9 +138,14 @@ def _as_product(p: Inputs, variant: str) -> matrix.Product:
         "PW": p.pad_w,
         "DW": p.dilation_w,
     }
-    shape = (p.groups, p.out_channels // p.groups, p.batch * height * width, terms(p))
-    return matrix.Product(
-        *shape, "w", "x", "y", layout, "bias" if p.bias else None, relu=p.relu, constant_a=True
+    return Product(
+        *(p.groups, p.out_channels // p.groups, p.batch * height * width, terms(p), "w", "x", "y", layout),
+        element_bytes=np.dtype(p.dtype).itemsize,
+        k_run=layout["CG"],
+        b_image=(ceil_div(layout["CG"], 4) * p.width, p.batch * p.groups * p.height),
+        bias="bias" if p.bias else None,
+        relu=p.relu,
+        constant_a=True,
     )
 
 
@@ -155,9 +175,7 @@ def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
         )
     if variant.startswith("pointwise") and not _is_pointwise(p):
         return False
-    return (matrix.cpu_valid if variant.endswith("_cpu") else matrix.gpu_valid)(
-        _as_product(p, variant), config, device
-    )
+    return CORES[variant].valid(_as_product(p, variant), config, device)
 
 
 def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
@@ -174,9 +192,7 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
     if variant.startswith("implicit") and _is_pointwise(p):
         return []  # the pointwise variant is the same with less indexing
-    starts = (matrix.cpu_defaults if variant.endswith("_cpu") else matrix.gpu_defaults)(
-        _as_product(p, variant), device
-    )
+    starts = CORES[variant].defaults(_as_product(p, variant), device)
     return starts[:1] if _is_depthwise(p) and p.groups > 1 else starts
 
 
@@ -190,7 +206,5 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
     elif variant == "depthwise_cpu":
         items, group = planes * ceil_div(height, config["ROWS"]), 1
     else:
-        return (matrix.cpu_schedule if variant.endswith("_cpu") else matrix.gpu_schedule)(
-            product, config, device
-        )
+        return CORES[variant].schedule(product, config, device)
     return Schedule([flat(variant, ["w", *product.operands], items, group)], product.all_defines)

@@ -50,6 +50,44 @@ variants:
     source: tiled.cl
     devices: [gpu, accelerator]
     parameters: *tiled
+  tf32_bf16:
+    summary: On NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    arithmetic: tf32_bf16
+    parameters: &warps
+      BM: [32, 64, 128, 256]
+      BN: [32, 64, 128, 256]
+      BK: [16, 32]
+      WM: [32, 64]
+      WN: [32, 64]
+      STAGES: [2, 3, 4, 5]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  tf32x3:
+    summary: On NVIDIA's matrix units; each product is three in TF32.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    arithmetic: tf32x3
+    parameters: *warps
+  image:
+    summary: Reads both operands through the texture cache, with no local memory; made for phones.
+    source: image.cl
+    devices: [gpu]
+    parameters: &texels
+      TM: [4, 8]
+      TN: [4, 8]
+      WX: [2, 4, 8, 16, 32, 64]
+      WY: [1, 2, 4, 8, 16]
+  image_half:
+    summary: The same for float16, summing 16 products at a time in half precision.
+    source: image.cl
+    devices: [gpu]
+    needs: [cl_khr_fp16]
+    arithmetic: half arithmetic
+    tolerance: 8
+    parameters: *texels
   depthwise_cpu:
     summary: For one input channel a group; vectors along a padded copy of the rows.
     source: depthwise_cpu.cl

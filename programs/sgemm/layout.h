@@ -11,5 +11,11 @@
 #define B_N_RUN (TRANS_B ? 1 : N)
 #define B_SIZE (MATRICES * K * N)
 
+// For matrix_image.h: b as an image with a row for every four k.
+#define B_TEXEL(g, k, n) (int2)(n, (g) * DEPTH)
+#define B_TEXEL_STEP (int2)(0, 1)
+#define TEXEL_QUAD(x, y) ((y) % DEPTH)
+#define TEXEL_AT(x, y) B_AT((y) / DEPTH, 0, x)
+
 #define C_AT(g, m, n) (((g) * M + (m)) * N + (n))
 #define C_N_RUN N

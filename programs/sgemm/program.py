@@ -4,10 +4,20 @@ import numpy as np
 
 from cksweep.api import Array, Arrays, Config, Device, Inputs, Schedule, Tensor, ceil_div, with_axes
 
-from ..common import matrix
+from ..common import matrix_cpu, matrix_gpu, matrix_image
 from ..common.geometry import cpu_vector_width, flat, group_limit, power_of_two
+from ..common.matrix import Core, Product
 
 SKINNY_ROWS = 8
+CORES: dict[str, Core] = {
+    "tiled": matrix_gpu.PLAIN,
+    "tf32_bf16": matrix_gpu.TF32_BF16,
+    "tf32x3": matrix_gpu.TF32X3,
+    "mma_f16": matrix_gpu.FLOAT16,
+    "image": matrix_image.FLOAT,
+    "image_half": matrix_image.HALF,
+    "packed": matrix_cpu,
+}
 
 
 def tensors(p: Inputs) -> dict[str, Tensor]:
@@ -46,9 +56,16 @@ def flops(p: Inputs) -> int:
     return int(2 * p.batch * p.m * p.n * p.k)
 
 
-def _as_product(p: Inputs) -> matrix.Product:
+def _as_product(p: Inputs) -> Product:
     layout = {"TRANS_A": p.trans_a, "TRANS_B": p.trans_b}
-    return matrix.Product(p.batch, p.m, p.n, p.k, "a", "b", "c", layout, alpha=p.alpha, beta=p.beta)
+    return Product(
+        *(p.batch, p.m, p.n, p.k, "a", "b", "c", layout),
+        element_bytes=np.dtype(p.dtype).itemsize,
+        k_run=p.k,
+        b_image=(p.n, p.batch * ceil_div(p.k, 4)),
+        alpha=p.alpha,
+        beta=p.beta,
+    )
 
 
 def _skinny_columns(p: Inputs, config: Config) -> int:
@@ -56,10 +73,10 @@ def _skinny_columns(p: Inputs, config: Config) -> int:
 
 
 def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
-    if variant == "tiled":
-        return matrix.gpu_valid(_as_product(p), config, device)
-    if variant == "packed":
-        return matrix.cpu_valid(_as_product(p), config, device)
+    if variant == "mma_f16" and ((p.m if p.trans_a else p.k) % 8 or (p.k if p.trans_b else p.n) % 8):
+        return False  # it copies aligned runs of 8
+    if variant in CORES:
+        return CORES[variant].valid(_as_product(p), config, device)
     if variant == "skinny":
         return bool(
             p.m <= SKINNY_ROWS
@@ -71,10 +88,10 @@ def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
 
 
 def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
-    if variant == "tiled":
-        return matrix.gpu_defaults(_as_product(p), device)
     if variant == "packed":
-        return [config | {"PACK": int(p.trans_a)} for config in matrix.cpu_defaults(_as_product(p), device)]
+        return [config | {"PACK": int(p.trans_a)} for config in matrix_cpu.defaults(_as_product(p), device)]
+    if variant in CORES:
+        return CORES[variant].defaults(_as_product(p), device)
     if variant == "skinny":
         widest = cpu_vector_width(device) if device.type == "cpu" else 4
         vw = next(w for w in (16, 8, 4, 1) if w <= widest and (p.k if p.trans_b else p.n) % w == 0)
@@ -90,10 +107,8 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
     product = _as_product(p)
-    if variant == "tiled":
-        return matrix.gpu_schedule(product, config, device)
-    if variant == "packed":
-        return matrix.cpu_schedule(product, config, device)
+    if variant in CORES:
+        return CORES[variant].schedule(product, config, device)
     if variant == "skinny":
         group = config["LANES"] * config["COLUMNS"]
         items = p.batch * ceil_div(p.n, _skinny_columns(p, config)) * group

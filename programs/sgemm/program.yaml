@@ -31,6 +31,57 @@ variants:
       TM: [4, 8, 16]
       TN: [4, 8, 16]
       SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  tf32_bf16:
+    summary: On NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    arithmetic: tf32_bf16
+    parameters: &warps
+      BM: [32, 64, 128, 256]
+      BN: [32, 64, 128, 256]
+      BK: [16, 32]
+      WM: [32, 64]
+      WN: [32, 64]
+      STAGES: [2, 3, 4, 5]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  tf32x3:
+    summary: On NVIDIA's matrix units; each product is three in TF32.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    arithmetic: tf32x3
+    parameters: *warps
+  mma_f16:
+    summary: float16 on NVIDIA's matrix units, with float sums; rows must be multiples of 8.
+    source: f16.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    parameters:
+      BM: [64, 128, 256]
+      BN: [64, 128, 256]
+      BK: [32, 64]
+      WM: [32, 64]
+      WN: [32, 64]
+      STAGES: [2, 3, 4, 5]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  image:
+    summary: Reads both operands through the texture cache, with no local memory; made for phones.
+    source: image.cl
+    devices: [gpu]
+    parameters: &texels
+      TM: [4, 8]
+      TN: [4, 8]
+      WX: [2, 4, 8, 16, 32, 64]
+      WY: [1, 2, 4, 8, 16]
+  image_half:
+    summary: The same for float16, summing 16 products at a time in half precision.
+    source: image.cl
+    devices: [gpu]
+    needs: [cl_khr_fp16]
+    arithmetic: half arithmetic
+    tolerance: 8
+    parameters: *texels
   packed:
     summary: Packs panels of b (and of a, if PACK) for a block of vector registers.
     source: packed.cl

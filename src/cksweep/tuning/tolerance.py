@@ -44,9 +44,9 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
             reference = np.where(finite, reference, stored)
         size = np.abs(reference, out=np.zeros_like(reference), where=finite)
         norm = _norm(size)
-        storage = size * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * SMALLEST
         if magnitudes is not None:
             np.fmax(size, magnitudes.ravel() / (math.sqrt(terms) if seeded else 1), out=size, where=finite)
+        storage = size * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * SMALLEST
         size *= ROUNDING * (8 + (2 * math.sqrt(terms) if seeded else terms))
         few = 1 + 3 / math.sqrt(size.size)  # a handful of elements cannot average out
         norm_limit = _norm(size + storage) * few

@@ -1,0 +1,194 @@
+"""Times cksweep's tuned winners beside other libraries on one device: same data, same run, taking turns."""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rivals import RIVALS, Absent
+from workloads import WORKLOADS, Workload
+
+from cksweep.catalog.folders import Catalog
+from cksweep.devices.client import start_local
+from cksweep.devices.device import Device
+from cksweep.devices.link import Refused
+from cksweep.devices.selection import reserved, select, usable_devices
+from cksweep.errors import DeviceError, exit_on_error, warn
+from cksweep.plan import Restriction, Task, make_task
+from cksweep.problems.experiment import Budget, Experiment, problems_of
+from cksweep.problems.variables import Variables
+from cksweep.report import cells
+from cksweep.report.tables import Table
+from cksweep.report.terminal import show
+from cksweep.store.models import config_text
+from cksweep.tuning.finals import check_in_full
+from cksweep.tuning.operation import Recipe
+from cksweep.tuning.session import Session
+from cksweep.tuning.space import Space
+from cksweep.tuning.timing import Timer
+from cksweep.tuning.tuner import tune
+
+CATALOG = Catalog()
+SETTLE_S = 0.2  # a CPU library's threads spin for a while after each call
+Row = dict[str, Any]
+
+
+def tasks_of(workload: Workload, device: Device, budget: Budget) -> list[Task]:
+    problems = problems_of(Experiment(problems=workload.shapes), CATALOG, Variables({}))
+    restriction = Restriction(variant=workload.variant)
+    return [make_task(CATALOG.program(p.program), p, device, budget, restriction) for p in problems]
+
+
+def build_ahead(tasks: list[Task]) -> None:
+    """Fills the driver's cache with each task's first candidates, on all cores. It changes no result."""
+    recipes: list[Recipe] = []
+    for task in tasks:
+        program = CATALOG.program(task.problem.program)
+        recipes += [Recipe(program, task, c) for c in Space(program, task).starts()[: task.budget.trials]]
+    device, cores = tasks[0].device, os.cpu_count() or 1
+
+    def build(share: list[Recipe]) -> None:
+        with closing(start_local(device.library)) as worker:
+            worker.link.allow(3600)
+            worker.open(device.library_platform, device.device_id)
+            for recipe in share:
+                with suppress(Refused):
+                    worker.release(worker.build(recipe.source, recipe.options))
+
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(build, (recipes[at::cores] for at in range(cores))))
+
+
+def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle: float) -> dict[str, float]:
+    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    for _ in range(rounds):
+        for name, sampler in samplers.items():
+            time.sleep(settle)
+            samples[name] += sampler()[1:]  # the first wakes the threads and warms the caches
+    return {name: statistics.median(taken) for name, taken in samples.items()}
+
+
+def measure(workload: Workload, task: Task, args: argparse.Namespace, absent: dict[str, str]) -> Row:
+    program, problem, on_cpu = CATALOG.program(task.problem.program), task.problem, task.device.type == "cpu"
+    record = tune(program, task, args.results).record
+    if not (best := record.best):
+        raise DeviceError(f"{problem.program} {problem.label}: {record.message}")
+    with reserved(task.device), closing(Session(program, task, args.results)) as session:
+        (bench,), (case,) = session.benches(), session.cases
+        operation, error, _ = check_in_full(session, [bench], best)
+        bench.worker.link.allow(3600)
+        timer, calls = Timer(), operation.calls(bench)
+        timer.clock = "wall" if on_cpu else "event"
+        samplers = {"cksweep": lambda: timer.sample(bench, calls, 6)}
+        errors: dict[str, float | None] = {"cksweep": error}
+        (expected,) = case.expected.values()
+        for name in workload.targets:
+            try:
+                rival = RIVALS[name](problem.program, problem.p, case.inputs, task.device)
+            except Absent as reason:
+                absent[name] = str(reason)
+                continue
+            count = 6 if rival.seconds() < 0.1 else 2
+            samplers[name] = lambda rival=rival, count=count: [rival.seconds() for _ in range(count)]
+            output = rival.output()
+            errors[name] = (
+                None
+                if output is None
+                else expected.relative(np.linalg.norm(output.ravel() - expected.reference))
+            )
+        seconds = in_turns(samplers, args.rounds, SETTLE_S if on_cpu else 0)
+    row = {
+        "problem": problem.label,
+        "repeats": problem.repeats,
+        "flops": problem.flops,
+        "bytes": problem.bytes_moved,
+    }
+    row |= {"variant": cells.variant(best), "config": config_text(best.config), "trials": len(record.trials)}
+    return row | {"seconds": seconds, "errors": errors}
+
+
+def ratios(workload: Workload, rows: list[Row]) -> Iterator[Row]:
+    for peer, target in workload.targets.items():
+        if pairs := [
+            (r["seconds"][peer], r["seconds"]["cksweep"], r["repeats"]) for r in rows if peer in r["seconds"]
+        ]:
+            each = [theirs / ours for theirs, ours, _ in pairs]
+            total = sum(theirs * n for theirs, _, n in pairs) / sum(ours * n for _, ours, n in pairs)
+            ratio = total if workload.total else statistics.geometric_mean(each)
+            yield {"work": workload.name, "peer": peer, "ratio": ratio, "least": min(each), "target": target}
+
+
+def detail(name: str, rows: list[Row]) -> Table:
+    def cell(row: Row, who: str) -> str:
+        error = row["errors"][who]
+        return cells.duration(row["seconds"][who]) + ("" if error is None else f", {error:.1e}")
+
+    sides = list(rows[0]["seconds"])
+    body = [
+        [
+            r["problem"],
+            *(cell(r, who) if who in r["seconds"] else "" for who in sides),
+            r["variant"],
+            r["config"],
+        ]
+        for r in rows
+    ]
+    return Table(
+        name, ["problem", *sides, "variant", "configuration"], body, "Median time, and error against float64."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "work", nargs="*", help=f"default: all of {', '.join({w.name: 0 for w in WORKLOADS})}"
+    )
+    parser.add_argument("--device", help="default: the first GPU, else the first device")
+    parser.add_argument("--trials", type=int, default=40, help="tuning budget for each shape")
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each side gets")
+    parser.add_argument("--results", type=Path, default=Path("results"))
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args()
+    device = min(
+        select(usable_devices(), [args.device] if args.device else []), key=lambda d: d.type != "gpu"
+    )
+    chosen = [w for w in WORKLOADS if w.device_type == device.type and (w.name in args.work or not args.work)]
+    if unknown := set(args.work) - {workload.name for workload in chosen}:
+        parser.error(f"no such work for a {device.type}: {', '.join(sorted(unknown))}")
+    tasks = {w.name: tasks_of(w, device, Budget(trials=args.trials, seconds=1e6)) for w in chosen}
+    if device.type == "gpu":
+        build_ahead([task for group in tasks.values() for task in group])
+    absent: dict[str, str] = {}
+    shapes: dict[str, list[Row]] = {workload.name: [] for workload in chosen}
+    for workload in chosen:
+        for task in tasks[workload.name]:
+            shapes[workload.name].append(measure(workload, task, args, absent))
+            print(workload.name, json.dumps(shapes[workload.name][-1]), file=sys.stderr)
+    for name, reason in absent.items():
+        warn(f"skipped {name}: {reason}")
+    lines = [line for workload in chosen for line in ratios(workload, shapes[workload.name])]
+    if args.json:
+        about = {"device": device.name, "driver": device.driver, "trials": args.trials, "skipped": absent}
+        print(json.dumps(about | {"ratios": lines, "shapes": shapes}, indent=1))
+        return
+    body = [
+        [x["work"], x["peer"], *(f"{x[key]:.2f}x" for key in ("ratio", "least", "target"))] for x in lines
+    ]
+    header = ["work", "peer", "speed-up", "on the worst shape", "target"]
+    show(
+        *(detail(*item) for item in shapes.items()),
+        Table(f"{device.name} ({device.driver})", header, body, "", {2, 3, 4}),
+    )
+
+
+if __name__ == "__main__":
+    with exit_on_error():
+        main()

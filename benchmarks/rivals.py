@@ -1,0 +1,156 @@
+"""The other libraries, each in its fastest fair form: warm, and with its outputs made ahead."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cksweep.api import Array, Arrays, Device, Inputs
+
+HOLD = "__kernel void hold(__global uint *p, uint n) { uint x = n; while (n--) x = x * x + n; *p = x; }"
+
+
+class Absent(Exception):
+    """The peer is not installed, or cannot use this device."""
+
+
+class Rival(NamedTuple):
+    seconds: Callable[[], float]  # takes one sample
+    output: Callable[[], Array | None]
+
+
+def wall_time(action: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def numpy_rival(program: str, p: Inputs, data: Arrays, device: Device) -> Rival:
+    a, b, c = data["a"][0], data["b"][0], np.empty((p.m, p.n), np.float32)
+    return Rival(lambda: wall_time(lambda: np.matmul(a, b, out=c)), lambda: c)
+
+
+def torch_rival(program: str, p: Inputs, data: Arrays, device: Device, copy: bool = False) -> Rival:
+    try:
+        import torch
+    except ImportError:
+        raise Absent("PyTorch is not installed") from None
+    on_gpu = device.type == "gpu"
+    if on_gpu and not (torch.cuda.is_available() and torch.cuda.get_device_name() == device.name):
+        raise Absent(f"PyTorch does not run on {device.name}")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cudnn.benchmark = True
+    t = {name: torch.from_numpy(array).to("cuda" if on_gpu else "cpu") for name, array in data.items()}
+    call = _torch_call(torch, "copy" if copy else program, p, t)
+    if not on_gpu:
+        return Rival(lambda: wall_time(call), lambda: call().numpy())
+    return Rival(_graph_timer(torch, call), lambda: None if copy else call().cpu().numpy())
+
+
+def _torch_call(torch: Any, program: str, p: Inputs, t: dict[str, Any]) -> Callable[[], Any]:
+    if program == "sgemm":
+        c = t["a"].new_empty(p.m, p.n)
+        return lambda: torch.mm(t["a"][0], t["b"][0], out=c)
+    if program == "conv":
+        geometry = (p.stride_h, p.stride_w), (p.pad_h, p.pad_w), (p.dilation_h, p.dilation_w), p.groups
+        if t["x"].is_cuda:
+            return lambda: torch.nn.functional.conv2d(t["x"], t["w"], None, *geometry)
+        # oneDNN gets its weights reordered ahead, as ours are; x and y stay NCHW on both sides.
+        stride, pad, dilation, groups = geometry
+        w = torch.ops.aten.mkldnn_reorder_conv2d_weight(
+            t["w"].to_mkldnn(), pad, stride, dilation, groups, t["x"].shape
+        )
+        calls = [
+            lambda: torch.mkldnn_convolution(t["x"], w, None, pad, stride, dilation, groups),
+            lambda: torch.nn.functional.conv2d(t["x"], t["w"], None, *geometry),
+        ]
+        return min(calls, key=lambda call: min(wall_time(call) for _ in range(10)))
+    y = torch.empty_like(t["x"])
+    return (lambda: y.copy_(t["x"])) if program == "copy" else lambda: torch.softmax(t["x"], -1, out=y)
+
+
+def _graph_timer(torch: Any, call: Callable[[], Any]) -> Callable[[], float]:
+    """Replays a CUDA graph of several calls between two device events, so no launch gap is counted."""
+    for _ in range(3):
+        call()
+    torch.cuda.synchronize()
+    calls = min(20, max(1, int(2e-3 / wall_time(lambda: (call(), torch.cuda.synchronize())))))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(calls):
+            call()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def seconds() -> float:
+        graph.replay()  # keeps the device busy while the timed replay is queued
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / calls
+
+    return seconds
+
+
+def clblast_rival(program: str, p: Inputs, data: Arrays, device: Device) -> Rival:
+    """CLBlast with its own default parameters, on the same driver, with its scratch buffer made ahead."""
+    os.environ.pop("OCL_ICD_FILENAMES", None)
+    os.environ["OCL_ICD_VENDORS"] = device.library  # one driver a process, so peers.py takes one device
+    import pyopencl as cl
+
+    try:
+        library = ctypes.CDLL("libclblast.so.1")
+    except OSError:
+        raise Absent("libclblast.so.1 is not installed") from None
+    context = cl.Context([cl.get_platforms()[device.library_platform].get_devices()[device.device_id]])
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    size, pointer, result = ctypes.c_size_t, ctypes.c_void_p, np.zeros((p.m, p.n), np.float32)
+    a, b, c = (
+        cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x) for x in (data["a"], data["b"], result)
+    )
+    shape = [101, 111, 111, size(p.m), size(p.n), size(p.k)]  # row-major, no transposes
+    on_queue, needed = ctypes.byref(pointer(queue.int_ptr)), size()
+    layouts = [(size(0), size(pitch)) for pitch in (p.k, p.n, p.n)]
+    library.CLBlastSGemmTempBufferSize(
+        *shape, *layouts[0], *layouts[1], *layouts[2], on_queue, ctypes.byref(needed)
+    )
+    scratch, sink = (cl.Buffer(context, cl.mem_flags.READ_WRITE, n) for n in (needed.value + 4, 4))
+    hold = cl.Program(context, HOLD).build().hold
+
+    def call() -> Any:
+        left, right, out = ([pointer(x.int_ptr), *at] for x, at in zip((a, b, c), layouts, strict=True))
+        one, zero, event = ctypes.c_float(1), ctypes.c_float(0), pointer()
+        status = library.CLBlastSgemmWithTempBuffer(
+            *shape, one, *left, *right, zero, *out, on_queue, ctypes.byref(event), pointer(scratch.int_ptr)
+        )
+        if status:
+            raise Absent(f"CLBlast failed with status {status}")
+        return cl.Event.from_int_ptr(event.value, retain=False)
+
+    def seconds() -> float:
+        if device.type == "cpu":
+            return wall_time(lambda: call().wait())
+        # Its event covers only its last kernel, so the time runs from the end of the call before.
+        hold(queue, (1,), (1,), sink, np.uint32(500_000))
+        events = [call() for _ in range(3)]
+        queue.finish()
+        return float(events[-1].profile.end - events[0].profile.end) / 2e9
+
+    def output() -> Array:
+        cl.enqueue_copy(queue, result, c)
+        return result
+
+    call().wait()
+    return Rival(seconds, output)
+
+
+RIVALS: dict[str, Callable[[str, Inputs, Arrays, Device], Rival]] = {
+    **dict.fromkeys(("cuBLAS", "cuDNN", "oneDNN", "PyTorch"), torch_rival),
+    "copy": lambda *problem: torch_rival(*problem, copy=True),
+    "NumPy": numpy_rival,
+    "CLBlast": clblast_rival,
+}

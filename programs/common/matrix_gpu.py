@@ -1,0 +1,136 @@
+"""The host side of the GPU matrix cores: which tilings are valid, where to start, and the launches."""
+
+from dataclasses import dataclass, field
+
+from cksweep.api import Config, Device, Schedule, ceil_div
+
+from .geometry import flat, group_limit
+from .matrix import Product, with_packing
+
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """matrix_gpu.h. `tiles` maps starting points to their multiply-adds a cycle on one busy compute unit."""
+
+    parameters: tuple[str, ...]
+    tiles: dict[tuple[int, ...], float]
+    starts: int
+    defines: Config = field(default_factory=dict)
+
+    def threads(self, config: Config) -> int:
+        return config["BM"] // config["TM"] * (config["BN"] // config["TN"])
+
+    def fits(self, product: Product, config: Config, device: Device) -> bool:
+        threads, edge = self.threads(config), config["BM"] + config["BN"]
+        return (
+            config["TM"] * config["TN"] <= 128  # the sums must fit in registers,
+            and edge * config["BK"] <= 32 * threads  # and so must a step on its way to local memory
+            and 2 * 4 * config["BK"] * (edge + 8) <= device.local_bytes
+        )
+
+    def valid(self, product: Product, config: Config, device: Device) -> bool:
+        steps, split = ceil_div(product.k, config["BK"]), config["SPLIT"]
+        return (
+            min(32, group_limit(device)) <= self.threads(config) <= min(512, group_limit(device))
+            and config["BM"] * config["BN"] <= 32768  # half of a compute unit's registers
+            and (split - 1) * ceil_div(steps, split) < steps  # no part of K is empty
+            and (split == 1 or split * product.matrices * product.m * product.n <= 2**26)
+            and self.fits(product, config, device)
+        )
+
+    def defaults(self, product: Product, device: Device) -> list[Config]:
+        """The most promising tiles, each with its best split of K."""
+        best = []
+        for tile, rate in self.tiles.items():
+            configs = (dict(zip(self.parameters, tile, strict=True), SPLIT=split) for split in SPLITS)
+            costs = [
+                (self.cycles(product, c, device, rate), c) for c in configs if self.valid(product, c, device)
+            ]
+            best += sorted(costs, key=lambda pair: pair[0])[:1]
+        return [config for _, config in sorted(best, key=lambda pair: pair[0])[: self.starts]]
+
+    def cycles(self, product: Product, config: Config, device: Device, rate: float) -> float:
+        """A rough cost, good only for choosing where the search starts."""
+        groups_per_unit = ceil_div(_tiles(product, config) * config["SPLIT"], device.compute_units)
+        depth = ceil_div(ceil_div(product.k, config["BK"]), config["SPLIT"]) * config["BK"]
+        busy = min(1.0, (groups_per_unit * self.threads(config) / 256) ** 0.7)  # few items hide no latency
+        cycles = groups_per_unit * config["BM"] * config["BN"] * (depth + 24) / (rate * busy)
+        parts = config["SPLIT"] * product.matrices * product.m * product.n
+        return float(cycles + (8000 + parts / (2 * device.compute_units) if config["SPLIT"] > 1 else 0))
+
+    def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
+        threads, split = self.threads(config), config["SPLIT"]
+        a, parts = "panels" if product.constant_a else product.a, "parts" if split > 1 else product.c
+        items = _tiles(product, config) * split * threads
+        launches, scratch = [flat("matrix", [a, *product.operands, parts], items, threads)], {}
+        if split > 1:
+            quads = product.matrices * product.m * ceil_div(product.n, 4)
+            scratch["parts"] = split * quads * 4
+            launches.append(
+                flat("add_parts", ["parts", *product.operands], quads, min(128, group_limit(device)))
+            )
+        panel = config["BM"] if product.constant_a else 0
+        return with_packing(product, device, panel, launches, self.defines, scratch)
+
+
+@dataclass(frozen=True)
+class MatrixUnits(Tiled):
+    """matrix_tf32.h and matrix_f16.h, which are each for one dtype."""
+
+    element_bytes: int = 4
+
+    def threads(self, config: Config) -> int:
+        return config["BM"] // config["WM"] * (config["BN"] // config["WN"]) * 32
+
+    def fits(self, product: Product, config: Config, device: Device) -> bool:
+        step = (config["BM"] + config["BN"]) * config["BK"]
+        return (
+            product.element_bytes == self.element_bytes
+            and step <= 128 * self.threads(config)  # the copies are unrolled
+            and config["STAGES"] * step * self.element_bytes <= device.local_bytes
+        )
+
+
+def _tiles(product: Product, config: Config) -> int:
+    return product.matrices * ceil_div(product.m, config["BM"]) * ceil_div(product.n, config["BN"])
+
+
+PLAIN = Tiled(
+    ("BM", "BN", "BK", "TM", "TN"),
+    {
+        (128, 128, 8, 8, 8): 96,
+        (128, 128, 16, 8, 8): 96,
+        (128, 128, 8, 16, 8): 96,
+        (64, 128, 16, 8, 8): 90,
+        (128, 64, 16, 8, 8): 90,
+        (64, 64, 16, 8, 4): 77,
+        (64, 64, 16, 4, 4): 62,
+        (32, 128, 16, 8, 4): 67,
+        (32, 64, 16, 4, 4): 58,
+        (64, 32, 16, 4, 4): 58,
+        (32, 32, 16, 4, 4): 48,
+        (16, 64, 16, 4, 4): 43,
+        (16, 16, 8, 4, 4): 20,
+    },
+    starts=6,
+)
+_WARPS = ("BM", "BN", "BK", "WM", "WN", "STAGES")
+_TF32_TILES: dict[tuple[int, ...], float] = {
+    (128, 128, 16, 64, 64, 3): 170,
+    (128, 64, 16, 64, 32, 3): 160,
+    (64, 128, 16, 64, 32, 3): 160,
+    (64, 64, 16, 32, 32, 4): 130,
+    (32, 128, 16, 32, 32, 4): 120,
+    (64, 32, 16, 32, 32, 4): 110,
+    (32, 64, 16, 32, 32, 4): 110,
+}
+TF32_BF16 = MatrixUnits(_WARPS, _TF32_TILES, starts=6, defines={"BF16_REST": 1})
+TF32X3 = MatrixUnits(_WARPS, _TF32_TILES, starts=2, defines={"BF16_REST": 0})
+FLOAT16 = MatrixUnits(
+    _WARPS,
+    {(128, 128, 32, 64, 64, 3): 900, (128, 64, 32, 64, 32, 4): 700, (64, 64, 32, 32, 32, 4): 500},
+    starts=3,
+    element_bytes=2,
+)
