@@ -42,6 +42,7 @@ GPU_SHAPES = [
     gemm(257, 131, 263, batch=2),
     gemm(260, 132, 516, trans_a=True, trans_b=True),
     conv(3, 48, 13, 15, 70, pad=1, relu=True),
+    softmax(150, 50257),
 ]
 SHAPES = [
     gemm(1, 1, 1),

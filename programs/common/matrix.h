@@ -45,6 +45,20 @@ INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
     }
 }
 
+// When K is SPLIT, the sums go to parts[part][g][m][n], rows padded to 4, and add_parts finishes them.
+#define QUADS CEIL_DIV(N, 4)
+#define QUAD_AT(part, g, m, n) ((((part) * MATRICES + (g)) * M + (m)) * QUADS + (n) / 4)
+
+#if SPLIT > 1
+__kernel void add_parts(__global const float4 *restrict parts, MATRIX_ARGUMENTS) {
+    const uint id = get_global_id(0);
+    if (id >= MATRICES * M * QUADS) return;
+    float4 sum = 0.0f;
+    _Pragma("unroll 8") for (int part = 0; part < SPLIT; part++) sum += parts[QUAD_AT(part, 0, 0, 0) + id];
+    FINISH(finish_quad, id / (M * QUADS), id / QUADS % M, id % QUADS * 4, sum);
+}
+#endif
+
 // If PANEL is not 0, A is first copied to floats in panels of that many rows: [g][m / PANEL][k][m % PANEL].
 #if PANEL
 #define PANELS CEIL_DIV(M, PANEL)

@@ -66,6 +66,20 @@ def with_packing(
     return Schedule([pack, *launches], defines, scratch)
 
 
+def in_parts(
+    product: Product, device: Device, split: int, kernel: str, a: str, groups: int, group: int
+) -> tuple[list[Launch], dict[str, int]]:
+    """The launches and scratch of a kernel with `groups` groups for each of `split` parts of K."""
+    launch = flat(
+        kernel, [a, *product.operands, "parts" if split > 1 else product.c], groups * split * group, group
+    )
+    if split == 1:
+        return [launch], {}
+    quads = product.matrices * product.m * ceil_div(product.n, 4)
+    add = flat("add_parts", ["parts", *product.operands], quads, min(64, group_limit(device)))
+    return [launch, add], {"parts": split * quads * 4}
+
+
 class Core(Protocol):
     """The host side of one matrix core."""
 

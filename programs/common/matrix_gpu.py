@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from cksweep.api import Config, Device, Schedule, ceil_div
 
-from .geometry import flat, group_limit
-from .matrix import Product, with_packing
+from .geometry import group_limit
+from .matrix import Product, in_parts, with_packing
 
+# The driver reports 48 KiB but grants what the hardware has: this on Hopper, at least 99 KiB since Ampere.
+NVIDIA_LOCAL_BYTES = 226 << 10
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
 
@@ -61,17 +63,9 @@ class Tiled:
         return float(cycles + (8000 + parts / (2 * device.compute_units) if config["SPLIT"] > 1 else 0))
 
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
-        threads, split = self.threads(config), config["SPLIT"]
-        a, parts = "panels" if product.constant_a else product.a, "parts" if split > 1 else product.c
-        items = _tiles(product, config) * split * threads
-        launches, scratch = [flat("matrix", [a, *product.operands, parts], items, threads)], {}
-        if split > 1:
-            quads = product.matrices * product.m * ceil_div(product.n, 4)
-            scratch["parts"] = split * quads * 4
-            launches.append(
-                flat("add_parts", ["parts", *product.operands], quads, min(128, group_limit(device)))
-            )
-        panel = config["BM"] if product.constant_a else 0
+        a, panel = ("panels", config["BM"]) if product.constant_a else (product.a, 0)
+        groups, group = _tiles(product, config), self.threads(config)
+        launches, scratch = in_parts(product, device, config["SPLIT"], "matrix", a, groups, group)
         return with_packing(product, device, panel, launches, self.defines, scratch)
 
 
@@ -89,7 +83,7 @@ class MatrixUnits(Tiled):
         return (
             product.element_bytes == self.element_bytes
             and step <= 128 * self.threads(config)  # the copies are unrolled
-            and config["STAGES"] * step * self.element_bytes <= device.local_bytes
+            and config["STAGES"] * step * self.element_bytes <= NVIDIA_LOCAL_BYTES
         )
 
 

@@ -15,12 +15,13 @@
 #define B_PLACE(x, k) PLACE(B, x, k)
 #include "matrix_nvidia.h"
 
-#define READ_BLOCK(X, block, x0, k0)                                                            \
-    UNROLL for (int i = 0; i < 4; i++) {                                                        \
-        const int own = X##_PLACE(4 * quad + (X##_ALONG_K ? i : 0), 4 * member + (X##_ALONG_K ? 0 : i)); \
-        const float4 v = *(__local const float4 *)(now + X##_START + X##_PLACE(x0, k0) + own);  \
-        const float four[4] = {v.x, v.y, v.z, v.w};                                             \
-        UNROLL for (int j = 0; j < 4; j++) block[X##_ALONG_K ? i : j][X##_ALONG_K ? j : i] = four[j]; \
+#define READ_BLOCK(X, block, x0, k0)                                                                     \
+    UNROLL for (int r = 0; r < 4; r++) {                                                                 \
+        const int own = X##_PLACE(4 * quad + (X##_ALONG_K ? r : 0), 4 * member + (X##_ALONG_K ? 0 : r)); \
+        const int start = X##_START + (k0) * X##_EXTENT + (x0) * (X##_ALONG_K ? 16 : 1);                 \
+        const float4 v = *(__local const float4 *)(now + start + own);                                   \
+        const float four[4] = {v.x, v.y, v.z, v.w};                                                      \
+        UNROLL for (int e = 0; e < 4; e++) block[X##_ALONG_K ? r : e][X##_ALONG_K ? e : r] = four[e];    \
     }
 
 // `rest` is the low part or, with BF16_REST, a pair of bfloat16: low and whole, in opposite orders for A and B.

@@ -65,10 +65,6 @@ INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk
     return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k, n));
 }
 
-// With SPLIT > 1 the sums go to parts[part][g][m][n], rows padded to 4, and add_parts finishes them.
-#define QUADS CEIL_DIV(N, 4)
-#define QUAD_AT(part, g, m, n) ((((part) * MATRICES + (g)) * M + (m)) * QUADS + (n) / 4)
-
 // Delivers the sums for columns n to n + 3 of row m; n is a multiple of 4.
 INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, int n, float4 sum) {
     if ((M % BM && m >= M) || (N % BN && n >= N)) return;
@@ -78,13 +74,3 @@ INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, i
         FINISH(finish_quad, tile.g, m, n, sum);
     }
 }
-
-#if SPLIT > 1
-__kernel void add_parts(__global const float4 *restrict parts, MATRIX_ARGUMENTS) {
-    const uint id = get_global_id(0);
-    if (id >= MATRICES * M * QUADS) return;
-    float4 sum = 0.0f;
-    _Pragma("unroll 8") for (int part = 0; part < SPLIT; part++) sum += parts[QUAD_AT(part, 0, 0, 0) + id];
-    FINISH(finish_quad, id / (M * QUADS), id / QUADS % M, id % QUADS * 4, sum);
-}
-#endif

@@ -72,20 +72,33 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return x | w | {"groups": x["channels"] // depth, "bias": "bias" in shapes}
 
 
+def _reached(outputs: range, size: int, stride: int, offset: int) -> tuple[slice, slice]:
+    """The outputs whose input `output * stride + offset` is not padding, and those inputs."""
+    first = max(outputs.start, ceil_div(-offset, stride))
+    count = max(0, min(outputs.stop, ceil_div(size - offset, stride)) - first)
+    at, start = first - outputs.start, first * stride + offset
+    return slice(at, at + count), slice(start, start + count * stride, stride)
+
+
 def _correlate(p: Inputs, x: Array, w: Array, bias: Array | None) -> Array:
-    """One matrix product for each tap, so that memory stays near the size of x and y."""
+    """A matrix product with the windows of x, a few rows of y at a time to bound the memory."""
     height, width = _output(p)
-    w = w.reshape(p.groups, -1, *w.shape[1:])
-    y = np.zeros((p.batch, *w.shape[:2], height * width))
-    for i, j in np.ndindex(p.kernel_h, p.kernel_w):
-        rows = np.arange(height) * p.stride_h + i * p.dilation_h - p.pad_h
-        columns = np.arange(width) * p.stride_w + j * p.dilation_w - p.pad_w
-        under = x.take(rows, axis=2, mode="clip").take(columns, axis=3, mode="clip")
-        under[:, :, (rows < 0) | (rows >= p.height)] = 0
-        under[:, :, :, (columns < 0) | (columns >= p.width)] = 0
-        y += np.ascontiguousarray(w[..., i, j]) @ under.reshape(p.batch, p.groups, -1, height * width)
-    y = y.reshape(p.batch, p.out_channels, height, width)
-    return y if bias is None else y + bias[:, None, None]
+    w = w.reshape(p.groups, -1, terms(p))
+    y = np.empty((p.batch, *w.shape[:2], height * width))
+    step = max(1, (1 << 22) // (p.groups * terms(p) * width))
+    for top in range(0, height, step):
+        rows = range(top, min(top + step, height))
+        windows = np.zeros((p.channels, p.kernel_h, p.kernel_w, len(rows), width))
+        down = [_reached(rows, p.height, p.stride_h, i * p.dilation_h - p.pad_h) for i in range(p.kernel_h)]
+        across = [
+            _reached(range(width), p.width, p.stride_w, j * p.dilation_w - p.pad_w) for j in range(p.kernel_w)
+        ]
+        for image in range(p.batch):
+            for i, j in np.ndindex(p.kernel_h, p.kernel_w):
+                windows[:, i, j, down[i][0], across[j][0]] = x[image, :, down[i][1], across[j][1]]
+            y[image, ..., top * width : rows.stop * width] = w @ windows.reshape(p.groups, terms(p), -1)
+    shaped = y.reshape(p.batch, p.out_channels, height, width)
+    return shaped if bias is None else shaped + bias[:, None, None]
 
 
 def reference(p: Inputs, data: Arrays) -> Arrays:
@@ -193,7 +206,9 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     if variant.startswith("implicit") and _is_pointwise(p):
         return []  # the pointwise variant is the same with less indexing
     starts = CORES[variant].defaults(_as_product(p, variant), device)
-    return starts[:1] if _is_depthwise(p) and p.groups > 1 else starts
+    if _is_depthwise(p) and p.groups > 1:  # a matrix product is only the fallback there
+        return starts[: variant.startswith("implicit")]
+    return starts
 
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:

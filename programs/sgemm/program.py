@@ -6,7 +6,7 @@ from cksweep.api import Array, Arrays, Config, Device, Inputs, Schedule, Tensor,
 
 from ..common import matrix_cpu, matrix_gpu, matrix_image
 from ..common.geometry import cpu_vector_width, flat, group_limit, power_of_two
-from ..common.matrix import Core, Product
+from ..common.matrix import Core, Product, in_parts
 
 SKINNY_ROWS = 8
 CORES: dict[str, Core] = {
@@ -81,6 +81,7 @@ def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
         return bool(
             p.m <= SKINNY_ROWS
             and (p.k if p.trans_b else p.n) % config["VW"] == 0  # whole, aligned vectors
+            and (config["SPLIT"] == 1 or config["SPLIT"] * config["LANES"] <= p.k)
             and config["LANES"] * config["COLUMNS"] <= min(1024, group_limit(device))
             and 4 * config["LANES"] * (p.m * _skinny_columns(p, config) + 1) <= device.local_bytes
         )
@@ -96,10 +97,10 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         widest = cpu_vector_width(device) if device.type == "cpu" else 4
         vw = next(w for w in (16, 8, 4, 1) if w <= widest and (p.k if p.trans_b else p.n) % w == 0)
         if device.type == "cpu":
-            return [{"LANES": 1, "COLUMNS": 1, "VW": vw}]
+            return [{"LANES": 1, "COLUMNS": 1, "VW": vw, "SPLIT": 1}]
         shapes = [(32, 4), (64, 2)] if p.trans_b else [(64, 4), (32, 8)]
         return [
-            {"LANES": min(lanes, power_of_two(p.k)), "COLUMNS": columns, "VW": vw}
+            {"LANES": min(lanes, power_of_two(p.k)), "COLUMNS": columns, "VW": vw, "SPLIT": 1}
             for lanes, columns in shapes
         ]
     return [{"WG": min(64, group_limit(device))}]
@@ -109,9 +110,9 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
     product = _as_product(p)
     if variant in CORES:
         return CORES[variant].schedule(product, config, device)
-    if variant == "skinny":
-        group = config["LANES"] * config["COLUMNS"]
-        items = p.batch * ceil_div(p.n, _skinny_columns(p, config)) * group
-    else:
-        group, items = config["WG"], p.batch * p.m * p.n
-    return Schedule([flat(variant, ["a", *product.operands], items, group)], product.all_defines)
+    if variant == "baseline":
+        launch = flat(variant, ["a", *product.operands], p.batch * p.m * p.n, config["WG"])
+        return Schedule([launch], product.all_defines)
+    groups, group = p.batch * ceil_div(p.n, _skinny_columns(p, config)), config["LANES"] * config["COLUMNS"]
+    passes, scratch = in_parts(product, device, config["SPLIT"], variant, "a", groups, group)
+    return Schedule(passes, product.all_defines, scratch)

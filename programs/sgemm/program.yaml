@@ -20,6 +20,7 @@ variants:
       LANES: [1, 2, 4, 8, 16, 32, 64, 128, 256]
       COLUMNS: [1, 2, 4, 8, 16, 32, 64]
       VW: [1, 4, 8, 16]
+      SPLIT: [1, 2, 4, 8, 16, 32]
   tiled:
     summary: Tiles in local memory, blocks in registers, optionally split along K.
     source: tiled.cl
@@ -40,7 +41,7 @@ variants:
     parameters: &warps
       BM: [32, 64, 128, 256]
       BN: [32, 64, 128, 256]
-      BK: [16, 32]
+      BK: [16, 32, 64]
       WM: [32, 64]
       WN: [32, 64]
       STAGES: [2, 3, 4, 5]

@@ -50,6 +50,7 @@ void scan(SOFTMAX_ARGUMENTS, __global float2 *stats) {
 
 __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
 void normalise(SOFTMAX_ARGUMENTS, __global const float2 *stats) {
-    const float2 whole = join_parts(stats + get_group_id(0) / PARTS * PARTS, scale);
+    float2 whole;
+    JOIN_PARTS(whole, stats + get_group_id(0) / PARTS * PARTS)
     write_part(x, y, scale, whole.x, whole.y);
 }

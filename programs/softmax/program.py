@@ -55,6 +55,9 @@ def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
     lanes, width = config["LANES"], config["VW"]
     if p.width % width or lanes * config.get("TEAMS", 1) > min(1024, group_limit(device)):
         return False  # loads are whole, aligned vectors
+    if variant == "joint":  # all of a row's groups must fit on the device at once
+        shared = lanes * config["PARTS"]
+        return bool(config["PARTS"] <= device.compute_units // 2 and shared <= p.width <= shared * MOST_HELD)
     if variant == "long":
         return bool(config["PARTS"] == 1 or (config["PARTS"] - 1) * lanes * config["HELD"] * width < p.width)
     return bool(p.width <= lanes * MOST_HELD and (lanes <= 16 or lanes * width < 2 * p.width))
@@ -77,6 +80,11 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         parts = min(power_of_two(ceil_div(4 * device.compute_units, rows)), max(1, p.width // (1024 * vw)))
         shapes = [(256, parts), (1024, 1), (256, p.width // 8192)] if p.width >= 4096 else []
         return [{"LANES": min(lanes, limit), "HELD": 4, "PARTS": n, "VW": vw} for lanes, n in shapes]
+    if variant == "joint":
+        shapes = [(256, 32), (512, 32), (256, 16)] if p.width >= 16384 else []
+        return [
+            {"LANES": n, "PARTS": power_of_two(ceil_div(p.width, n * held)), "VW": vw} for n, held in shapes
+        ]
     teams = [min(power_of_two(ceil_div(p.width, held)), 1024, limit) for held in (16, 8, 32, 4)]
     if variant == "medium":
         return [{"LANES": lanes, "VW": vw} for lanes in teams if lanes >= 64]
@@ -94,7 +102,16 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
     lanes = config.get("LANES", 1)
     if variant in ("short", "medium"):
         teams = config.get("TEAMS", 1)
-        return Schedule([flat("registers", args, rows * lanes, lanes * teams)], defines | {"TEAMS": teams})
+        return Schedule(
+            [flat("registers", [*args, "x"], rows * lanes, lanes * teams)], defines | {"TEAMS": teams}
+        )
+    if variant == "joint":
+        groups = rows * config["PARTS"]
+        both = [
+            flat("clear", ["stats"], groups, 128),
+            flat("registers", [*args, "stats"], groups * lanes, lanes),
+        ]
+        return Schedule(both, defines | {"TEAMS": 1}, {"stats": 2 * groups})
     groups, kernels = rows * config["PARTS"], ["scan", "normalise"] if config["PARTS"] > 1 else ["scan"]
     passes = [flat(kernel, [*args, "stats"], groups * lanes, lanes) for kernel in kernels]
     return Schedule(passes, defines, {"stats": 2 * groups})

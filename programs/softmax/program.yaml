@@ -24,6 +24,15 @@ variants:
     parameters:
       LANES: [16, 32, 64, 128, 256, 512, 1024]
       VW: [1, 2, 4]
+  joint:
+    summary: One row in the registers of PARTS groups, which wait for each other.
+    source: registers.cl
+    devices: [gpu]
+    needs: [cl_nv_device_attribute_query]
+    parameters:
+      LANES: [128, 256, 512, 1024]
+      PARTS: [2, 4, 8, 16, 32, 64]
+      VW: [1, 2, 4]
   long:
     summary: Any length; a running maximum and sum, with each row split over PARTS groups.
     source: long.cl

@@ -22,12 +22,8 @@
         result = lanes.lane[0];                                                               \
     }
 
-// A row split in PARTS leaves each part's maximum and sum in `stats`. This joins them.
-#ifdef PARTS
-INLINE float2 join_parts(__global const float2 *stats, float scale) {
-    float top = LOWEST, sum = 0.0f;
-    for (int part = 0; part < PARTS; part++) top = LARGER(stats[part].x, top);
-    for (int part = 0; part < PARTS; part++) sum += stats[part].y * exp(scale * (stats[part].x - top));
-    return (float2)(top, sum);
-}
-#endif
+// A row split in PARTS has a maximum and a sum for each part. This joins them.
+#define JOIN_PARTS(whole, stats)                                                                 \
+    whole = (float2)(LOWEST, 0.0f);                                                              \
+    for (int at = 0; at < PARTS; at++) whole.x = LARGER((stats)[at].x, whole.x);                 \
+    for (int at = 0; at < PARTS; at++) whole.y += (stats)[at].y * exp(scale * ((stats)[at].x - whole.x));

@@ -95,6 +95,8 @@ void scan(SOFTMAX_ARGUMENTS, __global float2 *stats) {
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void normalise(SOFTMAX_ARGUMENTS, __global const float2 *stats) {
-    write_range(OWN_PART, join_parts(stats + get_global_id(0) / PARTS * PARTS, scale));
+    float2 whole;
+    JOIN_PARTS(whole, stats + get_global_id(0) / PARTS * PARTS)
+    write_range(OWN_PART, whole);
 }
 #endif

@@ -17,7 +17,7 @@ SOURCE = Path(__file__).with_name("screen.cl")
 GUARD_BYTES = 16384
 # A NaN as one float and as two halves. It signals, so even `y[i] *= 1` past the end changes its bits.
 POISON = 0x7FA07D00
-HOLD_STEPS = 5000  # for each queued launch: some 10 microseconds on a fast GPU
+HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
 
 
 def _uints(*values: int) -> list[bytes]:
