@@ -62,17 +62,7 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
         }
     }
 
-    // A lane has two columns of rows r and r + 8. It trades with its neighbour for four columns of one row.
-    const bool odd = lane & 1;
-    UNROLL for (int i = 0; i < WM / 16; i++) {
-        UNROLL for (int j = 0; j < WN / 8; j++) {
-            float got[2];
-            UNROLL for (int e = 0; e < 2; e++)
-                asm volatile("shfl.sync.bfly.b32 %0, %1, 1, 31, -1;" : "=f"(got[e]) : "f"(odd ? sum[i][j][e] : sum[i][j][2 + e]));
-            const float4 four = odd ? (float4)(got[0], got[1], sum[i][j][2], sum[i][j][3])
-                                    : (float4)(sum[i][j][0], sum[i][j][1], got[0], got[1]);
-            const int m = tile.m + top + 16 * i + lane / 4 + 8 * odd, n = tile.n + left + 8 * j + (lane & 2) * 2;
-            deliver(b, c, bias, alpha, beta, parts, tile, m, n, four);
-        }
-    }
+    UNROLL for (int i = 0; i < WM / 16; i++)
+        UNROLL for (int j = 0; j < WN / 8; j += 2)
+            deliver_16x16(b, c, bias, alpha, beta, parts, tile, top + 16 * i, left + 8 * j, sum[i][j], sum[i][j + 1]);
 }

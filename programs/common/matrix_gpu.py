@@ -71,7 +71,7 @@ class Tiled:
 
 @dataclass(frozen=True)
 class MatrixUnits(Tiled):
-    """matrix_tf32.h and matrix_f16.h, which are each for one dtype."""
+    """The cores that include matrix_nvidia.h, which are each for one dtype."""
 
     element_bytes: int = 4
 
@@ -82,7 +82,7 @@ class MatrixUnits(Tiled):
         step = (config["BM"] + config["BN"]) * config["BK"]
         return (
             product.element_bytes == self.element_bytes
-            and step <= 128 * self.threads(config)  # the copies are unrolled
+            and step * self.element_bytes <= 512 * self.threads(config)  # the copies are unrolled
             and config["STAGES"] * step * self.element_bytes <= NVIDIA_LOCAL_BYTES
         )
 
@@ -91,40 +91,43 @@ def _tiles(product: Product, config: Config) -> int:
     return product.matrices * ceil_div(product.m, config["BM"]) * ceil_div(product.n, config["BN"])
 
 
+# The rates were measured on an H100.
 PLAIN = Tiled(
     ("BM", "BN", "BK", "TM", "TN"),
     {
-        (128, 128, 8, 8, 8): 96,
-        (128, 128, 16, 8, 8): 96,
-        (128, 128, 8, 16, 8): 96,
-        (64, 128, 16, 8, 8): 90,
-        (128, 64, 16, 8, 8): 90,
-        (64, 64, 16, 8, 4): 77,
-        (64, 64, 16, 4, 4): 62,
-        (32, 128, 16, 8, 4): 67,
-        (32, 64, 16, 4, 4): 58,
-        (64, 32, 16, 4, 4): 58,
-        (32, 32, 16, 4, 4): 48,
-        (16, 64, 16, 4, 4): 43,
+        (128, 128, 16, 16, 8): 96,
+        (128, 128, 8, 16, 8): 95,
+        (64, 128, 16, 8, 8): 94,
+        (128, 64, 16, 8, 8): 85,
+        (64, 64, 16, 8, 4): 85,
+        (32, 128, 16, 8, 4): 80,
+        (64, 64, 16, 4, 4): 68,
+        (32, 64, 16, 4, 4): 65,
+        (64, 32, 16, 4, 4): 65,
+        (32, 32, 16, 4, 4): 52,
+        (16, 64, 16, 4, 4): 48,
         (16, 16, 8, 4, 4): 20,
     },
-    starts=6,
+    starts=4,
 )
 _WARPS = ("BM", "BN", "BK", "WM", "WN", "STAGES")
 _TF32_TILES: dict[tuple[int, ...], float] = {
-    (128, 128, 16, 64, 64, 3): 170,
-    (128, 64, 16, 64, 32, 3): 160,
-    (64, 128, 16, 64, 32, 3): 160,
-    (64, 64, 16, 32, 32, 4): 130,
+    (128, 128, 16, 64, 64, 3): 163,
+    (64, 128, 16, 64, 32, 3): 156,
+    (64, 128, 32, 64, 32, 3): 155,
+    (128, 64, 32, 64, 32, 3): 146,
+    (64, 64, 32, 32, 32, 3): 140,
+    (64, 64, 16, 32, 32, 4): 132,
     (32, 128, 16, 32, 32, 4): 120,
-    (64, 32, 16, 32, 32, 4): 110,
-    (32, 64, 16, 32, 32, 4): 110,
+    (64, 32, 16, 32, 32, 4): 120,
+    (32, 64, 16, 32, 32, 4): 112,
 }
 TF32_BF16 = MatrixUnits(_WARPS, _TF32_TILES, starts=6, defines={"BF16_REST": 1})
-TF32X3 = MatrixUnits(_WARPS, _TF32_TILES, starts=2, defines={"BF16_REST": 0})
+TF32X3 = MatrixUnits(_WARPS, _TF32_TILES, starts=1, defines={"BF16_REST": 0})
 FLOAT16 = MatrixUnits(
     _WARPS,
-    {(128, 128, 32, 64, 64, 3): 900, (128, 64, 32, 64, 32, 4): 700, (64, 64, 32, 32, 32, 4): 500},
+    {(128, 128, 64, 64, 64, 3): 700, (128, 64, 32, 64, 32, 4): 550, (64, 64, 32, 32, 32, 4): 490},
     starts=3,
     element_bytes=2,
 )
+HOPPER_FLOAT16 = MatrixUnits(_WARPS, {(128, 256, 64, 16, 256, 4): 1100}, starts=1, element_bytes=2)

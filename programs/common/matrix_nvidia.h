@@ -52,3 +52,23 @@ INLINE void copy_run(uint to, __global const real *from, bool present, bool whol
     asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
         : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3])                             \
         : "r"((left)[0]), "r"((left)[1]), "r"((left)[2]), "r"((left)[3]), "r"((right)[0]), "r"((right)[1]))
+
+INLINE float from_neighbour(float x) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+f"(x));
+    return x;
+}
+
+// Delivers two adjacent 16 x 8 blocks of sums, at (top, left) of the tile. A lane has two columns of each, in
+// rows r and r + 8. It trades with its neighbour for four columns of one block, so that stores fill sectors.
+INLINE void deliver_16x16(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int top, int left,
+                          const float *first, const float *second) {
+    const int lane = get_local_id(0) % 32;
+    const bool odd = lane & 1;
+    UNROLL for (int r = 0; r < 4; r += 2) {
+        const float4 own = {first[r], first[r + 1], second[r], second[r + 1]};
+        const float2 given = odd ? own.lo : own.hi, got = {from_neighbour(given.x), from_neighbour(given.y)};
+        const float4 four = odd ? (float4)(got, own.hi) : (float4)(own.lo, got);
+        const int m = tile.m + top + lane / 4 + 4 * r, n = tile.n + left + 8 * odd + (lane & 2) * 2;
+        deliver(b, c, bias, alpha, beta, parts, tile, m, n, four);
+    }
+}

@@ -13,6 +13,7 @@ CORES: dict[str, Core] = {
     "tiled": matrix_gpu.PLAIN,
     "tf32_bf16": matrix_gpu.TF32_BF16,
     "tf32x3": matrix_gpu.TF32X3,
+    "wgmma_f16": matrix_gpu.HOPPER_FLOAT16,
     "mma_f16": matrix_gpu.FLOAT16,
     "image": matrix_image.FLOAT,
     "image_half": matrix_image.HALF,
@@ -73,7 +74,7 @@ def _skinny_columns(p: Inputs, config: Config) -> int:
 
 
 def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
-    if variant == "mma_f16" and ((p.m if p.trans_a else p.k) % 8 or (p.k if p.trans_b else p.n) % 8):
+    if variant.endswith("mma_f16") and ((p.m if p.trans_a else p.k) % 8 or (p.k if p.trans_b else p.n) % 8):
         return False  # it copies aligned runs of 8
     if variant in CORES:
         return CORES[variant].valid(_as_product(p), config, device)
@@ -98,10 +99,13 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         vw = next(w for w in (16, 8, 4, 1) if w <= widest and (p.k if p.trans_b else p.n) % w == 0)
         if device.type == "cpu":
             return [{"LANES": 1, "COLUMNS": 1, "VW": vw, "SPLIT": 1}]
-        shapes = [(32, 4), (64, 2)] if p.trans_b else [(64, 4), (32, 8)]
+        shapes = (
+            [(32, 4, 1), (64, 2, 1), (128, 1, 1)] if p.trans_b else [(128, 4, 1), (128, 8, 1), (32, 16, 16)]
+        )
         return [
-            {"LANES": min(lanes, power_of_two(p.k)), "COLUMNS": columns, "VW": vw, "SPLIT": 1}
-            for lanes, columns in shapes
+            {"LANES": min(lanes, power_of_two(p.k), group_limit(device) // columns), "COLUMNS": columns}
+            | {"VW": vw, "SPLIT": split}
+            for lanes, columns, split in [*shapes, (16, 4, 1)]
         ]
     return [{"WG": min(64, group_limit(device))}]
 

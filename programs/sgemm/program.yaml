@@ -53,6 +53,19 @@ variants:
     needs: [cl_nv_device_attribute_query]
     arithmetic: tf32x3
     parameters: *warps
+  wgmma_f16:
+    summary: float16 on Hopper's asynchronous matrix instructions, with float sums; rows must be multiples of 8.
+    source: wgmma.cl
+    devices: [gpu]
+    needs: [nv_sm_90a]
+    parameters:
+      BM: [64, 128]
+      BN: [256]
+      BK: [64]
+      WM: [16]
+      WN: [256]
+      STAGES: [3, 4, 5]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
   mma_f16:
     summary: float16 on NVIDIA's matrix units, with float sums; rows must be multiples of 8.
     source: f16.cl

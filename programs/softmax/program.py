@@ -81,7 +81,7 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         shapes = [(256, parts), (1024, 1), (256, p.width // 8192)] if p.width >= 4096 else []
         return [{"LANES": min(lanes, limit), "HELD": 4, "PARTS": n, "VW": vw} for lanes, n in shapes]
     if variant == "joint":
-        shapes = [(256, 32), (512, 32), (256, 16)] if p.width >= 16384 else []
+        shapes = [(256, 64), (512, 32), (128, 32)] if p.width > 16384 else []
         return [
             {"LANES": n, "PARTS": power_of_two(ceil_div(p.width, n * held)), "VW": vw} for n, held in shapes
         ]
