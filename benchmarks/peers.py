@@ -37,7 +37,8 @@ from cksweep.tuning.timing import Timer
 from cksweep.tuning.tuner import tune
 
 CATALOG = Catalog()
-SETTLE_S = 0.2  # a CPU library's threads spin for a while after each call
+# Seconds of unmeasured runs before a turn on a CPU, while the other side's threads stop spinning.
+SETTLE_S = 0.2
 Row = dict[str, Any]
 
 
@@ -71,8 +72,11 @@ def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     for _ in range(rounds):
         for name, sampler in samplers.items():
-            time.sleep(settle)
-            samples[name] += sampler()[1:]  # the first wakes the threads and warms the caches
+            began = time.monotonic()
+            sampler()
+            while time.monotonic() < began + settle:
+                sampler()
+            samples[name] += sampler()
     return {name: statistics.median(taken) for name, taken in samples.items()}
 
 

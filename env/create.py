@@ -25,6 +25,8 @@ def create(folder: Path, stamp: str) -> None:
     for arguments in (["-r", pins], ["--no-deps", "--no-build-isolation", "--editable", str(ROOT)]):
         if subprocess.run([*pip, "install", "--quiet", "--disable-pip-version-check", *arguments]).returncode:
             sys.exit("env/run: pip failed (see above). The next env/run tries again.")
+    # pip does not compile an editable install, and PYTHONDONTWRITEBYTECODE would leave it so for every job.
+    subprocess.run([str(python), "-m", "compileall", "-q", str(ROOT / "src")])
     marker.write_text(stamp)
 
 

@@ -67,6 +67,8 @@ SHAPES = [
     softmax(3, 1000, beta=20.0),
     softmax(2, 4099),
     softmax(3, 136, **HALF),
+    ("roofline", {"width": 1, "steps": 0}),
+    ("roofline", {"width": 1008, "steps": 37}),
 ]
 
 
@@ -92,7 +94,7 @@ def test_every_variant_is_right(request, driver, index, here):
     program, task = task_for(name, request.getfixturevalue(driver), **inputs)
     turn = index + (driver == "pocl")
     chosen = [c for v in program.description.variants for c in candidates(program, task, v, turn)]
-    assert len(chosen) >= 3
+    assert len(chosen) >= min(3, len(program.description.variants))
     with closing(Session(program, task, here.folder)) as session:
         for candidate in chosen:
             operation, error, _ = check_in_full(session, session.benches(), candidate)

@@ -30,6 +30,13 @@ typedef PASTE(int, VW) intv;
 #define HOT INLINE
 #endif
 
+// Asks an x86 CPU to fetch the cache line at p; OpenCL's own prefetch does nothing there. It cannot fault.
+#ifdef __x86_64__
+#define PREFETCH(p) __builtin_prefetch((const void *)(size_t)(p), 0, 2)
+#else
+#define PREFETCH(p)
+#endif
+
 // A vector at any address. PoCL 3.0's compiler dies on calls that pass 16 floats, vload16 among them.
 typedef floatv loose_floatv __attribute__((aligned(4)));
 

@@ -71,7 +71,7 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         widths = dict.fromkeys(min(w, power_of_two(p.width)) for w in (cpu_vector_width(device), 8))
         if variant == "vector":
             return [
-                {"VW": w, "BATCH": min(8192 // p.width, rows // (4 * device.compute_units))} for w in widths
+                {"VW": w, "BATCH": min(2**18 // p.width, rows // (4 * device.compute_units))} for w in widths
             ]
         parts = max(ceil_div(4 * device.compute_units, rows), p.width >> 16)
         return [{"VW": w, "PARTS": parts} for w in widths if p.width >= 8192]
@@ -93,7 +93,7 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
     rows = p.batch * p.height
-    defines = {"ROWS": rows, "WIDTH": p.width, "SIGN": int(np.sign(p.beta))}
+    defines = {"ROWS": rows, "WIDTH": p.width, "SIGN": int(np.sign(p.beta)), "NATIVE_VW": device.vector_width}
     args: list[Argument] = ["x", "y", abs(p.beta) or 1.0]
     if variant == "baseline":
         return Schedule([flat("baseline", args, rows, config["WG"])], defines)

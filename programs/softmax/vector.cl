@@ -2,6 +2,7 @@
 //   BATCH  whole rows for one work-item, or     PARTS  work-items for one row, when rows are few and long
 #include "softmax.h"
 
+#define AHEAD (WIDTH < 1024 ? 1024 : WIDTH)  // the next row arrives while this one is in the arithmetic units
 #define BLOCK (256 * VW)  // summed by itself first, which keeps long sums accurate
 
 // e^v for v <= 0, within 2 ulp: v = n ln 2 + r, then a polynomial in r, then n into the exponent's bits.
@@ -54,7 +55,7 @@ INLINE float2 summarise(SOFTMAX_OPERANDS, int first, int end, bool keep) {
     for (int block = first; block < end; block += BLOCK) {
         const int stop = MIN(block + BLOCK, end);
         floatv here = 0.0f;
-        FOR_VECTORS(block, stop, v = scale * (v - top); exponential(&v); here += v; if (keep) { WRITE(v) })
+        FOR_VECTORS(block, stop, v = scale * (v - top); exponential(&v); here += v; if (keep) { WRITE(v) PREFETCH(x + at + AHEAD); PREFETCH(y + at + AHEAD); })
         sums += here;
     }
     FOLD_LANES(sum, ADD, sums)
@@ -67,9 +68,7 @@ INLINE void write_range(SOFTMAX_OPERANDS, int first, int end, float2 whole) {
 }
 
 #ifdef BATCH
-__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void rows(SOFTMAX_ARGUMENTS) {
-    const int first = get_global_id(0) * BATCH;
+HOT void whole_rows(SOFTMAX_OPERANDS, int first) {
     for (int row = first; row < min(first + BATCH, ROWS); row++) {
         __global real *out = y + row * WIDTH;
         const float2 whole = summarise(x + row * WIDTH, out, scale, 0, WIDTH, !CK_FLOAT16);
@@ -81,6 +80,11 @@ void rows(SOFTMAX_ARGUMENTS) {
             for (int at = WIDTH / VW * VW; at < WIDTH; at++) STORE(out, at, LOAD(out, at) * share);
         }
     }
+}
+
+__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+void rows(SOFTMAX_ARGUMENTS) {
+    whole_rows(x, y, scale, get_global_id(0) * BATCH);
 }
 #else
 #define LENGTH (CEIL_DIV(WIDTH, PARTS * VW) * VW)
