@@ -101,3 +101,8 @@ def test_resnet50_is_the_whole_network():
     layers = problems(config={"suite": "resnet50"})
     assert sum(p.repeats for p in layers if p.program == "conv") == 53
     assert sum(p.flops * p.repeats for p in layers if p.program != "softmax") == 2 * 3_857_973_248
+
+
+def test_mobilenet_is_the_whole_network():
+    layers = problems(config={"suite": "mobilenet"})
+    assert sum(p.flops * p.repeats for p in layers if p.program != "softmax") == 2 * 568_740_352

@@ -21,13 +21,13 @@
 #define SCALED(x, g, m) (HAS_BIAS ? alpha * (x) + LOAD(bias, (g) * M + (m)) : alpha * (x))
 
 // Declares a function that completes a sum (of this type) and stores it.
-#define FINISHER(name, type, load, store)                       \
+#define FINISHER(name, type, load, store)                                     \
     INLINE void name(MATRIX_OPERANDS, int g, int m, int n, const type *sum) { \
-        const int at = C_AT(g, m, n);                           \
-        type x = SCALED(*sum, g, m);                            \
-        if (READS_C) x += beta * load(c, at);                   \
-        if (RELU) x = RECTIFY(x);                               \
-        store(c, at, x);                                        \
+        const int at = C_AT(g, m, n);                                         \
+        type x = SCALED(*sum, g, m);                                          \
+        if (READS_C) x += beta * load(c, at);                                 \
+        if (RELU) x = RECTIFY(x);                                             \
+        store(c, at, x);                                                      \
     }
 
 FINISHER(finish, float, LOAD, STORE)

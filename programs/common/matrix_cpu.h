@@ -8,6 +8,8 @@
 #define NR (NV * VW)
 #define SLICES CEIL_DIV(K, KC)
 #define DEPTH CEIL_DIV(K, SLICES)
+#define ROWS_AHEAD 12
+#define LINE 16  // floats in a cache line
 #define COLUMN_BLOCKS CEIL_DIV(N, NR)
 #define ROW_BLOCKS CEIL_DIV(M, MC)
 #define LAST_NV CEIL_DIV(N - (COLUMN_BLOCKS - 1) * NR, VW)
@@ -47,6 +49,7 @@ INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k
             Lanes x;
             if (first[v] >= 0) {
                 x.all = LOADV_ANY(b, first[v] + j * B_K_STRIDE);
+                PREFETCH(b + first[v] + (size_t)(j + ROWS_AHEAD) * B_K_STRIDE + VW - 1);
             } else {
                 UNROLL for (int i = 0; i < VW; i++) x.lane[i] = LOAD(b + j * B_K_STRIDE, at[v].lane[i]);
             }
@@ -55,15 +58,19 @@ INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k
     }
 }
 
-// Adds `depth` steps to an MR x `nv` block of sums.
-#define MULTIPLY(nv)                                                              \
-    _Pragma("unroll 2") for (int k = 0; k < depth; k++) {                         \
-        floatv right[nv];                                                         \
-        UNROLL for (int v = 0; v < nv; v++) right[v] = panel[k * NV + v];         \
-        UNROLL for (int i = 0; i < MR; i++) {                                     \
-            const float left = LEFT(i, k);                                        \
-            UNROLL for (int v = 0; v < nv; v++) sum[i][v] += left * right[v];     \
-        }                                                                         \
+// Adds `depth` steps to an MR x `nv` block of sums, and prefetches the next block's rows of A.
+#define MULTIPLY(nv)                                                                 \
+    for (int line = 0; line < depth; line += LINE) {                                 \
+        UNROLL for (int i = 0; i < MR; i++) PREFETCH(NEXT_LEFT(i, line));            \
+        const int end = K % (SLICES * LINE) ? MIN(line + LINE, depth) : line + LINE; \
+        _Pragma("unroll 4") for (int k = line; k < end; k++) {                       \
+            floatv right[nv];                                                        \
+            UNROLL for (int v = 0; v < nv; v++) right[v] = panel[k * NV + v];        \
+            UNROLL for (int i = 0; i < MR; i++) {                                    \
+                const float left = LEFT(i, k);                                       \
+                UNROLL for (int v = 0; v < nv; v++) sum[i][v] += left * right[v];    \
+            }                                                                        \
+        }                                                                            \
     }
 
 __attribute__((noinline)) static void finish_lanes(MATRIX_OPERANDS, int g, int m, int n, const Lanes *sum) {
@@ -85,15 +92,19 @@ HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *pan
 #if PANEL
             __global const float *rows = a + PANEL_AT(g, m, k0);
 #define LEFT(i, k) rows[(k) * MR + (i)]
+#define NEXT_LEFT(i, k) (rows + (K + (k)) * MR + (i) * LINE)
 #else
             __global const real *rows[MR];
             UNROLL for (int i = 0; i < MR; i++) rows[i] = a + A_AT(g, min(m + i, M - 1), k0);
 #define LEFT(i, k) LOAD(rows[i], (k) * A_K_STRIDE)
+#define NEXT_LEFT(i, k) (rows[i] + A_AT(0, MR, k))
 #endif
             floatv sum[MR][NV];
             UNROLL for (int i = 0; i < MR; i++)
                 UNROLL for (int v = 0; v < NV; v++) sum[i][v] = k0 ? carried[(m - m0 + i) * NV + v] : (floatv)0.0f;
 
+            if (k0 + depth == K)
+                UNROLL for (int i = 0; i < MR; i++) UNROLL for (int v = 0; v < NV; v++) PREFETCH(c + C_AT(g, m + i, n0) + v * VW);
             if (LAST_NV == NV || n0 + NR <= N) {
                 MULTIPLY(NV)
             } else {

@@ -29,7 +29,7 @@ def valid(product: Product, config: Config, device: Device) -> bool:
 def defaults(product: Product, device: Device) -> list[Config]:
     """Blocks for the native vector width, and for 8 floats: a driver may report more than it uses."""
     width = cpu_vector_width(device)
-    blocks = [(16, 6, 4), (16, 12, 2), (16, 8, 3), (8, 6, 2)] if width == 16 else []
+    blocks = [(16, 6, 4), (16, 5, 5), (16, 8, 3), (8, 6, 2), (16, 12, 2)] if width == 16 else []
     configs = []
     for vw, mr, nv in blocks or [(width, 6, 2), (width, 4, 3), (width, 6, 4), (width, 8, 3)]:
         columns = product.matrices * ceil_div(product.n, vw * nv)

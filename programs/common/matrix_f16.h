@@ -10,21 +10,21 @@
 #define B_PLACE(x, k) PLACE(B, x, k)
 #include "matrix_nvidia.h"
 
-#define LDMATRIX(form, to, address)                                                    \
+#define LDMATRIX(form, to, address)                                                      \
     asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-                 : "=r"((to)[0]), "=r"((to)[1]), "=r"((to)[2]), "=r"((to)[3])          \
+                 : "=r"((to)[0]), "=r"((to)[1]), "=r"((to)[2]), "=r"((to)[3])            \
                  : "r"(address))
 
 // 16 x 16 elements are read as four 8 x 8 blocks; each lane names one row of the block at (x, k).
 #define OWN_ROW(X, x, k) 2 * X##_PLACE((x) + (X##_ALONG_K ? lane % 8 : 0), (k) + (X##_ALONG_K ? 0 : lane % 8))
 
 // Reads the 16 x 16 that lie x and k further on. Along the contiguous axis, moving on is an XOR.
-#define READ_16(X, to, stage, x, k)                                                                      \
-    {                                                                                                    \
+#define READ_16(X, to, stage, x, k)                                                                                     \
+    {                                                                                                                   \
         const uint row = X##_ALONG_K ? (X##_row ^ 2 * (k)) + 2 * BK * (x) : (X##_row ^ 2 * (x)) + 2 * X##_EXTENT * (k); \
-        const uint address = LOCAL_ADDRESS(steps) + 2 * ((stage) * STEP_SIZE + X##_START) + row;         \
-        if (X##_ALONG_K) LDMATRIX("", to, address);                                                      \
-        else LDMATRIX(".trans", to, address);                                                            \
+        const uint address = LOCAL_ADDRESS(steps) + 2 * ((stage) * STEP_SIZE + X##_START) + row;                        \
+        if (X##_ALONG_K) LDMATRIX("", to, address);                                                                     \
+        else LDMATRIX(".trans", to, address);                                                                           \
     }
 
 #define READ(slot, stage, k0)                                                             \

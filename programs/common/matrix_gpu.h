@@ -32,31 +32,31 @@ INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) 
 
 #define FETCH(X, tensor, k0) FOR_RUNS(X, i) X##_held[i] = fetch_##X(tensor, tile, RUN_X(X, i), k0, RUN_K(X, i));
 
-#define COMMIT(X, half_)                                                                          \
-    FOR_RUNS(X, i) {                                                                              \
+#define COMMIT(X, half_)                                                                              \
+    FOR_RUNS(X, i) {                                                                                  \
         __local float *to = (__local float *)X##_tile[half_] + RUN_K(X, i) * X##_PITCH + RUN_X(X, i); \
-        if (X##_RUN == 1) {                                                                       \
-            to[0] = X##_held[i].x;                                                                \
-        } else if (X##_ALONG_K) {                                                                 \
-            to[0] = X##_held[i].x, to[X##_PITCH] = X##_held[i].y;                                 \
-            to[2 * X##_PITCH] = X##_held[i].z, to[3 * X##_PITCH] = X##_held[i].w;                 \
-        } else {                                                                                  \
-            *(__local float4 *)to = X##_held[i];                                                  \
-        }                                                                                         \
+        if (X##_RUN == 1) {                                                                           \
+            to[0] = X##_held[i].x;                                                                    \
+        } else if (X##_ALONG_K) {                                                                     \
+            to[0] = X##_held[i].x, to[X##_PITCH] = X##_held[i].y;                                     \
+            to[2 * X##_PITCH] = X##_held[i].z, to[3 * X##_PITCH] = X##_held[i].w;                     \
+        } else {                                                                                      \
+            *(__local float4 *)to = X##_held[i];                                                      \
+        }                                                                                             \
     }
 
-#define READ(slot, half_, k)                                                                                    \
+#define READ(slot, half_, k)                                                                                        \
     UNROLL for (int i = 0; i < TM / 4; i++) left[slot][i] = A_tile[half_][(k) * (A_PITCH / 4) + i * ITEMS_M + row]; \
     UNROLL for (int j = 0; j < TN / 4; j++) right[slot][j] = B_tile[half_][(k) * (B_PITCH / 4) + j * ITEMS_N + column];
 
-#define MULTIPLY(slot)                                                   \
-    UNROLL for (int i = 0; i < TM / 4; i++) {                            \
-        UNROLL for (int j = 0; j < TN / 4; j++) {                        \
-            sum[4 * i + 0][j] += left[slot][i].x * right[slot][j];       \
-            sum[4 * i + 1][j] += left[slot][i].y * right[slot][j];       \
-            sum[4 * i + 2][j] += left[slot][i].z * right[slot][j];       \
-            sum[4 * i + 3][j] += left[slot][i].w * right[slot][j];       \
-        }                                                                \
+#define MULTIPLY(slot)                                             \
+    UNROLL for (int i = 0; i < TM / 4; i++) {                      \
+        UNROLL for (int j = 0; j < TN / 4; j++) {                  \
+            sum[4 * i + 0][j] += left[slot][i].x * right[slot][j]; \
+            sum[4 * i + 1][j] += left[slot][i].y * right[slot][j]; \
+            sum[4 * i + 2][j] += left[slot][i].z * right[slot][j]; \
+            sum[4 * i + 3][j] += left[slot][i].w * right[slot][j]; \
+        }                                                          \
     }
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))

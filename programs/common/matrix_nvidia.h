@@ -24,24 +24,24 @@ INLINE void copy_run(uint to, __global const real *from, bool present, bool whol
     }
 }
 
-#define COPY_OPERAND(X, tensor, stage, k0)                                                         \
-    FOR_RUNS(X, i) {                                                                               \
-        __global const real *from = tensor;                                                        \
-        const bool present = locate_##X(&from, tile, RUN_X(X, i), k0, RUN_K(X, i));                \
-        const uint place = X##_START + X##_PLACE(RUN_X(X, i), RUN_K(X, i));                        \
+#define COPY_OPERAND(X, tensor, stage, k0)                                                                         \
+    FOR_RUNS(X, i) {                                                                                               \
+        __global const real *from = tensor;                                                                        \
+        const bool present = locate_##X(&from, tile, RUN_X(X, i), k0, RUN_K(X, i));                                \
+        const uint place = X##_START + X##_PLACE(RUN_X(X, i), RUN_K(X, i));                                        \
         copy_run(LOCAL_ADDRESS(steps) + ((stage) * STEP_SIZE + place) * sizeof(real), from, present, X##_RUN > 1); \
     }
 
 // Starts the copies of one step, as one group of copies. Past the last step the group is empty.
-#define COPY_STEP(stage, step)                               \
-    if ((step) < STEPS) {                                    \
-        COPY_OPERAND(A, a, stage, tile.k + (step) * BK)      \
-        COPY_OPERAND(B, b, stage, tile.k + (step) * BK)      \
-    }                                                        \
+#define COPY_STEP(stage, step)                          \
+    if ((step) < STEPS) {                               \
+        COPY_OPERAND(A, a, stage, tile.k + (step) * BK) \
+        COPY_OPERAND(B, b, stage, tile.k + (step) * BK) \
+    }                                                   \
     asm volatile("cp.async.commit_group;");
 
 // Waits until the whole group can read the oldest step in flight, and has left the one before it.
-#define AWAIT_STEP()                                                        \
+#define AWAIT_STEP()                                                      \
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory"); \
     barrier(CLK_LOCAL_MEM_FENCE);
 

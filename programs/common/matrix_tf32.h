@@ -8,7 +8,7 @@
 
 // A lane reads 4 x 4 elements of a 32 x 16 block, as four vectors along the operand's contiguous axis.
 // Any order of x and of k will do, if both operands and the result agree. The XORs avoid bank conflicts.
-#define PLACE(X, x, k)                                                                            \
+#define PLACE(X, x, k)                                                                          \
     (X##_ALONG_K ? ((uint)(k) / 16 * X##_EXTENT + ((x) ^ ((x) >> 2 & 1))) * 16 + (uint)(k) % 16 \
                  : (k) * X##_EXTENT + ((x) ^ ((k) & 12) * 2))
 #define A_PLACE(x, k) PLACE(A, x, k)

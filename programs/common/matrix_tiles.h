@@ -37,7 +37,7 @@ INLINE Tile own_tile(void) {
 #define RUNS_ACROSS(X) ((X##_ALONG_K ? BK : X##_EXTENT) / X##_RUN)
 #define RUN_ID(i) ((uint)get_local_id(0) % THREADS + (i) * THREADS)
 #define RUN_FAST(X, i) (int)(RUN_ID(THREADS % RUNS_ACROSS(X) ? (i) : 0) % RUNS_ACROSS(X) * X##_RUN)
-#define RUN_SLOW(X, i)                                      \
+#define RUN_SLOW(X, i)                                          \
     (int)(THREADS % RUNS_ACROSS(X) ? RUN_ID(i) / RUNS_ACROSS(X) \
                                    : RUN_ID(0) / RUNS_ACROSS(X) + (i) * (THREADS / RUNS_ACROSS(X)))
 #define RUN_X(X, i) (X##_ALONG_K ? RUN_SLOW(X, i) : RUN_FAST(X, i))

@@ -29,7 +29,9 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
         starts = [(cpu_vector_width(device), 12, 1), (8, 12, 1)]
     else:
         starts = [(4, chains, min(group, group_limit(device))) for chains, group in ((2, 128), (1, 256))]
-    return [{"VW": vw if p.width % vw == 0 else 1, "CHAINS": chains, "WG": group} for vw, chains, group in starts]
+    return [
+        {"VW": vw if p.width % vw == 0 else 1, "CHAINS": chains, "WG": group} for vw, chains, group in starts
+    ]
 
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:

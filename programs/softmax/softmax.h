@@ -14,16 +14,16 @@
 #define ADD(a, b) ((a) + (b))
 
 // Folds the lanes of a vector into `result`.
-#define FOLD_LANES(result, combine, vector)                                                   \
-    {                                                                                         \
-        Lanes lanes = {vector};                                                               \
-        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                    \
+#define FOLD_LANES(result, combine, vector)                                                                       \
+    {                                                                                                             \
+        Lanes lanes = {vector};                                                                                   \
+        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                                        \
             UNROLL for (int i = 0; i < half_; i++) lanes.lane[i] = combine(lanes.lane[i], lanes.lane[i + half_]); \
-        result = lanes.lane[0];                                                               \
+        result = lanes.lane[0];                                                                                   \
     }
 
 // A row split in PARTS has a maximum and a sum for each part. This joins them.
-#define JOIN_PARTS(whole, stats)                                                                 \
-    whole = (float2)(LOWEST, 0.0f);                                                              \
-    for (int at = 0; at < PARTS; at++) whole.x = LARGER((stats)[at].x, whole.x);                 \
+#define JOIN_PARTS(whole, stats)                                                 \
+    whole = (float2)(LOWEST, 0.0f);                                              \
+    for (int at = 0; at < PARTS; at++) whole.x = LARGER((stats)[at].x, whole.x); \
     for (int at = 0; at < PARTS; at++) whole.y += (stats)[at].y * exp(scale * ((stats)[at].x - whole.x));

@@ -7,18 +7,18 @@
 
 // Gives every member the combination of all their `value`s, in at most two barriers.
 // `shared` has TEAM_FLOATS floats for this team, and serves only this one reduction.
-#define TEAM_REDUCE(value, combine, shared, lane)                                           \
-    if (LANES > 1) {                                                                        \
-        (shared)[lane] = value;                                                             \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                       \
-        if (LANES > LEADERS) {                                                              \
-            if ((lane) < LEADERS) {                                                         \
+#define TEAM_REDUCE(value, combine, shared, lane)                                                                   \
+    if (LANES > 1) {                                                                                                \
+        (shared)[lane] = value;                                                                                     \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                               \
+        if (LANES > LEADERS) {                                                                                      \
+            if ((lane) < LEADERS) {                                                                                 \
                 UNROLL for (int i = LEADERS; i < LANES; i += LEADERS) value = combine(value, (shared)[i + (lane)]); \
-                (shared)[LANES + (lane)] = value;                                           \
-            }                                                                               \
-            barrier(CLK_LOCAL_MEM_FENCE);                                                   \
-        }                                                                                   \
-        __local const float *last = (shared) + (LANES > LEADERS ? LANES : 0);               \
-        value = last[0];                                                                    \
-        UNROLL for (int i = 1; i < LEADERS; i++) value = combine(value, last[i]);           \
+                (shared)[LANES + (lane)] = value;                                                                   \
+            }                                                                                                       \
+            barrier(CLK_LOCAL_MEM_FENCE);                                                                           \
+        }                                                                                                           \
+        __local const float *last = (shared) + (LANES > LEADERS ? LANES : 0);                                       \
+        value = last[0];                                                                                            \
+        UNROLL for (int i = 1; i < LEADERS; i++) value = combine(value, last[i]);                                   \
     }

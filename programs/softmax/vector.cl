@@ -21,29 +21,29 @@ INLINE void exponential(floatv *v) {
 }
 
 // Runs `body` with each vector `v` of x[first..end), which starts at `at` and has `count` real elements.
-#define FOR_VECTORS(first, end, body)                                                          \
-    {                                                                                          \
-        int at = first;                                                                        \
-        _Pragma("unroll 4") for (; at + VW <= (end); at += VW) {                               \
-            const int count = VW;                                                              \
-            floatv v = SIGNED(LOADV_ANY(x, at));                                               \
-            body                                                                               \
-        }                                                                                      \
-        if (WIDTH % VW && at < (end)) {                                                        \
-            const int count = WIDTH % VW;                                                      \
-            Lanes tail = {(floatv)(-INFINITY)};                                                \
-            UNROLL for (int i = 0; i < count; i++) tail.lane[i] = SIGNED(LOAD(x, at + i));     \
-            floatv v = tail.all;                                                               \
-            body                                                                               \
-        }                                                                                      \
+#define FOR_VECTORS(first, end, body)                                                      \
+    {                                                                                      \
+        int at = first;                                                                    \
+        _Pragma("unroll 4") for (; at + VW <= (end); at += VW) {                           \
+            const int count = VW;                                                          \
+            floatv v = SIGNED(LOADV_ANY(x, at));                                           \
+            body                                                                           \
+        }                                                                                  \
+        if (WIDTH % VW && at < (end)) {                                                    \
+            const int count = WIDTH % VW;                                                  \
+            Lanes tail = {(floatv)(-INFINITY)};                                            \
+            UNROLL for (int i = 0; i < count; i++) tail.lane[i] = SIGNED(LOAD(x, at + i)); \
+            floatv v = tail.all;                                                           \
+            body                                                                           \
+        }                                                                                  \
     }
 
-#define WRITE(value)                                                               \
-    if (count == VW) {                                                             \
-        STOREV_ANY(y, at, value);                                                  \
-    } else {                                                                       \
-        const Lanes out = {value};                                                 \
-        UNROLL for (int i = 0; i < count; i++) STORE(y, at + i, out.lane[i]);      \
+#define WRITE(value)                                                          \
+    if (count == VW) {                                                        \
+        STOREV_ANY(y, at, value);                                             \
+    } else {                                                                  \
+        const Lanes out = {value};                                            \
+        UNROLL for (int i = 0; i < count; i++) STORE(y, at + i, out.lane[i]); \
     }
 
 // The maximum and sum of x[first..end). With `keep`, the exponentials go to y.
@@ -88,7 +88,7 @@ void rows(SOFTMAX_ARGUMENTS) {
 }
 #else
 #define LENGTH (CEIL_DIV(WIDTH, PARTS * VW) * VW)
-#define OWN_PART \
+#define OWN_PART                                                                       \
     x + get_global_id(0) / PARTS * WIDTH, y + get_global_id(0) / PARTS * WIDTH, scale, \
         (int)get_global_id(0) % PARTS * LENGTH, min(((int)get_global_id(0) % PARTS + 1) * LENGTH, WIDTH)
 

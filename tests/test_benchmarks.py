@@ -1,0 +1,44 @@
+"""The benchmarks' logic, at toy sizes. Their speeds are not tested."""
+
+import json
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from cksweep.files import DATA_ROOT
+from cksweep.problems.experiment import Budget
+
+
+@pytest.fixture
+def peers(monkeypatch):
+    monkeypatch.syspath_prepend(DATA_ROOT / "benchmarks")
+    return __import__("peers")
+
+
+def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, capsys):
+    shapes = [{"program": "sgemm", "m": 9, "n": 20, "k": 30}]
+    monkeypatch.setattr(peers, "WORKLOADS", [peers.Workload("toy", "cpu", shapes, {"NumPy": 1, "oneDNN": 1})])
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(sys, "argv", ["peers.py", "--trials", "1", "--rounds", "1", "--json"])
+    peers.main()
+    run = json.loads(capsys.readouterr().out)
+    ((shape,), (line,)) = run["shapes"]["toy"], run["ratios"]
+    assert run["skipped"] == {"oneDNN": "PyTorch is not installed"}
+    assert line["ratio"] == pytest.approx(shape["seconds"]["NumPy"] / shape["seconds"]["cksweep"])
+    assert all(0 < error < 1e-6 for error in shape["errors"].values())
+    assert "toy / NumPy" in "".join(ElementTree.fromstring(__import__("chart").chart([run])).itertext())
+
+
+def test_a_total_counts_repeats(peers):
+    rows = [
+        {"seconds": {"cksweep": 1, "peer": peer}, "repeats": repeats} for peer, repeats in ((1, 3), (9, 1))
+    ]
+    for total, ratio in ((True, 12 / 4), (False, 9**0.5)):
+        (line,) = peers.ratios(peers.Workload("w", "cpu", [], {"peer": 1}, total), rows)
+        assert (line["ratio"], line["least"]) == (pytest.approx(ratio), 1)
+
+
+def test_every_workload_is_a_valid_experiment(peers, pocl):
+    for workload in peers.WORKLOADS:
+        assert len(peers.tasks_of(workload, pocl, Budget())) == len(workload.shapes)
