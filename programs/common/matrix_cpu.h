@@ -104,7 +104,8 @@ HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *pan
                 UNROLL for (int v = 0; v < NV; v++) sum[i][v] = k0 ? carried[(m - m0 + i) * NV + v] : (floatv)0.0f;
 
             if (k0 + depth == K)
-                UNROLL for (int i = 0; i < MR; i++) UNROLL for (int v = 0; v < NV; v++) PREFETCH(c + C_AT(g, m + i, n0) + v * VW);
+                UNROLL for (int i = 0; i < MR; i++)
+                    UNROLL for (int v = 0; v < NV; v++) PREFETCH(c + C_AT(g, m + i, n0) + v * VW);
             if (LAST_NV == NV || n0 + NR <= N) {
                 MULTIPLY(NV)
             } else {

@@ -4,8 +4,9 @@
 #pragma once
 
 // The XORs spread the eight 16-byte rows of an 8 x 8 block over all banks.
-#define PLACE(X, x, k) \
-    (X##_ALONG_K ? (x) * BK + ((k) ^ (BK == 32 ? (x) >> 1 & 3 : (x) & 7) * 8) : (k) * X##_EXTENT + ((x) ^ ((k) & 7) * 8))
+#define PLACE(X, x, k)                                                        \
+    (X##_ALONG_K ? (x) * BK + ((k) ^ (BK == 32 ? (x) >> 1 & 3 : (x) & 7) * 8) \
+                 : (k) * X##_EXTENT + ((x) ^ ((k) & 7) * 8))
 #define A_PLACE(x, k) PLACE(A, x, k)
 #define B_PLACE(x, k) PLACE(B, x, k)
 #include "matrix_nvidia.h"
@@ -19,12 +20,13 @@
 #define OWN_ROW(X, x, k) 2 * X##_PLACE((x) + (X##_ALONG_K ? lane % 8 : 0), (k) + (X##_ALONG_K ? 0 : lane % 8))
 
 // Reads the 16 x 16 that lie x and k further on. Along the contiguous axis, moving on is an XOR.
-#define READ_16(X, to, stage, x, k)                                                                                     \
-    {                                                                                                                   \
-        const uint row = X##_ALONG_K ? (X##_row ^ 2 * (k)) + 2 * BK * (x) : (X##_row ^ 2 * (x)) + 2 * X##_EXTENT * (k); \
-        const uint address = LOCAL_ADDRESS(steps) + 2 * ((stage) * STEP_SIZE + X##_START) + row;                        \
-        if (X##_ALONG_K) LDMATRIX("", to, address);                                                                     \
-        else LDMATRIX(".trans", to, address);                                                                           \
+#define READ_16(X, to, stage, x, k)                                                              \
+    {                                                                                            \
+        const uint row = X##_ALONG_K ? (X##_row ^ 2 * (k)) + 2 * BK * (x)                        \
+                                     : (X##_row ^ 2 * (x)) + 2 * X##_EXTENT * (k);               \
+        const uint address = LOCAL_ADDRESS(steps) + 2 * ((stage) * STEP_SIZE + X##_START) + row; \
+        if (X##_ALONG_K) LDMATRIX("", to, address);                                              \
+        else LDMATRIX(".trans", to, address);                                                    \
     }
 
 #define READ(slot, stage, k0)                                                             \
@@ -58,7 +60,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
             if (k == 0) { COPY_STEP(writing, step + STAGES - 1) }
             UNROLL for (int i = 0; i < WM / 16; i++)
                 UNROLL for (int j = 0; j < WN / 8; j++)
-                    MMA("m16n8k16.row.col.f32.f16.f16.f32", sum[i][j], rows[k & 1][i], columns[k & 1][j / 2] + j % 2 * 2);
+                    MMA("m16n8k16.row.col.f32.f16.f16.f32", sum[i][j],
+                        rows[k & 1][i], columns[k & 1][j / 2] + j % 2 * 2);
         }
     }
 

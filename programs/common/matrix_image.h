@@ -32,7 +32,8 @@ __kernel void a_to_image(__global const real *restrict a, __write_only image2d_t
     if (y >= MATRICES * ROW_QUADS) return;
     const int along = x % (DEPTH * 4), k = x / (DEPTH * 4) * B_K_RUN + along, m = y % ROW_QUADS * 4;
     float v[4];
-    UNROLL for (int i = 0; i < 4; i++) v[i] = along < B_K_RUN && m + i < M ? LOAD(a, A_AT(y / ROW_QUADS, m + i, k)) : 0.0f;
+    UNROLL for (int i = 0; i < 4; i++)
+        v[i] = along < B_K_RUN && m + i < M ? LOAD(a, A_AT(y / ROW_QUADS, m + i, k)) : 0.0f;
     write_imagef(image, (int2)(x, y), (float4)(v[0], v[1], v[2], v[3]));
 }
 
@@ -65,7 +66,8 @@ __kernel void matrix(__read_only image2d_t a_image, __read_only image2d_t b_imag
                 UNROLL for (int j = 0; j < TN; j++) right[j] = READ(b_image, ZEROS, at[j] + quad * B_TEXEL_STEP);
                 UNROLL for (int i = 0; i < TM / 4; i++) {
                     texel left[4];
-                    UNROLL for (int e = 0; e < 4; e++) left[e] = READ(a_image, ZEROS, (int2)(x + e, g * ROW_QUADS + m / 4 + i));
+                    UNROLL for (int e = 0; e < 4; e++)
+                        left[e] = READ(a_image, ZEROS, (int2)(x + e, g * ROW_QUADS + m / 4 + i));
                     UNROLL for (int j = 0; j < TN; j++) {
                         part[i][j] += left[0] * right[j].x;
                         part[i][j] += left[1] * right[j].y;
@@ -78,9 +80,10 @@ __kernel void matrix(__read_only image2d_t a_image, __read_only image2d_t b_imag
         }
     }
 
-#define FINISH_ROW(row, lane)  \
-    if (m + 4 * i + (row) < M) \
-        FINISH(finish_quad, g, m + 4 * i + (row), n + j, (float4)(sum[i][j].lane, sum[i][j + 1].lane, sum[i][j + 2].lane, sum[i][j + 3].lane));
+#define FINISH_ROW(row, lane)                            \
+    if (m + 4 * i + (row) < M)                           \
+        FINISH(finish_quad, g, m + 4 * i + (row), n + j, \
+               (float4)(sum[i][j].lane, sum[i][j + 1].lane, sum[i][j + 2].lane, sum[i][j + 3].lane));
     UNROLL for (int i = 0; i < TM / 4; i++) {
         UNROLL for (int j = 0; j < TN; j += 4) {
             if (n + j >= N) continue;

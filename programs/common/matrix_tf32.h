@@ -108,7 +108,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     if (isfinite(any)) {
         UNROLL for (int q = 0; q < WM * WN / 128; q++) {
             const int row = q / (WN / 16), j = q % (WN / 16) / 2 * 4, e = row % 2 * 2 + q % 2;
-            const float4 four = {sum[row / 2][j][e], sum[row / 2][j + 1][e], sum[row / 2][j + 2][e], sum[row / 2][j + 3][e]};
+            const float4 four = {sum[row / 2][j][e], sum[row / 2][j + 1][e],
+                                 sum[row / 2][j + 2][e], sum[row / 2][j + 3][e]};
             deliver(b, c, bias, alpha, beta, parts, tile, QUAD_M(q), QUAD_N(q), four);
         }
     } else {

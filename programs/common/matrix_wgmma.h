@@ -49,7 +49,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
         barrier(CLK_LOCAL_MEM_FENCE);
         asm volatile(LATE "wgmma.fence.sync.aligned;\n");
         UNROLL for (int k = 0; k < BK; k += 16) {
-            asm volatile(LATE "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {" SUM_NAMES "}, %128, %129, 1, 1, 1, %130, %131;\n"
+            asm volatile(LATE "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {" SUM_NAMES "}, "
+                              "%128, %129, 1, 1, 1, %130, %131;\n"
                          : SUMS
                          : "l"(DESCRIPTOR(A, reading, id / 128 * 64, k)), "l"(DESCRIPTOR(B, reading, 0, k)),
                            "n"(!A_ALONG_K), "n"(!B_ALONG_K));

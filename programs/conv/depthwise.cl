@@ -37,7 +37,8 @@ __kernel void depthwise(__global const real *restrict a, MATRIX_ARGUMENTS) {
             const int above = r - kh * DH;
             if (above < 0 || above % SH || above / SH >= TH) continue;
             UNROLL for (int kw = 0; kw < KW; kw++)
-                UNROLL for (int j = 0; j < TW; j++) sum[above / SH][j] += weights[kh * KW + kw] * line[j * SW + kw * DW];
+                UNROLL for (int j = 0; j < TW; j++)
+                    sum[above / SH][j] += weights[kh * KW + kw] * line[j * SW + kw * DW];
         }
     }
 

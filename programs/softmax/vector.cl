@@ -55,7 +55,16 @@ INLINE float2 summarise(SOFTMAX_OPERANDS, int first, int end, bool keep) {
     for (int block = first; block < end; block += BLOCK) {
         const int stop = MIN(block + BLOCK, end);
         floatv here = 0.0f;
-        FOR_VECTORS(block, stop, v = scale * (v - top); exponential(&v); here += v; if (keep) { WRITE(v) PREFETCH(x + at + AHEAD); PREFETCH(y + at + AHEAD); })
+        FOR_VECTORS(block, stop, {
+            v = scale * (v - top);
+            exponential(&v);
+            here += v;
+            if (keep) {
+                WRITE(v)
+                PREFETCH(x + at + AHEAD);
+                PREFETCH(y + at + AHEAD);
+            }
+        })
         sums += here;
     }
     FOLD_LANES(sum, ADD, sums)
