@@ -8,6 +8,9 @@ from helpers import INTEL, OCLGRIND, Workspace, devices_of
 
 from cksweep.devices.discovery import discover
 
+# Set before any fixture looks for devices: no test may reach the user's adb server or phones.
+os.environ["CKSWEEP_ADB"] = "off"
+
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from helpers import SNAKEMAKE, edit, twins, wait_until
 
+from cksweep.devices.device import Host
 from cksweep.files import DATA_ROOT
 from cksweep.sweep import Sweep
 
@@ -123,9 +124,17 @@ def test_lint_is_clean(here):
     assert "Congratulations" in here.snakemake("--lint", "-s", str(DATA_ROOT / "Snakefile")).err
 
 
+def host(name):
+    return Host(model=name, soc="", system="", build="", serial=name, machine=name)
+
+
 def test_gpus_share_the_host_and_a_cpu_takes_it_all(pocl, monkeypatch):
     gpus = [pocl.model_copy(update={"id": f"gpu-{n}", "type": "gpu"}) for n in (1, 2)]
-    monkeypatch.setattr("cksweep.sweep.usable_devices", lambda *_: [pocl, *gpus])
+    phone, board_gpu, board_cpu, other_cpu = remote = [
+        pocl.model_copy(update={"id": f"{at}-{kind}", "type": kind, "host": host(at)})
+        for at, kind in [("phone", "gpu"), ("board", "gpu"), ("board", "cpu"), ("other", "cpu")]
+    ]
+    monkeypatch.setattr("cksweep.sweep.usable_devices", lambda *_: [pocl, *gpus, *remote])
     capacity = {}
     settings = SimpleNamespace(configfiles=[], config={})
     sweep = Sweep(SimpleNamespace(config_settings=settings, register_resource=capacity.__setitem__))
@@ -136,6 +145,8 @@ def test_gpus_share_the_host_and_a_cpu_takes_it_all(pocl, monkeypatch):
 
     assert together(*gpus) and together(pocl)
     assert not together(gpus[0], gpus[0]) and not together(pocl, gpus[0])
+    assert together(*gpus, phone, board_cpu, other_cpu) and together(phone, board_gpu, other_cpu)
+    assert not together(board_cpu, board_gpu) and not together(pocl, phone)
 
 
 def test_the_wheel_works_outside_the_checkout(here):

@@ -20,6 +20,10 @@ class DeviceError(CksweepError):
     """A device cannot be used at all, whatever the kernel."""
 
 
+class DeviceLost(DeviceError):
+    """A device went away during a trial and did not come back, so that trial may be to blame."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> BadInput:
     """The error for a name that is not among `known`."""
     names = list(known)

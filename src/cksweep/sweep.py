@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from cksweep.catalog.folders import Catalog
-from cksweep.devices.selection import select, usable_devices
+from cksweep.devices.remote.address import parse_remote
+from cksweep.devices.selection import claims, select, usable_devices
 from cksweep.errors import BadInput, exit_on_error
 from cksweep.files import locked, write_text
 from cksweep.plan import Plan, make_task
@@ -29,7 +30,8 @@ def plan_experiment(experiment: Experiment) -> Plan:
     variables = read_variables(os.environ, catalog)
     problems = problems_of(experiment, catalog, variables)
     patterns = variables.devices or experiment.devices
-    devices = select(usable_devices(), patterns, variables.platform_id, variables.device_id)
+    found = usable_devices([*map(parse_remote, experiment.remotes), *variables.remotes])
+    devices = select(found, patterns, variables.platform_id, variables.device_id)
     tasks = [
         make_task(catalog.program(p.program), p, d, experiment.budget) for p in problems for d in devices
     ]
@@ -96,14 +98,16 @@ class Sweep:
             raise SystemExit(1)
 
     def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int]]:
-        """A job takes its device and one share of the host. A CPU's job takes every share."""
+        """A job takes its device and a share of each machine it uses. A CPU's job takes all of its own."""
         devices = self.plan.devices
-        claims = {f"device_{at}": {device.id: 1} for at, device in enumerate(devices)}
-        claims["host_shares"] = {device.id: len(devices) if device.type == "cpu" else 1 for device in devices}
+        needs = {f"device_{at}": {device.id: 1} for at, device in enumerate(devices)}
+        for at, machine in enumerate(dict.fromkeys(machine for d in devices for machine in claims(d))):
+            users = [device for device in devices if machine in claims(device)]
+            needs[f"host_{at}"] = {d.id: len(devices) if claims(d)[machine] else 1 for d in users}
 
         def claim(amounts: dict[str, int]) -> Callable[[Any], int]:
             return lambda wildcards: amounts.get(wildcards.device, 0)
 
-        for name in claims:
-            workflow.register_resource(name, len(devices) if name == "host_shares" else 1)
-        return {name: claim(amounts) for name, amounts in claims.items()}
+        for name in needs:
+            workflow.register_resource(name, len(devices) if name.startswith("host") else 1)
+        return {name: claim(amounts) for name, amounts in needs.items()}

@@ -1,6 +1,7 @@
 """`cksweep devices`, `programs` and `describe`."""
 
 import json
+import os
 from argparse import Namespace
 
 from cksweep.catalog.description import InputSpec, VariantSpec
@@ -8,14 +9,14 @@ from cksweep.catalog.folders import Catalog
 from cksweep.devices.discovery import NO_DEVICE
 from cksweep.devices.selection import usable_devices
 from cksweep.errors import BadInput, DeviceError, warn
-from cksweep.problems.variables import GENERAL
+from cksweep.problems.variables import GENERAL, named_remotes
 from cksweep.report.tables import Table, device_table
 from cksweep.report.terminal import show
 
 
 def devices(args: Namespace) -> int:
-    """List the OpenCL devices, and say why any driver is unusable."""
-    found = usable_devices()
+    """List the OpenCL devices, and say why any driver or remote is unusable."""
+    found = usable_devices(named_remotes(os.environ))
     if args.json:
         print(json.dumps([device.model_dump() for device in found], indent=1))
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from cksweep.cli import listing, run, scaffold
+from cksweep.cli import doctor, listing, run, scaffold
 from cksweep.errors import exit_on_error
 
 
@@ -29,6 +29,9 @@ def parser() -> argparse.ArgumentParser:
 
     command("init", scaffold.init, json=False)
     command("devices", listing.devices, json=True)
+    command("doctor", doctor.doctor, json=False).add_argument(
+        "--device", action="append", default=[], metavar="ID_OR_NAME", help="only this device (repeatable)"
+    )
     command("programs", listing.programs, json=True)
     command("describe", listing.describe, json=True).add_argument("program", metavar="PROGRAM")
     add = command("run", run.run, json=True).add_argument

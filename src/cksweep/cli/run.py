@@ -74,7 +74,10 @@ def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Ar
         )
     budget, restriction = _budget(args), _restriction(program, args.variant, args.set)
     devices = select(
-        usable_devices(), args.device or variables.devices, variables.platform_id, variables.device_id
+        usable_devices(variables.remotes),
+        args.device or variables.devices,
+        variables.platform_id,
+        variables.device_id,
     )
     plan = Plan(
         results=args.results, tasks=[make_task(program, problem, d, budget, restriction) for d in devices]

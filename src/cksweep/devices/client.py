@@ -37,8 +37,8 @@ class Worker:
         texts = [text.decode(errors="replace") for text in self.link.call(Code.DESCRIBE)]
         return list(zip(texts[::2], texts[1::2], strict=True))
 
-    def open(self, platform: int, device: int) -> None:
-        self.link.call(Code.OPEN, [platform, device])
+    def open(self, platform: int, device: int, *, performance_hint: bool = False) -> None:
+        self.link.call(Code.OPEN, [platform, device, *[1] * performance_hint])
 
     def allocate(self, size: int) -> int:
         return self._create(Code.ALLOCATE, size)

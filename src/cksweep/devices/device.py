@@ -1,10 +1,38 @@
 """What is known about a device without opening it."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from cksweep.devices.remote.address import Remote
+
 DeviceType = Literal["cpu", "gpu", "accelerator"]
+LOCAL = "local"
+BUILD_VARIABLES = (
+    "CL_CONFIG_USE_VECTORIZER",
+    "OCLGRIND_BUILD_OPTIONS",
+    "POCL_AFFINITY",
+    "POCL_EXTRA_BUILD_FLAGS",
+    "POCL_WORK_GROUP_METHOD",
+    "PYOPENCL_BUILD_OPTIONS",
+)
+
+
+class Host(BaseModel):
+    """The phone or board that a remote device is in."""
+
+    model_config = ConfigDict(frozen=True)
+
+    model: str
+    soc: str
+    system: str
+    build: str  # Android's build fingerprint
+    serial: str  # a phone's own; for ssh, the host's name and port
+    machine: str  # equal for all devices that share processors
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"machine"})
 
 
 class Device(BaseModel):
@@ -33,6 +61,20 @@ class Device(BaseModel):
     environment: dict[str, str] = {}  # variables that change what this driver builds
     library: str = ""  # the driver to load; empty for the system's own OpenCL
     library_platform: int = 0  # the platform's index within that driver
+    remote: Remote | None = None  # how it is reached
+    host: Host | None = None
+    generation: str = ""  # such as "Adreno 650", which the name often leaves out
+    compiler: str = ""  # the version of Qualcomm's, which its bugs follow
+    performance_hint: bool = False  # Qualcomm's, asked for when it is opened
+
+    @property
+    def machine(self) -> str:
+        return self.host.machine if self.host else LOCAL
+
+    @property
+    def is_mobile_gpu(self) -> bool:
+        family = re.search("adreno|mali|powervr", f"{self.name} {self.version}".lower())
+        return self.type == "gpu" and (self.transport == "adb" or bool(family))
 
     @property
     def is_pocl(self) -> bool:
@@ -44,5 +86,6 @@ class Device(BaseModel):
 
     def fingerprint(self) -> dict[str, Any]:
         """What a measurement depends on. Places in a list and memory sizes move, and change no result."""
-        moving = {"platform_id", "device_id", "library", "library_platform"}
-        return self.model_dump(exclude=moving | {"global_bytes", "max_buffer_bytes"})
+        moving = {"platform_id", "device_id", "library", "library_platform", "remote", "host"}
+        own = self.model_dump(exclude=moving | {"global_bytes", "max_buffer_bytes"})
+        return own | {"host": self.host and self.host.identity()}

@@ -1,31 +1,28 @@
-"""Asks each driver, in a process of its own, for its devices, and gives them stable ids."""
+"""Asks each driver and remote, in a process of its own, for its devices, and gives them stable ids."""
 
 import os
 import re
 import shutil
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from cksweep.devices.client import start_local
-from cksweep.devices.device import Device, DeviceType
+from cksweep.devices.device import BUILD_VARIABLES, Device, DeviceType
 from cksweep.devices.drivers import Driver, installed_drivers
 from cksweep.devices.link import Refused, WorkerError
+from cksweep.devices.protocol import PLATFORM_NOT_FOUND
+from cksweep.devices.remote.address import Remote
+from cksweep.devices.remote.survey import Answer, ask_remote, with_attached
+from cksweep.errors import DeviceError
 from cksweep.files import digest
 
 PATIENCE_S = 30
-PLATFORM_NOT_FOUND = -1001
 SHORT_NAMES = {"Portable Computing Language": "pocl"}
-BUILD_VARIABLES = (
-    "CL_CONFIG_USE_VECTORIZER",
-    "OCLGRIND_BUILD_OPTIONS",
-    "POCL_AFFINITY",
-    "POCL_EXTRA_BUILD_FLAGS",
-    "POCL_WORK_GROUP_METHOD",
-    "PYOPENCL_BUILD_OPTIONS",
-)
 NO_DEVICE = (
     "no usable OpenCL device. Install your GPU vendor's OpenCL driver, or PoCL for the CPU: "
     "`apt install pocl-opencl-icd` on Debian and Ubuntu, `conda install -c conda-forge pyopencl pocl` on "
@@ -46,16 +43,26 @@ class Survey:
     faults: list[str] = field(default_factory=list)  # what cannot be used, each with a likely fix
 
 
-def discover() -> Survey:
-    drivers = installed_drivers()
-    with ThreadPoolExecutor(max_workers=8) as pool:
-        answers = list(pool.map(_ask, drivers))
-    survey = Survey()
+def discover(named: Sequence[Remote] = ()) -> Survey:
+    """The local devices, those of attached phones, and those of the `named` remotes."""
+    survey, drivers, remotes = Survey(), installed_drivers(), list(dict.fromkeys(named))
+    with ThreadPoolExecutor(max_workers=16) as pool:
+        answers = pool.map(_ask, drivers)
+        try:
+            remotes = with_attached(remotes)
+        except DeviceError as error:
+            survey.faults.append(f"phones cannot be listed: {error}")
+        replies = pool.map(ask_remote, remotes)
     for driver, answer in zip(drivers, answers, strict=True):
         if isinstance(answer, str):
             survey.faults.append(f"driver {driver.library} (from {driver.origin}): {answer}")
         else:
             add_platforms(survey, driver, answer)
+    for remote, reply in zip(remotes, replies, strict=True):
+        if isinstance(reply, str):
+            survey.faults.append(f"{remote}: {reply}")
+        else:
+            add_platforms(survey, Driver(remote.library, str(remote)), reply.description, reply)
     return survey
 
 
@@ -81,7 +88,9 @@ def clean(text: str) -> str:
     return " ".join("".join(" " if unicodedata.category(c) == "Cc" else c for c in text).split())
 
 
-def add_platforms(survey: Survey, driver: Driver, description: list[tuple[str, str]]) -> None:
+def add_platforms(
+    survey: Survey, driver: Driver, description: list[tuple[str, str]], far: Answer | None = None
+) -> None:
     twins: Counter[str] = Counter()
     for library_platform, (platform, devices) in enumerate(_split(description)):
         if not devices:
@@ -95,13 +104,24 @@ def add_platforms(survey: Survey, driver: Driver, description: list[tuple[str, s
             if "0" in (own["available"], own["compiler_available"]):
                 survey.faults.append(f"device {own['device']} is busy or has no compiler. Check its driver.")
                 continue
-            identity = digest([platform["platform"], own["vendor"], own["device"], own["uuid"]])
+            where = [far.remote.transport, far.site.host.serial, _generation(own)] if far else []
+            identity = digest([platform["platform"], own["vendor"], own["device"], own["uuid"], *where])
             twins[identity] += 1
             found = _device(platform | own, f"{identity} {twins[identity]}", survey.devices)
             if found:
                 place = {"library": driver.library, "library_platform": library_platform}
                 place |= {"platform_id": platform_id, "device_id": device_id}
-                survey.devices.append(found.model_copy(update=place))
+                survey.devices.append(found.model_copy(update=place | (_afar(far, found) if far else {})))
+
+
+def _afar(far: Answer, device: Device) -> dict[str, Any]:
+    return {
+        "transport": far.remote.transport,
+        "remote": far.remote,
+        "host": far.site.host,
+        "environment": far.site.environment,
+        "performance_hint": "cl_qcom_perf_hint" in device.extensions,
+    }
 
 
 def _split(description: list[tuple[str, str]]) -> list[Platform]:
@@ -123,7 +143,8 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
 
     The id leaves out the driver's version, so that it outlives an update, unless two versions are installed.
     """
-    slug = _slug(about["platform"], about["device"])
+    slug = _slug(about["platform"], _generation(about) or about["device"])
+    compiler = re.search(r"Compiler (\w+(\.\w+)+)", about["driver_version"])
     versions = (about["platform_version"], about["driver_version"])
     taken = {device.id: (device.platform_version, device.driver) for device in known}
     ids = [f"{slug}-{digest(identity, 6)}", f"{slug}-{digest([identity, versions], 6)}"]
@@ -138,6 +159,8 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         vendor=about["vendor"],
         version=about["version"],
         platform_version=about["platform_version"],
+        generation=_generation(about),
+        compiler=compiler[1] if compiler else "",
         compute_units=int(about["max_compute_units"]),
         max_group_size=int(about["max_work_group_size"]),
         max_group_shape=tuple(map(int, about["max_work_item_sizes"].split())),
@@ -149,6 +172,11 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         extensions=tuple(about["extensions"].split()),
         environment={name: os.environ[name] for name in BUILD_VARIABLES if os.environ.get(name)},
     )
+
+
+def _generation(about: Properties) -> str:
+    match = re.search(r"Adreno ?(?:\(TM\))? ([A-Z]?\d[\w-]*)", f"{about['version']}; {about['device']}")
+    return f"Adreno {match[1]}" if match else ""
 
 
 def _image_shape(about: Properties) -> tuple[int, int]:

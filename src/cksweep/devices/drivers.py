@@ -28,6 +28,11 @@ def installed_drivers() -> list[Driver]:
     return list(drivers.values())
 
 
+def bundled_loader() -> str:
+    """The OpenCL loader in pyopencl's wheel; empty where pyopencl uses the system's."""
+    return next(map(str, _embedded_folder().glob("libOpenCL*")), "")
+
+
 def _embedded_folder() -> Path:
     spec = importlib.util.find_spec("pyopencl")
     return Path(spec.origin if spec and spec.origin else "").resolve().parent / ".libs"

@@ -119,6 +119,7 @@ class Link:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
         self._kill()
-        status = self.process.returncode or 0
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return f"the worker died ({cause})\n{self.take_log()}".strip()
+        return f"{self._death(self.process.returncode or 0)}\n{self.take_log()}".strip()
+
+    def _death(self, status: int) -> str:
+        return f"the worker died ({signal.strsignal(-status) if status < 0 else f'exit status {status}'})"

@@ -13,6 +13,7 @@ HEADER = struct.Struct("<4sII")
 FIELD = struct.Struct("<cQ")
 MAX_PAYLOAD = 1 << 25
 CHUNK = 1 << 24  # tensors travel in pieces of this size
+PLATFORM_NOT_FOUND = -1001  # how DESCRIBE is refused where there is no OpenCL
 
 Field = int | bytes
 

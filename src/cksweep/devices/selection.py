@@ -2,19 +2,20 @@
 
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import platformdirs
 
-from cksweep.devices.device import Device
+from cksweep.devices.device import LOCAL, Device
 from cksweep.devices.discovery import NO_DEVICE, discover
+from cksweep.devices.remote.address import Remote
 from cksweep.errors import BadInput, DeviceError, warn
-from cksweep.files import locked
+from cksweep.files import digest, locked
 
 
-def usable_devices() -> list[Device]:
+def usable_devices(remotes: Sequence[Remote] = ()) -> list[Device]:
     """Every device that works. The rest are named on standard error."""
-    survey = discover()
+    survey = discover(remotes)
     for fault in survey.faults:
         warn(fault)
     return survey.devices
@@ -26,7 +27,7 @@ def select(
     platform_id: int | None = None,
     device_id: int | None = None,
 ) -> list[Device]:
-    """A pattern is an id, or part of an id, name or platform, or a type. Each must match something."""
+    """A pattern is an id, or part of an id, name, platform or host, or a type. Each must match something."""
     if not devices:
         raise DeviceError(NO_DEVICE)
     listing = ", ".join(f"{d.id} ({d.name}; {d.platform_id}:{d.device_id})" for d in devices)
@@ -54,16 +55,31 @@ def select(
 
 def _matching(devices: Sequence[Device], pattern: str) -> set[str]:
     return {d.id for d in devices if pattern == d.id} or {
-        d.id for d in devices if pattern == d.type or pattern in f"{d.id}\n{d.name}\n{d.platform}".lower()
+        d.id for d in devices if pattern == d.type or pattern in _names(d).lower()
     }
+
+
+def _names(device: Device) -> str:
+    host = [str(device.remote), device.host.model, device.host.serial] if device.host else []
+    return "\n".join([device.id, device.name, device.platform, device.generation, *host])
+
+
+def claims(device: Device) -> dict[str, bool]:
+    """The machines that a job keeps busy, and whether it needs each to itself.
+
+    This one is always among them, and first: it computes the references.
+    """
+    return {LOCAL: False, device.machine: device.type == "cpu"}
 
 
 @contextmanager
 def reserved(device: Device) -> Iterator[None]:
     """One job on a device at a time, and none at all beside a CPU's, across all of this user's runs."""
     folder = platformdirs.user_cache_path("cksweep") / "locks" / socket.gethostname()
-    with (
-        locked(folder / "host", "this machine's CPU", shared=device.type != "cpu"),
-        locked(folder / device.id, device.id),
-    ):
+    with ExitStack() as locks:
+        for machine, alone in claims(device).items():
+            what = "this machine's CPU" if machine == LOCAL else f"the CPU of {device.remote}"
+            name = "host" if machine == LOCAL else f"host-{digest(machine)}"
+            locks.enter_context(locked(folder / name, what, shared=not alone))
+        locks.enter_context(locked(folder / device.id, device.id))
         yield

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from cksweep.devices.protocol import Code, Field, decode, encode
+from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, Code, Field, ProtocolError, decode, encode
 
 Reply = list[Field | str]
 
@@ -67,6 +67,8 @@ class Server:
         cl.enqueue_copy(self.queue, self.objects[handle], data, dst_offset=offset)
 
     def read(self, handle: int, offset: int, size: int) -> Reply:
+        if size > MAX_PAYLOAD - FIELD.size:
+            raise ValueError("too long")
         data = bytearray(size)
         cl.enqueue_copy(self.queue, data, self.objects[handle], src_offset=offset)
         return [bytes(data)]
@@ -143,11 +145,14 @@ def main() -> None:
             code, fields = decode(sys.stdin.buffer.read)
         except EOFError:
             os._exit(0)  # drivers crash and hang in their exit handlers
+        except ProtocolError as error:
+            print(error, file=sys.stderr, flush=True)
+            os._exit(3)
         try:
             frame = encode(Code.DONE, getattr(server, Code(code).name.lower())(*fields) or [])
         except cl.Error as error:
             frame = encode(Code.REFUSED, [abs(error.code), str(error)])
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             frame = encode(Code.REFUSED, [0, f"bad request: {error!r}"])
         replies.write(frame)
         replies.flush()

@@ -70,8 +70,6 @@ def load_experiment(files: Sequence[Path], overrides: Mapping[str, Any]) -> Expe
             raise BadInput(f"{file}: give either suite or problems, not both")
         stated = stated.under(layer)
     stated = stated.under(command_line)
-    if stated.remotes:
-        raise BadInput("remotes: this version of cksweep reaches local devices only")
     if stated.problems and not command_line.suite:
         return stated
     suite = load_suite(stated.suite or DEFAULT_SUITE)

@@ -1,12 +1,13 @@
 """The CK_* environment variables."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from cksweep.catalog.description import MAX_INT, Description, parse_int
 from cksweep.catalog.folders import Catalog
-from cksweep.errors import BadInput, located, warn
+from cksweep.devices.remote.address import Remote, parse_remote
+from cksweep.errors import located, warn
 from cksweep.problems.problem import MAX_SEED, Given, parse_dtype
 
 GENERAL = {
@@ -15,6 +16,7 @@ GENERAL = {
     "CK_DEVICE": "a device's id, or part of its name",
     "CK_COMPUTE_PLATFORM_ID": "a platform's number in `cksweep devices`",
     "CK_COMPUTE_DEVICE_ID": "a device's number within its platform",
+    "CK_REMOTES": "phones and boards to add, comma-separated: adb:SERIAL, ssh://USER@HOST",
     "CK_PROGRAM": "under `snakemake all`, the one program to keep",
 }
 
@@ -26,6 +28,7 @@ class Variables:
     dtype: str | None = None
     platform_id: int | None = None
     device_id: int | None = None
+    remotes: Sequence[Remote] = ()
 
     @property
     def devices(self) -> list[str]:
@@ -44,6 +47,11 @@ class Variables:
         return any(description.inputs[given.input].type == "int" for given in self.given(description))
 
 
+def named_remotes(environment: Mapping[str, str]) -> list[Remote]:
+    with located("CK_REMOTES"):
+        return [parse_remote(text) for text in environment.get("CK_REMOTES", "").split(",") if text.strip()]
+
+
 def read_variables(environment: Mapping[str, str], catalog: Catalog) -> Variables:
     known = set(GENERAL).union(
         *(spec.variables for program in catalog.readable().values() for spec in program.inputs.values())
@@ -54,8 +62,7 @@ def read_variables(environment: Mapping[str, str], catalog: Catalog) -> Variable
             close = difflib.get_close_matches(name.upper()[3:], sorted(k[3:] for k in known), 1, cutoff=0.7)
             if close:
                 warn(f"{name} is not a known variable and is ignored; did you mean CK_{close[0]}?")
-    if "CK_REMOTES" in values:
-        raise BadInput("CK_REMOTES: this version of cksweep reaches local devices only")
+    remotes = named_remotes(environment)
 
     def number(name: str, high: int) -> int | None:
         with located(f"{name}={values.get(name)}"):
@@ -69,4 +76,5 @@ def read_variables(environment: Mapping[str, str], catalog: Catalog) -> Variable
         dtype,
         number("CK_COMPUTE_PLATFORM_ID", MAX_INT),
         number("CK_COMPUTE_DEVICE_ID", MAX_INT),
+        remotes,
     )

@@ -1,5 +1,6 @@
 """Numbers and names as a reader sees them."""
 
+from cksweep.devices.device import Device
 from cksweep.store.models import Record, Winner
 
 
@@ -28,8 +29,15 @@ def variant(best: Winner) -> str:
         best.arithmetic if best.arithmetic not in best.variant else "",
         f"tolerance x{best.tolerance:g}" if best.tolerance != 1 else "",
         "wall clock" if best.clock == "wall" else "",
+        "throttled" if best.conditions and best.conditions.throttled else "",
     ]
     return f"{best.variant} ({', '.join(filter(None, notes))})" if any(notes) else best.variant
+
+
+def host(device: Device) -> str:
+    if not (about := device.host):
+        return "this machine"
+    return ", ".join(filter(None, [about.model, about.soc, about.system, str(device.remote)]))
 
 
 def title(record: Record) -> str:

@@ -16,7 +16,7 @@ from cksweep.store.models import Record, config_text
 COLUMNS = """
     device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
     gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
-    record
+    record transport host thermal_status temperature_c gpu_clock_hz battery_percent
 """.split()
 
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}\.csv")
@@ -51,10 +51,12 @@ def _row(record: Record) -> dict[str, object]:
     row |= {"device": task.device.id, "device_name": task.device.name, "driver": task.device.driver}
     row |= {"problem": problem.label, "status": record.status, "message": " ".join(record.message.split())}
     row |= {"trials": len(record.trials), "ended_by": record.ended_by}
+    row |= {"transport": task.device.transport, "host": task.device.host and task.device.host.model}
     if record.ended_by:
         row["record"] = task.record_path(Path()).as_posix()
     if record.best:
         row |= record.best.model_dump() | {"config": config_text(record.best.config)}
+        row |= record.best.conditions.model_dump() if record.best.conditions else {}
     return row
 
 

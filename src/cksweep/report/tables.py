@@ -116,11 +116,21 @@ def trial_counts(record: Record) -> str:
 
 def device_table(devices: Sequence[Device]) -> Table:
     rows = [
-        [d.id, d.name, d.type, d.platform, d.driver, f"{d.platform_id}:{d.device_id}", str(d.compute_units)]
+        [
+            d.id,
+            d.name,
+            d.type,
+            d.platform,
+            d.driver,
+            f"{d.platform_id}:{d.device_id}",
+            str(d.compute_units),
+            cells.host(d),
+        ]
         for d in devices
     ]
     note = "Place is CK_COMPUTE_PLATFORM_ID:CK_COMPUTE_DEVICE_ID."
-    return Table("Devices", ["id", "name", "type", "platform", "driver", "place", "units"], rows, note, {6})
+    header = ["id", "name", "type", "platform", "driver", "place", "units", "host"]
+    return Table("Devices", header, rows, note, {6})
 
 
 def all_tables(grid: Grid) -> list[Table]:

@@ -69,7 +69,7 @@ class Journal:
             self.trials = {name: trial for name, trial in self.trials.items() if not trial.failed}
         elif event == "fresh":
             self.trials, self._winners = {}, {}
-        if event in ("cancelled", "device_error", "retry_failed", "fresh"):
+        if event in ("cancelled", "device_error", "retry_failed", "fresh") and not entry.get("in_trial"):
             self.interruptions.clear()  # not the kernel's fault
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from cksweep.devices.remote.conditions import Conditions
 from cksweep.errors import BadInput
 from cksweep.plan import Frozen, Status, Task
 
@@ -44,6 +45,7 @@ class Trial(Candidate):
     error: float | None = None
     seconds: float = 0.0  # what it cost of the budget
     limit_s: float | None = None  # the deadline that a timeout missed
+    conditions: Conditions | None = None  # of a phone, just before
 
     @property
     def failed(self) -> bool:
@@ -65,6 +67,7 @@ class Winner(Candidate):
     measured_at: str
     options: str
     schedule: dict[str, Any]
+    conditions: Conditions | None = None  # of a remote, just after
 
 
 class Record(Frozen):

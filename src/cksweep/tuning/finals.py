@@ -34,7 +34,7 @@ def choose_finalists(trials: Sequence[Trial]) -> list[Trial]:
 def _blamed(session: Session, bench: Bench, candidate: Candidate, runs: float = 1) -> Iterator[None]:
     try:
         with session.judged():
-            bench.worker.link.allow(runs * timeout(session.task))
+            bench.worker.link.allow(runs * timeout(session.task) + session.transfer_s)
             yield
     except Rejected as rejection:
         session.close()  # frees the other finalists too
@@ -60,6 +60,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial]) -> Wi
     benches, problem = session.benches(), session.task.problem
     bench, clock = benches[-1], timer.clock
     operations, errors = zip(*(check_in_full(session, benches, f)[:2] for f in finalists), strict=True)
+    session.thermostat.cool()
     samples: list[list[float]] = [[] for _ in finalists]
     while len(samples[0]) < ROUNDS * _turn(finalists[0]):
         for finalist, operation, taken in zip(finalists, operations, samples, strict=True):
@@ -69,6 +70,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial]) -> Wi
                 taken += timer.sample(bench, operation.calls(bench), count + spare)[spare:]
         if timer.clock != clock:  # times by different clocks are not comparable
             clock, samples = timer.clock, [[] for _ in finalists]
+    conditions = session.thermostat.read()
     best = min(range(len(finalists)), key=lambda at: statistics.median(samples[at]))
     winner, recipe = finalists[best], operations[best].recipe
     with _blamed(session, bench, winner, runs=3):
@@ -95,6 +97,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial]) -> Wi
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
         options=recipe.options,
         schedule=recipe.as_json(),
+        conditions=conditions,
     )
 
 

@@ -1,7 +1,8 @@
 """One configuration, built and ready to launch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -14,11 +15,13 @@ from cksweep.devices.device import Device
 from cksweep.devices.link import Refused
 from cksweep.plan import MAX_ELEMENTS, Task, device_bytes
 from cksweep.store.models import Candidate
+from cksweep.tuning import watchdog
 from cksweep.tuning.bench import Bench, Rejected, Seals
 
 FINALISTS = 3  # operations on the device at once
 QUIET_NAN = 0x7FC00000
-GROUP_REFUSALS = (-5, -54, -55)  # OUT_OF_RESOURCES, INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
+OUT_OF_RESOURCES = -5
+GROUP_REFUSALS = (OUT_OF_RESOURCES, -54, -55)  # INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
 
 
 class Recipe:
@@ -145,13 +148,27 @@ class Operation:
             self._screen.poison(buffer)
         for name, image in self._images.items():
             self._worker.paint(image, *self.recipe.images[name], QUIET_NAN)
-        try:
+        with self._skipping_refused_groups():
             if self.recipe.schedule.prepare:
                 self._worker.launch(self.calls(bench, self.recipe.schedule.prepare))
             return self._worker.launch(self.calls(bench))
+
+    def rehearse(self, bench: Bench) -> None:
+        """Rejects the operation if it is predicted to trip a watchdog."""
+        if watchdog.can_rehearse(self.recipe.source):
+            with self._skipping_refused_groups():
+                watchdog.rehearse(self._worker, self.calls(bench, self.recipe.schedule.prepare))
+                watchdog.rehearse(self._worker, self.calls(bench))
+
+    @contextmanager
+    def _skipping_refused_groups(self) -> Iterator[None]:
+        try:
+            yield
         except Refused as error:
             if self._over_own_limit and error.code in GROUP_REFUSALS and "enqueue" in str(error).lower():
-                raise Rejected("skipped", self._over_own_limit, damaged=True) from None
+                raise Rejected(
+                    "skipped", self._over_own_limit, damaged=error.code == OUT_OF_RESOURCES
+                ) from None
             raise
 
     def check(self, bench: Bench) -> float:

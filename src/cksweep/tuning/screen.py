@@ -49,6 +49,7 @@ class Zone:
 
 class Screen:
     def __init__(self, worker: Worker, device: Device, dtype: str) -> None:
+        self.device = device
         self._worker, self._on_cpu = worker, device.type == "cpu"
         # A simulator sees every stray access itself, unless a guard zone makes it legal.
         self._guard = 0 if device.is_simulator else GUARD_BYTES

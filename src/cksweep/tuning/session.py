@@ -10,10 +10,12 @@ from cksweep.catalog.program import Program
 from cksweep.devices.client import Worker, start_local
 from cksweep.devices.device import Device
 from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
+from cksweep.devices.remote.connection import start_remote
 from cksweep.errors import DeviceError
 from cksweep.plan import Task, device_bytes
 from cksweep.tuning.bench import Bench, Rejected
 from cksweep.tuning.cases import Case, make_cases
+from cksweep.tuning.cooling import Thermostat
 from cksweep.tuning.screen import Screen
 
 USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
@@ -22,6 +24,8 @@ Starter = Callable[[Device, bool], Worker]
 
 
 def start_worker(device: Device, driver_cache: bool) -> Worker:
+    if device.remote:
+        return start_remote(device, driver_cache=driver_cache)
     return start_local(device.library, driver_cache=driver_cache)
 
 
@@ -40,6 +44,10 @@ class Session:
         self._worker: Worker | None = None
         self._benches: list[Bench] = []
         self._uses = 0
+        self._forgiven: set[str] = set()
+        self.thermostat = Thermostat(task.device)
+        # Enough to move every tensor; adb over Wi-Fi manages a few MB/s.
+        self.transfer_s = device_bytes(program, task.problem) / (1e6 if task.device.remote else 1e7)
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -53,14 +61,24 @@ class Session:
         self._uses += 1
         if self._uses > USES_PER_WORKER:
             self.close()
+        retries = int(bool(self.task.device.remote))
         while not self._benches:
             try:
                 self._set_up()
             except WorkerError as error:
                 self.close()
-                if isinstance(error, TimedOut) or not self.distrust_cache():
+                if retries and isinstance(error, Crashed):
+                    retries -= 1
+                elif isinstance(error, TimedOut) or not self.distrust_cache():
                     raise DeviceError(f"{self.task.device.id} cannot be used: {error}") from None
         return self._benches
+
+    def forgives(self, status: str, what: str) -> bool:
+        """True once for each thing that crashed on a remote, where a cut link looks like a crash."""
+        if not self.task.device.remote or status != "crashed" or what in self._forgiven:
+            return False
+        self._forgiven.add(what)
+        return True
 
     def distrust_cache(self) -> bool:
         """Turns PoCL's kernel cache off, in which one damaged file fails every time. False if it was off."""
@@ -101,8 +119,8 @@ class Session:
     def _set_up(self) -> None:
         problem, device, cases = self.task.problem, self.task.device, self.cases
         worker = self._worker = self._start(device, self._driver_cache)
-        worker.link.allow(60 + device_bytes(self.program, problem) / 1e7)
-        worker.open(device.library_platform, device.device_id)
+        worker.link.allow(60 + self.transfer_s)
+        worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
         screen, tensors = Screen(worker, device, problem.dtype), self.program.tensors(problem.p)
         benches = [Bench(worker, screen, tensors, problem.dtype, case) for case in cases]
         # PoCL compiles at the first launch. Get that done before any kernel can be blamed for it.

@@ -10,6 +10,8 @@ from cksweep.store.models import Clock
 from cksweep.tuning.bench import Bench
 
 MAX_QUEUED = 64  # launches in one request
+MOBILE_QUEUED = 16  # Mali's driver can run out of memory on a long queue
+MOBILE_REQUEST_S = 0.25  # a driver may submit a whole request as one batch, under one watchdog
 
 
 class Summary(NamedTuple):
@@ -52,14 +54,18 @@ class Timer:
     def sample(self, bench: Bench, calls: Sequence[Call], count: int) -> list[float]:
         samples: list[float] = []
         while len(samples) < count and self.clock == "event":
-            samples += self._by_events(bench, calls, count - len(samples))
+            wanted = count - len(samples)
+            if bench.screen.device.is_mobile_gpu:
+                wanted = min(wanted, int(MOBILE_REQUEST_S / max(samples))) if samples else 1
+            samples += self._by_events(bench, calls, wanted)
         if self.clock == "wall":
             return [self._by_wall(bench, calls) for _ in range(count)]
         return samples
 
     def _by_events(self, bench: Bench, calls: Sequence[Call], count: int) -> list[float]:
         cycle = [*bench.restores, *calls]
-        repeats = max(1, min(count, MAX_QUEUED // len(cycle)))
+        most = MOBILE_QUEUED - 1 if bench.screen.device.is_mobile_gpu else MAX_QUEUED  # one is the hold
+        repeats = max(1, min(count, most // len(cycle)))
         hold = bench.screen.hold(repeats * len(cycle))
         order = [len(cycle)] * len(hold) + [*range(len(cycle))] * repeats
         wall, events = bench.worker.launch([*cycle, *hold], order)

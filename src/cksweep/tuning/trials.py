@@ -3,12 +3,14 @@
 import statistics
 import time
 
+from cksweep.errors import DeviceError, DeviceLost
 from cksweep.plan import Task
 from cksweep.store.models import DRIVER_FAILURES, Candidate, Trial
 from cksweep.tuning.bench import Bench, Rejected
 from cksweep.tuning.operation import Operation, Recipe
 from cksweep.tuning.session import Session
 from cksweep.tuning.timing import Timer
+from cksweep.tuning.watchdog import Overlong
 
 SAMPLING_S = 0.06
 SAMPLES = (3, 25)
@@ -30,6 +32,11 @@ def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: fl
     if recipe.obstacle:
         return Trial(**candidate.model_dump(), status="skipped", message=recipe.obstacle)
     trial = _attempt(session, timer, candidate, recipe, leader_s)
+    if session.forgives(trial.status, candidate.name):
+        try:
+            trial = _attempt(session, timer, candidate, recipe, leader_s)
+        except DeviceError as error:
+            raise DeviceLost(str(error)) from None
     if trial.status in DRIVER_FAILURES and session.distrust_cache():
         again = _attempt(session, timer, candidate, recipe, leader_s)
         if again.status != trial.status:
@@ -42,17 +49,20 @@ def _attempt(
     session: Session, timer: Timer, candidate: Candidate, recipe: Recipe, leader_s: float | None
 ) -> Trial:
     benches = session.benches()
+    conditions = session.thermostat.cool()
     began, limit = time.monotonic(), first_run_limit(session.task, leader_s)
     try:
         with session.judged():
             samples, error = _measure(session.task, benches, timer, recipe, leader_s)
     except Rejected as rejection:
+        free = rejection.status == "skipped" and not isinstance(rejection, Overlong)
         return Trial(
             **candidate.model_dump(),
             status=rejection.status,
             message=str(rejection),
-            seconds=0.0 if rejection.status == "skipped" else time.monotonic() - began,
+            seconds=0.0 if free else time.monotonic() - began,
             limit_s=limit if rejection.status == "timeout" else None,
+            conditions=conditions,
         )
     return Trial(
         **candidate.model_dump(),
@@ -62,6 +72,7 @@ def _attempt(
         clock=timer.clock,
         error=error,
         seconds=time.monotonic() - began,
+        conditions=conditions,
     )
 
 
@@ -74,6 +85,8 @@ def _measure(
     try:
         for bench in benches:
             link.allow(first_run_limit(task, leader_s))
+            if task.device.is_mobile_gpu and bench is benches[0]:
+                operation.rehearse(bench)
             first = timer.once(operation.run_clean(bench))
             link.allow(timeout(task))
             error = operation.check(bench)

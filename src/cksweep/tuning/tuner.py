@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from cksweep.api import Arrays
 from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
-from cksweep.errors import BadInput, CksweepError, DeviceError
+from cksweep.errors import BadInput, CksweepError, DeviceError, DeviceLost
 from cksweep.plan import Task
 from cksweep.store.journal import Journal
 from cksweep.store.models import DRIVER_FAILURES, Candidate, Record, Trial, Winner
@@ -50,7 +50,7 @@ def tune(
             journal.note("cancelled")
             raise
         except CksweepError as error:
-            journal.note("device_error", message=str(error))
+            journal.note("device_error", message=str(error), in_trial=isinstance(error, DeviceLost))
             if isinstance(error, BadInput):
                 raise
             return Tuned(outcome(task, results), reused=False)
@@ -68,8 +68,14 @@ def run_winner(
             try:
                 return session.cases[-1].inputs, check_in_full(session, session.benches(), record.best)[2]
             except Disqualified as error:
-                if error.status not in DRIVER_FAILURES or not session.distrust_cache():
+                if not _worth_repeating(session, error):
                     raise DeviceError(str(error)) from None
+
+
+def _worth_repeating(session: Session, error: Disqualified) -> bool:
+    if session.forgives(error.status, f"the final of {error.candidate.name}"):
+        return True
+    return error.status in DRIVER_FAILURES and session.distrust_cache()
 
 
 class _Tuner:
@@ -110,7 +116,7 @@ class _Tuner:
             if spent >= budget.seconds and leader_s:  # time alone never leaves a problem without a result
                 return "seconds"
             trial = self._tried[candidate.name] = self._trial(candidate, leader_s)
-            counted += trial.status != "skipped"
+            counted += trial.status != "skipped" or trial.seconds > 0  # a rehearsal takes time
             spent += trial.seconds
             if trial.median_s is not None:
                 leader_s = min(trial.median_s, leader_s or trial.median_s)
@@ -141,7 +147,7 @@ class _Tuner:
             try:
                 self._journal.note_winner(finalists, run_finals(self._session, self._timer, finalists))
             except Disqualified as error:
-                if error.status in DRIVER_FAILURES and self._session.distrust_cache():
+                if _worth_repeating(self._session, error):
                     continue
                 verdict = {"status": error.status, "message": str(error), "median_s": None}
                 name = error.candidate.name

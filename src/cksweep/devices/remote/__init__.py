@@ -1,0 +1,1 @@
+"""Reaching phones and boards: the transports, and the C agent that runs there."""

@@ -1,0 +1,62 @@
+"""How a user names a phone or a board."""
+
+import re
+from typing import Any, Literal
+from urllib.parse import unquote
+
+from pydantic import BaseModel, ConfigDict
+
+from cksweep.errors import BadInput, located, unknown
+
+NAME = r"\w[\w.@%+-]*"  # ssh may hand these to a shell, through ProxyCommand
+ADB = re.compile(r"adb:(?P<name>[\w\[(][\w.:%+()\[\] -]*)", re.ASCII)
+SSH = re.compile(
+    rf"ssh://((?P<user>{NAME})@)?(?P<name>{NAME}|\[[0-9A-Fa-f:.]+(%\w+)?\])(:(?P<port>\d{{1,5}}))?/?",
+    re.ASCII,
+)
+OPTIONS = ("library", "folder")
+
+
+class Remote(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    transport: Literal["adb", "ssh"]
+    name: str  # adb's serial, or ssh's host
+    user: str = ""
+    port: int | None = None
+    library: str = ""  # the OpenCL library there, in place of the usual ones
+    folder: str = ""  # where the agent is kept there
+
+    def __str__(self) -> str:
+        if self.transport == "adb":
+            return f"adb:{self.name}"
+        host = f"[{self.name}]" if ":" in self.name else self.name
+        return f"ssh://{self.user}{'@' * bool(self.user)}{host}{f':{self.port}' if self.port else ''}"
+
+
+def parse_remote(text: str) -> Remote:
+    address, _, query = text.strip().partition("?")
+    with located(f"remote {text!r}"):
+        options = _options(query)
+        if match := ADB.fullmatch(address):
+            return Remote(transport="adb", name=match["name"], **options)
+        if not (match := SSH.fullmatch(address)):
+            raise BadInput("write adb:SERIAL, adb:HOST:PORT or ssh://[USER@]HOST[:PORT]")
+        port = int(match["port"]) if match["port"] else None
+        if port is not None and not 0 < port < 65536:
+            raise BadInput("a port is from 1 to 65535")
+        return Remote(
+            transport="ssh", name=match["name"].strip("[]"), user=match["user"] or "", port=port, **options
+        )
+
+
+def _options(query: str) -> dict[str, Any]:
+    options = {}
+    for pair in filter(None, query.split("&")):
+        key, _, value = map(unquote, pair.partition("="))
+        if key not in OPTIONS:
+            raise unknown("option", key, OPTIONS)
+        if key in options or not value or not value.isprintable():
+            raise BadInput(f"{key} needs one path, as in ?{key}=/some/path")
+        options[key] = value
+    return options

@@ -1,0 +1,127 @@
+// Building, inspecting and launching kernels.
+#include "requests.h"
+
+enum { BUILD_LOG = 0x1183, GROUP_SIZE = 0x11B0, LOCAL_BYTES = 0x11B2, START = 0x1282, END = 0x1283 };
+enum { MAX_LAUNCHES = 1 << 16 };
+
+typedef struct {
+    Id kernel;
+    uint32_t axes;
+    size_t global[3], local[3];
+    bool grouped;
+} Launch;
+
+static const char *build_log(Id program) {
+    size_t size = 0;
+    if (cl.GetProgramBuildInfo(program, device, BUILD_LOG, 0, NULL, &size) || size > MAX_PAYLOAD) return "";
+    char *log = temporary(size + 1);
+    cl.GetProgramBuildInfo(program, device, BUILD_LOG, size, log, NULL);
+    return log;
+}
+
+void build(void) {
+    const uint64_t handle = take_number();
+    const char *source = take_text(), *options = take_text();
+    if (!all_taken()) return;
+    int error = 0;
+    const Id program = cl.CreateProgramWithSource(context, 1, &source, NULL, &error);
+    if (!succeeded("clCreateProgramWithSource", error)) return;
+    error = cl.BuildProgram(program, 1, &device, options, NULL, NULL);
+    if (error) {
+        refuse(error, format("clBuildProgram failed (%d)\n%s", error, build_log(program)));
+        cl.ReleaseProgram(program);
+    } else {
+        keep((Object){NULL, handle, PROGRAM, program, 0, 0});
+    }
+}
+
+static Id take_kernel(void) {
+    const Object program = take_object(PROGRAM);
+    const char *name = take_text();
+    if (refused()) return NULL;
+    int error = 0;
+    const Id kernel = cl.CreateKernel(program.id, name, &error);
+    return succeeded("clCreateKernel", error) ? kernel : NULL;
+}
+
+void inspect(void) {
+    const Id kernel = take_kernel();
+    uint64_t group_size = 0, local_bytes = 0;
+    if (all_taken() && CALL(GetKernelWorkGroupInfo, kernel, device, GROUP_SIZE, 8, &group_size, NULL) &&
+        CALL(GetKernelWorkGroupInfo, kernel, device, LOCAL_BYTES, 8, &local_bytes, NULL)) {
+        put_number(group_size);
+        put_number(local_bytes);
+    }
+    if (kernel) cl.ReleaseKernel(kernel);
+}
+
+static Launch take_launch(void) {
+    Launch taken = {.kernel = take_kernel(), .grouped = true};
+    const uint64_t axes = take_number(), arguments = take_number();
+    if (!require(axes >= 1 && axes <= 3, "a launch has 1 to 3 axes")) return taken;
+    taken.axes = (uint32_t)axes;
+    for (uint32_t i = 0; i < axes; i++) taken.global[i] = take_number();
+    for (uint32_t i = 0; i < axes; i++) taken.grouped &= (taken.local[i] = take_number()) != 0;
+    for (uint32_t i = 0; i < arguments && !refused(); i++) {
+        if (next_is_number()) {
+            const Object memory = take_object(BUFFER | IMAGE);
+            if (!refused()) CALL(SetKernelArg, taken.kernel, i, sizeof(Id), &memory.id);
+        } else {
+            const Bytes scalar = take_bytes();
+            const void *aligned = memcpy(temporary(scalar.size), scalar.data, scalar.size);
+            if (!refused()) CALL(SetKernelArg, taken.kernel, i, scalar.size, aligned);
+        }
+    }
+    return taken;
+}
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.seconds * 1000000000 + (uint64_t)time.nanoseconds;
+}
+
+static void put_stamps(Id event) {
+    uint64_t start = 0, end = 0;
+    if (cl.GetEventProfilingInfo(event, START, 8, &start, NULL) ||
+        cl.GetEventProfilingInfo(event, END, 8, &end, NULL))
+        start = end = 0;
+    put_number(start);
+    put_number(end);
+}
+
+static void run(const Launch *const *order, uint32_t count) {
+    Id *events = temporary(count * sizeof(Id));
+    uint32_t queued = 0;
+    const uint64_t began = now();
+    for (; queued < count; queued++) {
+        const Launch *one = order[queued];
+        const size_t *local = one->grouped ? one->local : NULL;
+        if (!CALL(EnqueueNDRangeKernel, queue, one->kernel, one->axes, NULL, one->global, local, 0, NULL,
+                  &events[queued]))
+            break;
+    }
+    if (queued && CALL(WaitForEvents, queued, events) && !refused()) {
+        put_number(now() - began);
+        for (uint32_t i = 0; i < queued; i++) put_stamps(events[i]);
+    }
+    for (uint32_t i = 0; i < queued; i++) cl.ReleaseEvent(events[i]);
+}
+
+void launch(void) {
+    const uint64_t count = take_number();
+    if (!require(count <= MAX_LAUNCHES, "too many launches")) return;
+    Launch *launches = temporary(count * sizeof(Launch));
+    for (size_t i = 0; i < count && !refused(); i++) launches[i] = take_launch();
+    const size_t length = fields_left();
+    if (require(length >= 1 && length <= MAX_LAUNCHES, "nothing or too much to queue")) {
+        const Launch **order = temporary(length * sizeof *order);
+        for (size_t i = 0; i < length; i++) {
+            const uint64_t index = take_number();
+            if (require(index < count, "no such launch")) order[i] = &launches[index];
+        }
+        if (!refused()) run(order, (uint32_t)length);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (launches[i].kernel) cl.ReleaseKernel(launches[i].kernel);
+}

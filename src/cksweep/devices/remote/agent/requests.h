@@ -1,0 +1,26 @@
+// One function for each request of docs/architecture.md. Each takes its fields and puts its reply.
+#pragma once
+#include "frames.h"
+#include "opencl.h"
+
+void describe(void), open_device(void);                                         // device.c
+void new_buffer(void), new_view(void), new_image(void), paint(void);            // memory.c
+void write_buffer(void), read_buffer(void), fill_buffer(void), copy_buffer(void);
+void build(void), inspect(void), launch(void);                                  // kernels.c
+void release(void);                                                             // objects.c
+
+extern Id device, context, queue;
+
+typedef enum { BUFFER = 1, IMAGE = 2, PROGRAM = 4 } Kind;
+typedef struct Object {
+    struct Object *next;
+    uint64_t handle;
+    Kind kind;
+    Id id;
+    size_t size;  // a buffer's bytes, or an image's width
+    size_t height;
+} Object;
+
+void keep(Object);
+// The object that the next field names. If it is none of `kinds`: an empty one, and the request is refused.
+Object take_object(unsigned kinds);
