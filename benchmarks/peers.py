@@ -29,6 +29,7 @@ from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.report.terminal import show
 from cksweep.store.models import config_text
+from cksweep.tuning.building import build
 from cksweep.tuning.finals import check_in_full
 from cksweep.tuning.operation import Recipe
 from cksweep.tuning.session import Session
@@ -44,7 +45,7 @@ Row = dict[str, Any]
 
 def tasks_of(workload: Workload, device: Device, budget: Budget) -> list[Task]:
     problems = problems_of(Experiment(problems=workload.shapes), CATALOG, Variables({}))
-    restriction = Restriction(variant=workload.variant)
+    restriction = Restriction(plain=workload.plain)
     return [make_task(CATALOG.program(p.program), p, device, budget, restriction) for p in problems]
 
 
@@ -56,16 +57,16 @@ def build_ahead(tasks: list[Task]) -> None:
         recipes += [Recipe(program, task, c) for c in Space(program, task).starts()[: task.budget.trials]]
     device, cores = tasks[0].device, os.cpu_count() or 1
 
-    def build(share: list[Recipe]) -> None:
+    def build_all(share: list[Recipe]) -> None:
         with closing(start_local(device.library)) as worker:
             worker.link.allow(3600)
             worker.open(device.library_platform, device.device_id)
             for recipe in share:
                 with suppress(Refused):
-                    worker.release(worker.build(recipe.source, recipe.options))
+                    worker.release(build(worker, recipe.source, recipe.options))
 
     with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(build, (recipes[at::cores] for at in range(cores))))
+        list(pool.map(build_all, (recipes[at::cores] for at in range(cores))))
 
 
 def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle: float) -> dict[str, float]:

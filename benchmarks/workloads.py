@@ -15,7 +15,7 @@ class Workload:
     shapes: list[Shape]
     targets: dict[str, float]  # by peer: its time over ours
     total: bool = False  # compare the total time, counting repeats, instead of the geometric mean
-    variant: str | None = None
+    plain: bool = False  # only variants with plain arithmetic
 
 
 def gemms(*sizes: tuple[int, int, int], **more: Any) -> list[Shape]:
@@ -58,7 +58,7 @@ DEPTHWISE = [layer for layer in convolutions("mobilenet", 32) if "groups" in lay
 
 WORKLOADS = [
     Workload("sgemm", "gpu", cubes(2048, 4096, 8192), {"cuBLAS": 1.25, "CLBlast": 1.2}),
-    Workload("sgemm-plain", "gpu", cubes(2048, 4096, 8192), {"cuBLAS": 0.9, "CLBlast": 1.2}, variant="tiled"),
+    Workload("sgemm-plain", "gpu", cubes(2048, 4096, 8192), {"cuBLAS": 0.9, "CLBlast": 1.2}, plain=True),
     Workload("sgemm-skinny", "gpu", SKINNY_AND_ODD, {"cuBLAS": 1.0, "CLBlast": 1.5}),
     Workload("gemm-float16", "gpu", cubes(4096, dtype="float16"), {"cuBLAS": 0.55}),
     Workload("softmax", "gpu", rows(1 << 26, 128, 1024, 4096, 32768, 131072), {"PyTorch": 1.3, "copy": 0.9}),

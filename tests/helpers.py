@@ -100,7 +100,9 @@ class Workspace:
 
     def experiment(self, text):
         self.cksweep("init")
-        (self.folder / "experiment.yaml").write_text(text)
+        (self.folder / "experiment.yaml").write_text(
+            text if "roofline:" in text else f"roofline: false\n{text}"
+        )
 
     def copy_program(self, name):
         return Path(shutil.copytree(DATA_ROOT / "programs" / name, self.folder / "programs" / name))

@@ -17,6 +17,7 @@ from cksweep.devices.drivers import Driver
 from cksweep.devices.link import Refused
 from cksweep.devices.protocol import Code, ProtocolError, decode, encode
 from cksweep.report.files import write_reports
+from cksweep.report.tables import Grid
 from cksweep.store.models import Record
 
 
@@ -99,7 +100,7 @@ def test_odd_names_get_safe_ids_and_stay_text(described):
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]*", device.id) for device in devices)
 
     results = Path("results")
-    write_reports([Record(task=task_for("softmax", d)[1], status="failed") for d in devices], results)
+    write_reports(Grid([Record(task=task_for("softmax", d)[1], status="failed") for d in devices]), results)
     rows = list(csv.DictReader(io.StringIO((results / "tables/all.csv").read_text())))
     assert [row["device_name"] for row in rows[1:]] == [name.replace("=1", "'=1") for name in names]
     page, markdown = ((results / name).read_text() for name in ("report.html", "report.md"))

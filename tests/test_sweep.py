@@ -1,5 +1,6 @@
 """`snakemake all`, with the real Snakemake."""
 
+import json
 import os
 import shutil
 import signal
@@ -81,7 +82,7 @@ def test_one_failing_device_does_not_cost_the_other_its_report(here, demo, pocl)
 
 def test_two_vendors_are_compared(here, pocl, intel):
     here.cksweep("init")
-    config = ("--config", "trials=1", "results=my results")
+    config = ("--config", "trials=1", "roofline=0", "results=my results")
     here.snakemake(
         "all", *config, CK_WIDTH=37, CK_HEIGHT=5, CK_BSIZE=2, CK_SEED=5, OCL_ICD_FILENAMES=intel.library
     )
@@ -111,6 +112,31 @@ def test_no_finished_trial_is_lost_or_repeated(here, demo, upset):
     trials = here.events("trial")
     assert len(trials) == 14 and all(trial in trials for trial in finished)
     assert [row["status"] for row in here.table()] == ["ok", "ok"]
+
+
+def test_rows_get_their_share_of_the_measured_limits(here, demo):
+    here.experiment("problems: [{program: demo, width: 4000000}]\nbudget: {trials: 1}\nroofline: true\n")
+    here.snakemake("all")
+    (row,) = here.table()
+    records = [json.loads(path.read_text()) for path in here.folder.glob("results/store/*/roofline/*/*.json")]
+    probes = {record["task"]["problem"]["name"]: record["best"] for record in records}
+    assert float(row["roofline_share"]) == pytest.approx(float(row["gbps"]) / probes["bandwidth"]["gbps"])
+    assert len(probes) == 3 and "Measured limits" in (here.folder / "results/report.md").read_text()
+
+
+def test_other_arithmetic_is_named_has_a_plain_time_beside_it_and_can_be_switched_off(here, demo):
+    slow = "for (volatile int wait = 0; wait < 2000 * (WG != 8); wait++) {}"
+    edit(demo / "kernel.cl", "if (i < n)", f"{slow} if (i < n)")
+    with (demo / "program.yaml").open("a") as file:
+        file.write("  rough: {source: kernel.cl, arithmetic: guesswork, parameters: {WG: [8]}}\n")
+    edit(demo / "program.yaml", "[1, 2, 4, 8, 16, 32, 64]", "[4]")
+    here.experiment("problems: [{program: demo}]\n")
+    assert "rough (guesswork); plain: " in here.snakemake("all").out
+    (row,) = here.table()
+    assert row["arithmetic"] == "guesswork" and row["plain_median_s"] not in ("", row["median_s"])
+    here.snakemake("all", "--config", "plain=1")
+    assert [(r["variant"], r["median_s"]) for r in here.table()] == [("plain", row["plain_median_s"])]
+    assert "--plain" in here.refusal("run", "demo", "--plain", "--variant", "rough")
 
 
 def test_bad_input_exits_2(here):
@@ -158,5 +184,7 @@ def test_the_wheel_works_outside_the_checkout(here):
     subprocess.run([sys.executable, "-m", "cksweep", "init"], env=installed, check=True, capture_output=True)
     listing = subprocess.check_output([sys.executable, "-m", "cksweep", "describe", "sgemm"], env=installed)
     assert str(site) in listing.decode()
-    here.snakemake("all", "--config", "trials=1", PYTHONPATH=site, CK_WIDTH=9, CK_PROGRAM="sgemm")
+    here.snakemake(
+        "all", "--config", "trials=1", "roofline=0", PYTHONPATH=site, CK_WIDTH=9, CK_PROGRAM="sgemm"
+    )
     assert [row["status"] for row in here.table()] == ["ok"]

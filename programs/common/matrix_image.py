@@ -32,7 +32,7 @@ class Images:
             items = min(items, group_limit(device))
             rows = min(4, power_of_two(product.matrices * ceil_div(product.m, tm)))
             configs.append({"TM": tm, "TN": tn, "WX": items // rows, "WY": rows})
-        return configs[:1] if "cl_nv_device_attribute_query" in device.extensions else configs
+        return configs[:1] if device.is_nvidia else configs
 
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
         images, group = _images(product), (config["WX"], config["WY"])

@@ -54,7 +54,7 @@ variants:
     summary: On NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16.
     source: tf32.cl
     devices: [gpu]
-    needs: [cl_nv_device_attribute_query]
+    needs: [nv_sm_80]
     arithmetic: tf32_bf16
     parameters: &warps
       BM: [32, 64, 128, 256]
@@ -68,7 +68,7 @@ variants:
     summary: On NVIDIA's matrix units; each product is three in TF32.
     source: tf32.cl
     devices: [gpu]
-    needs: [cl_nv_device_attribute_query]
+    needs: [nv_sm_80]
     arithmetic: tf32x3
     parameters: *warps
   image:

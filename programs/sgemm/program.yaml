@@ -36,7 +36,7 @@ variants:
     summary: On NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16.
     source: tf32.cl
     devices: [gpu]
-    needs: [cl_nv_device_attribute_query]
+    needs: [nv_sm_80]
     arithmetic: tf32_bf16
     parameters: &warps
       BM: [32, 64, 128, 256]
@@ -50,7 +50,7 @@ variants:
     summary: On NVIDIA's matrix units; each product is three in TF32.
     source: tf32.cl
     devices: [gpu]
-    needs: [cl_nv_device_attribute_query]
+    needs: [nv_sm_80]
     arithmetic: tf32x3
     parameters: *warps
   wgmma_f16:
@@ -70,7 +70,7 @@ variants:
     summary: float16 on NVIDIA's matrix units, with float sums; rows must be multiples of 8.
     source: f16.cl
     devices: [gpu]
-    needs: [cl_nv_device_attribute_query]
+    needs: [nv_sm_80]
     parameters:
       BM: [64, 128, 256]
       BN: [64, 128, 256]

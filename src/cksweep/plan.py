@@ -28,10 +28,11 @@ class Frozen(BaseModel):
 
 
 class Restriction(Frozen):
-    """`--variant` and `--set`."""
+    """`--variant`, `--set` and `--plain`."""
 
     variant: str | None = None
     fixed: dict[str, int] = {}
+    plain: bool = False
 
 
 class Refusal(Frozen):
@@ -64,6 +65,7 @@ class Task(Frozen):
 class Plan(Frozen):
     results: Path
     tasks: Sequence[Task]
+    probes: Sequence[Task] = ()  # they measure each device's limits, and get no rows of their own
 
     @property
     def devices(self) -> list[Device]:
@@ -71,7 +73,8 @@ class Plan(Frozen):
 
     @property
     def runnable(self) -> list[Task]:
-        return [task for task in self.tasks if not task.refusal]
+        wanted = (task for task in (*self.tasks, *self.probes) if not task.refusal)
+        return list({task.record_path(self.results): task for task in wanted}.values())
 
 
 def result_key(program: Program, problem: Problem, device: Device) -> str:

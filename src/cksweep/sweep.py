@@ -13,14 +13,14 @@ from cksweep.devices.remote.address import parse_remote
 from cksweep.devices.selection import claims, select, usable_devices
 from cksweep.errors import BadInput, exit_on_error
 from cksweep.files import locked, write_text
-from cksweep.plan import Plan, make_task
-from cksweep.problems.experiment import Experiment, load_experiment, problems_of
-from cksweep.problems.variables import read_variables
+from cksweep.plan import Plan, Restriction, make_task
+from cksweep.problems.experiment import PROBE_SUITE, Experiment, load_experiment, load_suite, problems_of
+from cksweep.problems.variables import Variables, read_variables
 from cksweep.report.files import write_reports
 from cksweep.report.progress import Watcher
 from cksweep.report.tables import Grid, comparison, missing, ranking
 from cksweep.report.terminal import console, show
-from cksweep.store.records import needs_redoing, outcome, reopen
+from cksweep.store.records import needs_redoing, reopen
 
 
 def plan_experiment(experiment: Experiment) -> Plan:
@@ -32,10 +32,20 @@ def plan_experiment(experiment: Experiment) -> Plan:
     patterns = variables.devices or experiment.devices
     found = usable_devices([*map(parse_remote, experiment.remotes), *variables.remotes])
     devices = select(found, patterns, variables.platform_id, variables.device_id)
+    only = Restriction(plain=experiment.plain)
     tasks = [
-        make_task(catalog.program(p.program), p, d, experiment.budget) for p in problems for d in devices
+        make_task(catalog.program(p.program), p, d, experiment.budget, only)
+        for p in problems
+        for d in devices
     ]
-    return Plan(results=Path(experiment.results).expanduser(), tasks=tasks)
+    suite = load_suite(PROBE_SUITE)
+    probes = [
+        make_task(catalog.program(problem.program), problem, device, suite.budget)
+        for problem in problems_of(suite, catalog, Variables({}))
+        for device in devices
+        if experiment.roofline and not device.is_simulator
+    ]
+    return Plan(results=Path(experiment.results).expanduser(), tasks=tasks, probes=probes)
 
 
 class Sweep:
@@ -78,9 +88,7 @@ class Sweep:
         self._watching.enter_context(Watcher(self.plan))
         for handler in logging.getLogger("snakemake.logging").handlers:
             if isinstance(handler, logging.StreamHandler) and handler.name == "DefaultStreamHandler":
-                handler.setLevel(
-                    logging.WARNING
-                )  # the progress bars say it better; the log file keeps it all
+                handler.setLevel(logging.WARNING)  # the bars say it better; the log file keeps it all
                 handler.setStream(sys.stderr)
 
     def finish(self, *, complete: bool) -> None:
@@ -88,13 +96,12 @@ class Sweep:
         self._watching.close()
         with self._open, exit_on_error():
             Path(self.trigger).unlink(missing_ok=True)
-            records = [outcome(task, self.plan.results) for task in self.plan.tasks]
+            grid = Grid.of(self.plan)
             if not complete:
-                write_reports(records, self.plan.results)
-        grid = Grid(records)
+                write_reports(grid, self.plan.results)
         show(comparison(grid), ranking(grid), missing(grid))
         console().print(f"Wrote {', '.join(self.reports)} and {self.tables[0]}", soft_wrap=True)
-        if complete and any(record.status == "failed" for record in records):
+        if complete and any(record.status == "failed" for record in grid.records):
             raise SystemExit(1)
 
     def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int]]:

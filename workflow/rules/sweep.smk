@@ -26,7 +26,7 @@ rule tune:
         python=sweep.python,
         plan=sweep.plan_file,
     shell:
-        "{params.python:q} -P -m cksweep.jobs tune {params.plan:q} {wildcards.key} 2> {log:q}"
+        "{params.python:q} -P -m cksweep.jobs tune {params.plan:q} {output.record:q} 2> {log:q}"
 
 
 rule report:

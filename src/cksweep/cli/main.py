@@ -48,6 +48,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add("--variant", metavar="NAME", help="only this variant")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a parameter (repeatable)")
+    add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
     add("--input", type=Path, metavar="F.npz", help="your own tensors, which set the sizes")
     add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
     add(

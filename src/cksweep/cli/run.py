@@ -72,7 +72,7 @@ def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Ar
         raise BadInput(
             f"--save {args.save}: that is {'a folder' if args.save.is_dir() else 'the input file'}"
         )
-    budget, restriction = _budget(args), _restriction(program, args.variant, args.set)
+    budget, restriction = _budget(args), _restriction(program, args.variant, args.set, args.plain)
     devices = select(
         usable_devices(variables.remotes),
         args.device or variables.devices,
@@ -97,7 +97,7 @@ def _budget(args: Namespace) -> Budget:
         raise BadInput(f"--{error}") from None
 
 
-def _restriction(program: Program, variant: str | None, settings: Sequence[str]) -> Restriction:
+def _restriction(program: Program, variant: str | None, settings: Sequence[str], plain: bool) -> Restriction:
     variants = program.description.variants
     spelling = {key.lower(): key for spec in variants.values() for key in spec.parameters}
     fixed: dict[str, int] = {}
@@ -111,7 +111,7 @@ def _restriction(program: Program, variant: str | None, settings: Sequence[str])
                 raise BadInput(f"{key} is already set to another value")
     if variant and variant not in variants:
         variant = {name.lower(): name for name in variants}.get(variant.lower(), variant)
-    restriction = Restriction(variant=variant, fixed=fixed)
+    restriction = Restriction(variant=variant, fixed=fixed, plain=plain)
     allowed_variants(program, restriction)
     return restriction
 
@@ -124,7 +124,7 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
         **problem.model_dump(include={"inputs", "dtype", "seed", "flops"}),
         "device": record.task.device.model_dump(),
         "reused": tuned.reused,
-        **record.model_dump(include={"status", "message", "ended_by", "best", "trials"}),
+        **record.model_dump(include={"status", "message", "ended_by", "best", "best_plain", "trials"}),
     }
 
 

@@ -71,6 +71,12 @@ class Worker:
     def build(self, source: str, options: str) -> int:
         return self._create(Code.BUILD, source, options)
 
+    def binary(self, program: int) -> bytes:
+        return bytes(self.link.call(Code.BINARY, [program])[0])
+
+    def load(self, binary: bytes) -> int:
+        return self._create(Code.LOAD, binary)
+
     def inspect(self, program: int, kernel: str) -> tuple[int, int]:
         """The kernel's own group limit, and the local memory it uses."""
         group_size, local_bytes = self.link.call(Code.INSPECT, [program, kernel])

@@ -77,6 +77,10 @@ class Device(BaseModel):
         return self.type == "gpu" and (self.transport == "adb" or bool(family))
 
     @property
+    def is_nvidia(self) -> bool:
+        return self.platform == "NVIDIA CUDA"
+
+    @property
     def is_pocl(self) -> bool:
         return self.platform == "Portable Computing Language"
 

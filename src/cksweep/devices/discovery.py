@@ -169,9 +169,17 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         max_buffer_bytes=int(about["max_mem_alloc_size"]),
         max_image_shape=_image_shape(about),
         vector_width=int(about["native_vector_width_float"]),
-        extensions=tuple(about["extensions"].split()),
+        extensions=(*about["extensions"].split(), *_instruction_sets(about)),
         environment={name: os.environ[name] for name in BUILD_VARIABLES if os.environ.get(name)},
     )
+
+
+def _instruction_sets(about: Properties) -> list[str]:
+    """Names for a variant's `needs` that say which inline PTX an NVIDIA GPU takes."""
+    if "cl_nv_device_attribute_query" not in about["extensions"]:
+        return []
+    capability = 10 * int(about["compute_capability_major_nv"]) + int(about["compute_capability_minor_nv"])
+    return ["nv_sm_80"] * (capability >= 80) + ["nv_sm_90a"] * (capability == 90)
 
 
 def _generation(about: Properties) -> str:

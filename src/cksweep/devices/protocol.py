@@ -35,6 +35,8 @@ class Code(IntEnum):
     RELEASE = 13
     IMAGE = 14
     PAINT = 15
+    BINARY = 16
+    LOAD = 17
 
 
 class ProtocolError(Exception):

@@ -41,6 +41,9 @@ class Server:
                     reply += [name, str(getattr(device, name))]
                 reply += ["max_work_item_sizes", " ".join(map(str, device.max_work_item_sizes))]
                 reply += ["uuid", _uuid(device)]
+                nvidia = "cl_nv_device_attribute_query" in device.extensions
+                for name in ("compute_capability_major_nv", "compute_capability_minor_nv"):
+                    reply += [name, str(getattr(device, name) if nvidia else 0)]
         return reply
 
     def open(self, platform: int, device: int) -> None:
@@ -81,6 +84,12 @@ class Server:
 
     def build(self, handle: int, source: bytes, options: bytes) -> None:
         self.objects[handle] = cl.Program(self.context, source.decode()).build(options.decode())
+
+    def binary(self, program: int) -> Reply:
+        return [bytes(self.objects[program].binaries[0])]
+
+    def load(self, handle: int, binary: bytes) -> None:
+        self.objects[handle] = cl.Program(self.context, [self.device], [binary]).build()
 
     def inspect(self, program: int, name: bytes) -> Reply:
         kernel, info = cl.Kernel(self.objects[program], name.decode()), cl.kernel_work_group_info

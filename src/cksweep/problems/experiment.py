@@ -18,6 +18,7 @@ from cksweep.problems.variables import Variables
 
 SUITES = DATA_ROOT / "workflow" / "suites"
 DEFAULT_SUITE = "quick"
+PROBE_SUITE = "roofline"  # measures a device's limits, and is no work to compare
 MAX_PROBLEMS = 10_000
 Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
@@ -37,6 +38,8 @@ class Experiment(Section):
     remotes: Texts = Field(default_factory=list)
     budget: Budget = Budget()
     seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
+    plain: bool = False
+    roofline: bool = True
     results: str = "results"
     fresh: bool = False
     retry_failed: bool = False
@@ -81,6 +84,7 @@ def problems_of(experiment: Experiment, catalog: Catalog, variables: Variables) 
     only = variables.values.get("CK_PROGRAM")
     with located("CK_PROGRAM"):
         names = [catalog.canonical(only)] if only else list(catalog.folders)
+    probes = set() if only else {entry["program"] for entry in load_suite(PROBE_SUITE).problems}
     seed = experiment.seed if variables.seed is None else variables.seed
     problems: list[Problem] = []
     if not any(variables.set_a_size(about) for name, about in catalog.readable().items() if name in names):
@@ -89,7 +93,7 @@ def problems_of(experiment: Experiment, catalog: Catalog, variables: Variables) 
                 problems += _expand(plain_keys(entry), catalog, variables, seed, MAX_PROBLEMS - len(problems))
         problems = [problem for problem in problems if problem.program in names]
     if not problems:
-        for program in map(catalog.program, names):
+        for program in (catalog.program(name) for name in names if name not in probes):
             values = parse_inputs(program.description, variables.given(program.description))
             problems.append(make_problem(program, values, variables.dtype, seed))
     return _merged(problems)

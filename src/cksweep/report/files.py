@@ -17,35 +17,36 @@ COLUMNS = """
     device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
     gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
     record transport host thermal_status temperature_c gpu_clock_hz battery_percent
+    plain_median_s roofline_share
 """.split()
 
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}\.csv")
 
 
-def write_reports(records: Sequence[Record], results: Path) -> None:
-    grid, folder = Grid(records), results / "tables"
+def write_reports(grid: Grid, results: Path) -> None:
+    records, folder = grid.records, results / "tables"
     sheets = {f"{device.id}.csv": grid.on(device) for device in grid.devices} | {"all.csv": list(records)}
     for old in folder.glob("*.csv"):
         if DEVICE_TABLE.fullmatch(old.name) and old.name not in sheets:
             old.unlink()  # of a device outside this sweep; its results stay in the store
     inputs = list(dict.fromkeys(f"input_{name}" for r in records for name in r.task.problem.inputs))
     for name, rows in sheets.items():
-        write_text(folder / name, _csv(rows, [*COLUMNS, *inputs]))
+        write_text(folder / name, _csv(grid, rows, [*COLUMNS, *inputs]))
     tables = all_tables(grid)
     write_text(results / "report.md", "\n".join(["# cksweep report\n", *map(_markdown, tables)]))
     page = jinja2.Template((PACKAGE / "templates" / "report.html").read_text(), autoescape=True)
     write_text(results / "report.html", page.render(tables=tables))
 
 
-def _csv(records: Sequence[Record], columns: list[str]) -> str:
+def _csv(grid: Grid, records: Sequence[Record], columns: list[str]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _spreadsheet_text(value) for key, value in _row(r).items()} for r in records)
+    writer.writerows({key: _spreadsheet_text(value) for key, value in _row(grid, r).items()} for r in records)
     return text.getvalue()
 
 
-def _row(record: Record) -> dict[str, object]:
+def _row(grid: Grid, record: Record) -> dict[str, object]:
     task, problem = record.task, record.task.problem
     row = problem.model_dump() | {f"input_{name}": value for name, value in problem.inputs.items()}
     row |= {"device": task.device.id, "device_name": task.device.name, "driver": task.device.driver}
@@ -57,7 +58,8 @@ def _row(record: Record) -> dict[str, object]:
     if record.best:
         row |= record.best.model_dump() | {"config": config_text(record.best.config)}
         row |= record.best.conditions.model_dump() if record.best.conditions else {}
-    return row
+    row["plain_median_s"] = record.best_plain and record.best_plain.median_s
+    return row | {"roofline_share": grid.share(record)}
 
 
 def _spreadsheet_text(value: object) -> object:

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 
 from cksweep.devices.device import Device
 from cksweep.files import digest
+from cksweep.plan import Plan
 from cksweep.report import cells
+from cksweep.report.roofline import rooflines
 from cksweep.store.models import Record, config_text
+from cksweep.store.records import outcome
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,21 @@ class Table:
 class Grid:
     """Records by problem and device."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.records = records
+    def __init__(self, records: Sequence[Record], probes: Sequence[Record] = ()) -> None:
+        self.records, self.rooflines = records, rooflines(probes)
         self.devices: list[Device] = list({r.task.device.id: r.task.device for r in records}.values())
         rows: dict[str, list[Record]] = {}
         for record in records:
             rows.setdefault(digest(record.task.problem.identity()), []).append(record)
         self.rows = list(rows.values())
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Grid":
+        return cls(*([outcome(task, plan.results) for task in tasks] for tasks in (plan.tasks, plan.probes)))
+
+    def share(self, record: Record) -> float | None:
+        roofline = self.rooflines.get(record.task.device.id)
+        return roofline.share(record) if roofline else None
 
     def on(self, device: Device) -> list[Record]:
         return [record for record in self.records if record.task.device.id == device.id]
@@ -45,6 +56,8 @@ def comparison(grid: Grid) -> Table:
             if best := record.best:
                 ratio = f" ({cells.figure(best.median_s / fastest)}x)" if len(grid.devices) > 1 else ""
                 text = f"{cells.duration(best.median_s)}{ratio}, {cells.speed(best)}, {cells.variant(best)}"
+                if best.arithmetic and record.best_plain:
+                    text += f"; plain: {cells.duration(record.best_plain.median_s)}"
             texts[record.task.device.id] = text
         problem = records[0].task.problem
         layer = " ".join(filter(None, [problem.name, f"x{problem.repeats}" * (problem.repeats > 1)]))
@@ -98,16 +111,29 @@ def winners(grid: Grid, device: Device) -> Table:
             cells.interval(best),
             cells.figure(best.gflops),
             cells.figure(best.gbps),
+            f"{share:.0%}" if (share := grid.share(record)) else "",
             f"{best.error:.1e}",
+            cells.duration(record.best_plain.median_s) if record.best_plain else "",
             cells.duration(best.prepare_s) if best.prepare_s else "",
             trial_counts(record),
         ]
         for record in grid.on(device)
         if (best := record.best)
     ]
-    header = "problem|variant|configuration|median|95% interval|GFLOP/s|GB/s|error|preparing weights|trials"
+    header = ["problem", "variant", "configuration", "median", "95% interval", "GFLOP/s", "GB/s", "of limit"]
+    header += ["error", "best plain", "preparing weights", "trials"]
     note = "Error is relative (Frobenius) against float64. Weights are prepared once, outside the median."
-    return Table(f"Winners on {device.id}", header.split("|"), rows, note, set(range(3, 9)))
+    return Table(f"Winners on {device.id}", header, rows, note, set(range(3, 11)))
+
+
+def limits(grid: Grid) -> Table:
+    rows = [
+        [device.id, cells.figure(roof.gflops), cells.figure(roof.gbps), cells.duration(roof.latency_s)]
+        for device in grid.devices
+        if (roof := grid.rooflines.get(device.id))
+    ]
+    note = "Plain float32 and main memory. Caches and matrix units can take a problem past 100% of these."
+    return Table("Measured limits", ["device", "GFLOP/s", "GB/s", "launch"], rows, note, {1, 2, 3})
 
 
 def trial_counts(record: Record) -> str:
@@ -135,4 +161,4 @@ def device_table(devices: Sequence[Device]) -> Table:
 
 def all_tables(grid: Grid) -> list[Table]:
     tables = [ranking(grid), comparison(grid), missing(grid), *(winners(grid, d) for d in grid.devices)]
-    return [table for table in (*tables, device_table(grid.devices)) if table.rows]
+    return [table for table in (*tables, limits(grid), device_table(grid.devices)) if table.rows]

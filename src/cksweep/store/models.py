@@ -76,6 +76,7 @@ class Record(Frozen):
     status: Status
     message: str = ""
     best: Winner | None = None
+    best_plain: Winner | None = None  # with plain arithmetic; the same as `best` if that has it
     trials: list[Trial] = Field(default_factory=list)
     ended_by: Literal["trials", "seconds", "space"] | None = None
     warm_start: list[Candidate] = Field(default_factory=list)  # what the search began with

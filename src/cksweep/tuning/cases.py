@@ -15,6 +15,7 @@ from cksweep.problems.tensors import UNREADABLE, seeded_inputs
 from cksweep.tuning.tolerance import Expected, expect
 
 CACHE_BYTES = 2 << 30
+LARGEST_FILE = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _store(path: Path, expected: dict[str, Expected]) -> None:
         arrays |= {f"{name}.reference": e.reference, f"{name}.limits": e.limits}
         arrays[f"{name}.norms"] = np.array([e.norm_limit, e.norm])
     room = CACHE_BYTES - sum(array.nbytes for array in arrays.values())
-    if room < CACHE_BYTES / 2:
+    if room < CACHE_BYTES - LARGEST_FILE:
         return
     with suppress(OSError):  # a cache that cannot be written, or that another job is pruning, stops nothing
         for file in sorted(path.parent.glob("*.npz"), key=lambda f: -f.stat().st_mtime):

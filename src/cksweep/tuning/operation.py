@@ -17,6 +17,7 @@ from cksweep.plan import MAX_ELEMENTS, Task, device_bytes
 from cksweep.store.models import Candidate
 from cksweep.tuning import watchdog
 from cksweep.tuning.bench import Bench, Rejected, Seals
+from cksweep.tuning.building import build
 
 FINALISTS = 3  # operations on the device at once
 QUIET_NAN = 0x7FC00000
@@ -107,13 +108,14 @@ class Operation:
         self.recipe = recipe
         self._worker, self._screen = bench.worker, bench.screen
         try:
-            self._program = self._worker.build(recipe.source, recipe.options)
+            self._program = build(self._worker, recipe.source, recipe.options)
         except Refused as error:
             raise Rejected("build_error", _build_log(str(error))) from None
         self._over_own_limit: str | None = None
         for launch in recipe.launches:
             group_limit, local_bytes = self._worker.inspect(self._program, launch.kernel)
-            if local_bytes > device.local_bytes:  # some drivers abort on this, others run it
+            # Some drivers abort on too much, others run it. NVIDIA has more than it says, and checks.
+            if local_bytes > device.local_bytes and not device.is_nvidia:
                 self._worker.release(self._program)
                 raise Rejected(
                     "skipped", f"{local_bytes} bytes of local memory; the device has {device.local_bytes}"

@@ -12,11 +12,14 @@ from cksweep.store.models import Candidate
 
 
 def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
-    """The variants that `--variant` and `--set` leave; bad input if there are none."""
+    """The variants that the restriction leaves; bad input if there are none."""
     variants = program.description.variants
     if restriction.variant is not None and restriction.variant not in variants:
         raise unknown(f"{program.name} variant", restriction.variant, variants)
     names = [name for name in variants if restriction.variant in (None, name)]
+    names = [name for name in names if not (restriction.plain and variants[name].arithmetic)]
+    if restriction.variant and not names:
+        raise BadInput(f"--plain rules out the variant {restriction.variant}")
     for key, value in restriction.fixed.items():
         values = sorted({v for name in names for v in variants[name].parameters.get(key, [])})
         if not values:
@@ -36,7 +39,9 @@ class Space:
         self._program, self._p, self._device = program, task.problem.p, task.device
         specs = program.description.variants
         names = [n for n in allowed_variants(program, task.restriction) if specs[n].runs_on(task.device)]
-        if task.restriction != Restriction() and not any(specs[n].suits(task.device) for n in names):
+        if (task.restriction.variant or task.restriction.fixed) and not any(
+            specs[n].suits(task.device) for n in names
+        ):
             suited = names  # asked for by name, so tried on any type of device
         else:
             suited = [n for n in names if specs[n].suits(task.device)]

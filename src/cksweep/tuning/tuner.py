@@ -89,7 +89,8 @@ class _Tuner:
         space = Space(self._session.program, self._task)
         starts = space.starts()
         ended_by = self._search(space, starts)
-        best = self._crown()
+        best = self._crown(plain=False)
+        best_plain = self._crown(plain=True) if best and best.arithmetic else best
         trials = list(self._tried.values())
         failures = Counter(trial.status for trial in trials if trial.failed)
         summary = ", ".join(f"{count} {status}" for status, count in failures.items())
@@ -99,6 +100,7 @@ class _Tuner:
             status="ok" if best else "failed" if failures else "unsupported",
             message="" if best else f"no trial passed ({summary}); the first: {first}" if failures else first,
             best=best,
+            best_plain=best_plain,
             trials=trials,
             ended_by=ended_by,
             warm_start=[start for start in starts if start.name in self._tried],
@@ -139,8 +141,10 @@ class _Tuner:
         self._journal.note_trial(trial)
         return trial
 
-    def _crown(self) -> Winner | None:
-        while finalists := choose_finalists(list(self._tried.values())):
+    def _crown(self, *, plain: bool) -> Winner | None:
+        variants = self._session.program.description.variants
+        eligible = {name for name, spec in variants.items() if not (plain and spec.arithmetic)}
+        while finalists := choose_finalists([t for t in self._tried.values() if t.variant in eligible]):
             if winner := self._journal.winner_among(finalists):
                 return winner
             self.measured = True

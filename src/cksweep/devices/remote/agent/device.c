@@ -29,6 +29,8 @@ static const struct {
     {"image2d_max_width", 0x1011, 8},
     {"image2d_max_height", 0x1012, 8},
     {"extensions", EXTENSIONS, 0},
+    {"compute_capability_major_nv", 0x4000, 4},
+    {"compute_capability_minor_nv", 0x4001, 4},
 };
 
 static const char *text_of(int (*ask)(Id, QUERY), Id id, uint32_t query) {

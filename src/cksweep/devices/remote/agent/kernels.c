@@ -2,7 +2,7 @@
 #include "requests.h"
 
 enum { BUILD_LOG = 0x1183, GROUP_SIZE = 0x11B0, LOCAL_BYTES = 0x11B2, START = 0x1282, END = 0x1283 };
-enum { MAX_LAUNCHES = 1 << 16 };
+enum { BINARY_SIZES = 0x1165, BINARIES = 0x1166, MAX_LAUNCHES = 1 << 16 };
 
 typedef struct {
     Id kernel;
@@ -19,20 +19,41 @@ static const char *build_log(Id program) {
     return log;
 }
 
-void build(void) {
-    const uint64_t handle = take_number();
-    const char *source = take_text(), *options = take_text();
-    if (!all_taken()) return;
-    int error = 0;
-    const Id program = cl.CreateProgramWithSource(context, 1, &source, NULL, &error);
-    if (!succeeded("clCreateProgramWithSource", error)) return;
-    error = cl.BuildProgram(program, 1, &device, options, NULL, NULL);
+static void build_and_keep(uint64_t handle, Id program, const char *options) {
+    const int error = cl.BuildProgram(program, 1, &device, options, NULL, NULL);
     if (error) {
         refuse(error, format("clBuildProgram failed (%d)\n%s", error, build_log(program)));
         cl.ReleaseProgram(program);
     } else {
         keep((Object){NULL, handle, PROGRAM, program, 0, 0});
     }
+}
+
+void build(void) {
+    const uint64_t handle = take_number();
+    const char *source = take_text(), *options = take_text();
+    if (!all_taken()) return;
+    int error = 0;
+    const Id program = cl.CreateProgramWithSource(context, 1, &source, NULL, &error);
+    if (succeeded("clCreateProgramWithSource", error)) build_and_keep(handle, program, options);
+}
+
+void binary(void) {
+    const Object program = take_object(PROGRAM);
+    size_t size = 0;
+    if (!all_taken() || !CALL(GetProgramInfo, program.id, BINARY_SIZES, sizeof size, &size, NULL)) return;
+    if (!require(size <= MAX_PAYLOAD - FIELD_BYTES, "too long")) return;
+    void *room = put_bytes(size);
+    CALL(GetProgramInfo, program.id, BINARIES, sizeof room, &room, NULL);
+}
+
+void load(void) {
+    const uint64_t handle = take_number();
+    Bytes code = take_bytes();
+    if (!all_taken()) return;
+    int error = 0;
+    const Id program = cl.CreateProgramWithBinary(context, 1, &device, &code.size, &code.data, NULL, &error);
+    if (succeeded("clCreateProgramWithBinary", error)) build_and_keep(handle, program, "");
 }
 
 static Id take_kernel(void) {

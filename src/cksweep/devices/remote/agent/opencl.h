@@ -11,6 +11,7 @@ typedef void *Id;
     F(Id, CreateContext, const intptr_t *, uint32_t, const Id *, void *, void *, int *)                  \
     F(Id, CreateImage, Id, uint64_t, const void *, const void *, void *, int *)                          \
     F(Id, CreateKernel, Id, const char *, int *)                                                         \
+    F(Id, CreateProgramWithBinary, Id, uint32_t, const Id *, const size_t *, const char **, int *, int *) \
     F(Id, CreateProgramWithSource, Id, uint32_t, const char **, const size_t *, int *)                   \
     F(Id, CreateSubBuffer, Id, uint64_t, uint32_t, const void *, int *)                                  \
     F(int, EnqueueCopyBuffer, Id, Id, Id, size_t, size_t, size_t, EVENTS)                                \
@@ -27,6 +28,7 @@ typedef void *Id;
     F(int, GetPlatformIDs, uint32_t, Id *, uint32_t *)                                                   \
     F(int, GetPlatformInfo, Id, QUERY)                                                                   \
     F(int, GetProgramBuildInfo, Id, Id, QUERY)                                                           \
+    F(int, GetProgramInfo, Id, QUERY)                                                                    \
     F(int, ReleaseEvent, Id)                                                                             \
     F(int, ReleaseKernel, Id)                                                                            \
     F(int, ReleaseMemObject, Id)                                                                         \
