@@ -1,15 +1,21 @@
 """Every test runs in an empty folder, with no CK_* variables, and sees only PoCL unless it asks for more."""
 
+import importlib.util
 import os
+import platform
 from pathlib import Path
 
 import pytest
 from helpers import INTEL, OCLGRIND, Workspace, devices_of
+from phone import build_adreno
 
 from cksweep.devices.discovery import discover
+from cksweep.devices.drivers import bundled_loader
 
 # Set before any fixture looks for devices: no test may reach the user's adb server or phones.
 os.environ["CKSWEEP_ADB"] = "off"
+# Zig builds its own libraries once, into a cache that the tests' XDG_CACHE_HOME would hide.
+os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(Path.home() / ".cache" / "zig"))
 
 
 @pytest.fixture(scope="session")
@@ -65,3 +71,24 @@ def demo(here):
     """The folder that `cksweep new demo` writes."""
     here.cksweep("new", "demo")
     return here.folder / "programs" / "demo"
+
+
+@pytest.fixture(scope="session")
+def loader():
+    """An OpenCL loader for an agent that runs on this machine."""
+    if not importlib.util.find_spec("ziglang"):
+        pytest.skip("the `remote` extra is not installed")
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64") or not bundled_loader():
+        pytest.skip("the agent's tests need pyopencl's wheel for Linux on x86-64")
+    return Path(bundled_loader())
+
+
+@pytest.fixture(scope="session")
+def adreno(loader, tmp_path_factory):
+    return build_adreno(tmp_path_factory.mktemp("adreno") / "libadreno.so", loader)
+
+
+@pytest.fixture(scope="session")
+def parts(loader):
+    """Where .ci/unpack put sshd, adb, adbd and PoCL for arm64."""
+    return Path(os.environ.get("CKSWEEP_TEST_PARTS") or pytest.skip("CKSWEEP_TEST_PARTS is not set"))

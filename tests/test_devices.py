@@ -14,7 +14,6 @@ from helpers import task_for, twins
 from cksweep.devices.client import start_local
 from cksweep.devices.discovery import Survey, add_platforms
 from cksweep.devices.drivers import Driver
-from cksweep.devices.link import Refused
 from cksweep.devices.protocol import Code, ProtocolError, decode, encode
 from cksweep.report.files import write_reports
 from cksweep.report.tables import Grid
@@ -106,20 +105,6 @@ def test_odd_names_get_safe_ids_and_stay_text(described):
     page, markdown = ((results / name).read_text() for name in ("report.html", "report.md"))
     assert "<b>" not in page + markdown and "&lt;b&gt;" in page and "&lt;b&gt;" in markdown
     assert r"a\|b \*c\* \[d\](e)" in markdown
-
-
-def test_the_worker_moves_bytes_and_survives_bad_requests(pocl):
-    with closing(start_local(pocl.library)) as worker:
-        worker.open(0, 0)
-        data = random.Random(1).randbytes(20 << 20)  # more than one frame
-        source, target = worker.allocate(len(data)), worker.allocate(len(data))
-        worker.write(source, memoryview(data))
-        worker.copy(target, source, len(data))
-        worker.fill(worker.view(target, 4096, 8), 4, 0x04030201, offset=4)
-        for code, fields in [(Code.READ, [999, 0, 4]), (Code.ALLOCATE, [9, 0]), (Code.LAUNCH, [1])]:
-            with pytest.raises(Refused):
-                worker.link.call(code, fields)
-        assert worker.read(target, len(data)) == data[:4100] + b"\1\2\3\4" + data[4104:]
 
 
 def test_frames_round_trip_and_damage_is_an_error():

@@ -1,0 +1,253 @@
+"""The remote runner against stand-ins: a script for adb, and PoCL for an Adreno 650. The agent is real."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import DATA, edit, statuses, wait_until
+from phone import Phone, script
+
+from cksweep.devices.client import Call, Stamps
+from cksweep.devices.remote import connection, shell
+from cksweep.devices.remote.address import parse_remote
+from cksweep.devices.remote.conditions import QUESTIONS, Conditions, parse_conditions
+from cksweep.devices.remote.host import target_of
+from cksweep.errors import DeviceError
+from cksweep.tuning import tuner, watchdog
+
+ALL_OK = {1: "ok", 2: "ok", 4: "ok"}
+
+
+@pytest.fixture
+def attach(tmp_path, adreno, cache, monkeypatch):
+    adb = script(tmp_path / "adb", f'exec {shlex.join([sys.executable, "-S", str(DATA / "adb.py")])} "$@"')
+    (tmp_path / "phones").mkdir()
+    monkeypatch.setenv("CKSWEEP_ADB", str(adb))
+    monkeypatch.setenv("PHONES", str(tmp_path / "phones"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(cache / "phones"))
+    monkeypatch.setattr(connection, "_strays", {})
+    return lambda serial, **keywords: Phone(tmp_path / "phones" / serial, adreno, **keywords)
+
+
+@pytest.fixture
+def phone(attach, demo, monkeypatch):
+    edit(demo / "program.yaml", "[1, 2, 4, 8, 16, 32, 64]", "[1, 2, 4]")
+    monkeypatch.setenv("CK_DEVICE", "adreno")
+    return attach("R58M")
+
+
+def listed(here, **environment):
+    done = here.cksweep("devices", "--json", **environment)
+    return [device for device in json.loads(done.out) if device["transport"] != "local"], done.err
+
+
+def test_a_phone_is_one_more_column(here, attach, pocl):
+    phone = attach("R58M")
+    here.experiment("problems: [{program: [softmax, sgemm, conv], width: 24, height: 9}]")
+    here.snakemake("all", "--config", "trials=2")
+    rows = [row for row in here.table() if row["device"] != pocl.id]
+    assert {row["program"]: row["status"] for row in rows} == dict.fromkeys(
+        ["conv", "sgemm", "softmax"], "ok"
+    )
+    assert {(r["transport"], r["temperature_c"], r["battery_percent"]) for r in rows} == {
+        ("adb", "41.5", "80.0")
+    }
+    report = (here.folder / "results/report.md").read_text()
+    assert f"| problem | {pocl.id} | {rows[0]['device']} |" in report and "Phone &lt;8&gt;, kona" in report
+    assert phone.notes("hints") == [0x40C3] * 3 and max(phone.notes("queued")) <= 16
+
+
+def test_a_half_precision_texture_runs_on_a_phone(here, phone):
+    sizes = {"CK_WIDTH": 24, "CK_HEIGHT": 9, "CK_DTYPE": "float16"}
+    assert here.run("sgemm", "--variant", "image", "--trials", 1, **sizes)["best"]["schedule"]["images"]
+
+
+def test_two_phones_of_one_name_are_told_apart(here, attach):
+    attach("a b"), attach("twin"), attach("newer").set(version="OpenCL 3.0 Adreno(TM) 642L")
+    attach("twin._adb-tls-connect._tcp").set(serial="twin")  # the same phone again, over Wi-Fi
+    devices, warnings = listed(here)
+    assert not warnings and {device["name"] for device in devices} == {"QUALCOMM Adreno(TM)"}
+    assert [(d["host"]["serial"], d["generation"]) for d in devices] == [
+        ("a b", "Adreno 650"),
+        ("newer", "Adreno 642L"),
+        ("twin", "Adreno 650"),
+    ]
+    assert len({device["id"] for device in devices}) == 3
+    assert (devices[0]["compiler"], devices[0]["performance_hint"]) == ("E031.37.12.01", True)
+
+
+def test_each_obstacle_gets_its_fix_and_the_rest_go_on(here, attach):
+    attach("good"), attach("bare"), attach("locked", state="unauthorized"), attach("asleep", state="offline")
+    attach("udev", state="no permissions (user in plugdev group; are your udev rules wrong?); see [link]")
+    attach("flashing", state="sideload"), attach("full")
+    named = "adb:bare?library=/no/such.so,adb:absent,adb:far:5555,adb:full?folder=/proc/none"
+    devices, warnings = listed(here, CK_REMOTES=named)
+    assert [device["host"]["serial"] for device in devices] == ["good"]
+    for serial, fix in {
+        "bare": "?library=PATH. Details: /no/such.so",
+        "locked": "Allow USB debugging",
+        "asleep": "adb reconnect",
+        "udev": "plugdev",
+        "flashing": "Boot it",
+        "full": "?folder=PATH",
+        "absent": "Check the cable",
+        "far:5555": "wireless debugging",
+    }.items():
+        (line,) = (line for line in warnings.splitlines() if f"warning: adb:{serial}: " in line)
+        assert fix in line
+
+
+def test_missing_tools_are_named(here, attach, monkeypatch, tmp_path):
+    attach("good")
+    assert "apt install adb" in listed(here, CK_REMOTES="adb:good", CKSWEEP_ADB="no-such-adb")[1]
+    assert listed(here, CKSWEEP_ADB="off") == ([], "")
+    monkeypatch.setitem(sys.modules, "ziglang", None)
+    assert "`remote` extra" in listed(here, XDG_CACHE_HOME=tmp_path / "empty")[1]
+
+
+def test_the_agent_is_copied_only_when_it_changed(here, phone, monkeypatch):
+    def copies():
+        listed(here, CK_REMOTES=f"adb:R58M?folder={phone.folder}/it's $(touch oops) here")
+        return {path: path.stat().st_ino for path in phone.folder.glob("it's $(touch oops) here/*")}
+
+    first = copies()
+    assert len(first) == 1 and copies() == first and not Path("oops").exists()
+    monkeypatch.setattr("cksweep.devices.remote.build.FLAGS", ["-O1", "-s"])
+    assert len(copies()) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    "board adb: adb:-d ssh://-oProxyCommand=x ssh://-l@h ssh://a;b ssh://$(x) ssh://h:0 ssh://h/path "
+    "ssh://h?lib=x ssh://h?folder= ssh://h?folder=%0A".split(),
+)
+def test_a_bad_remote_is_bad_input(here, text):
+    assert text in here.refusal("devices", CK_REMOTES=text)
+
+
+def test_an_address_reaches_ssh_as_arguments():
+    command = shell.command(parse_remote(" ssh://me@[::1]:2222 "), "echo 'a b'")
+    assert command[-7:-1] == ["-l", "me", "-p", "2222", "--", "::1"]
+    assert shlex.split(command[-1]) == ["exec", "sh", "-c", "echo 'a b'"]
+
+
+def test_each_system_gets_its_own_agent():
+    def target(cpu, linkers="", kernel="Linux"):
+        return target_of({"cpu": cpu, "linkers": linkers, "kernel": kernel})
+
+    assert target("aarch64", "/system/bin/linker64") == "android-arm64" and target("aarch64") == "linux-arm64"
+    for other in [("aarch64", "/system/bin/linker"), ("armv7l",), ("x86_64", "", "Darwin")]:
+        with pytest.raises(DeviceError, match="Use 64-bit Android"):
+            target(*other)
+
+
+def test_tensors_cross_once_despite_noise_and_a_kernels_group_limit(here, phone):
+    phone.set(noise="", limit="-DWG=4 ")
+    assert statuses(here.run("demo")) == {1: "ok", 2: "ok", 4: "skipped"}
+    assert phone.notes("written") == [4000] * 3  # x, the reference and its limits
+
+
+def test_a_compiler_crash_costs_one_trial(here, phone):
+    phone.set(crash="-DWG=2 ")
+    result = here.run("demo")
+    assert statuses(result) == ALL_OK | {2: "crashed"} and result["best"]
+    assert any("Segmentation fault" in trial["message"] for trial in result["trials"])
+
+
+@pytest.mark.parametrize("during", ["-DWG=2 ", "-DRUN="])
+def test_a_link_cut_mid_frame_costs_nothing(here, phone, during):
+    phone.set(cut=during)
+    assert statuses(here.run("demo")) == ALL_OK
+    assert len(phone.notes("hints")) == 2
+
+
+def test_a_link_cut_in_the_finals_keeps_the_winner(here, phone, monkeypatch):
+    real = tuner.run_finals
+    armings = [{"cut": "-DWG="}, {}]
+    monkeypatch.setattr(tuner, "run_finals", lambda *a: phone.set(**armings.pop(0)) or real(*a))
+    assert statuses(here.run("demo")) == ALL_OK and not armings
+
+
+def test_a_trial_that_cuts_the_link_is_retried_once_then_recorded(here, phone):
+    phone.set(cut="-DWG=1 ", always="")
+    result = here.run("demo")
+    assert statuses(result) == ALL_OK | {1: "crashed"} and len(phone.notes("hints")) == 3
+    assert any("the link dropped" in trial["message"] for trial in result["trials"])
+
+
+def test_a_trial_that_takes_the_phone_down_is_not_tried_for_ever(here, phone, monkeypatch):
+    monkeypatch.setattr(connection, "RECONNECT_S", 0)
+    phone.set(cut="-DWG=1 ", always="", for_good="")
+    for _ in range(2):
+        assert "out of reach" in here.run("demo", status=1)["message"]
+        phone.set(state="device")
+    assert statuses(here.run("demo")) == ALL_OK | {1: "crashed"}
+
+
+def test_a_hung_agent_is_killed_on_the_device(here, phone):
+    phone.set(hang="-DWG=2 ")
+    assert statuses(here.run("demo", "--set", "WG=2", "--timeout", 1, status=1)) == {2: "timeout"}
+    (pid,) = phone.notes("hung")
+    wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie")
+
+
+def test_a_hot_phone_is_left_to_cool_but_not_for_ever(here, phone, monkeypatch):
+    monkeypatch.setattr("cksweep.tuning.cooling.POLL_S", 0)
+    phone.set(heat="3\n3\n2\n1\n")
+    result = here.run("demo")
+    assert statuses(result) == ALL_OK and {t["conditions"]["thermal_status"] for t in result["trials"]} == {1}
+    assert result["best"]["conditions"]["battery_c"] == 31.2
+
+    monkeypatch.setattr("cksweep.tuning.cooling.COOLING_S", 0.2)
+    phone.set(heat="3\n")
+    done = here.cksweep("run", "demo", "--fresh")
+    assert "plain (throttled)" in done.out and done.err.count("to cool") == 1
+
+
+def test_a_reading_that_is_blocked_is_unknown():
+    blocked = dict.fromkeys(QUESTIONS, "Permission denied")
+    assert parse_conditions(blocked) == Conditions()
+    board = parse_conditions(blocked | {"thermal": "", "zone": "48250", "clock": "257000000"})
+    assert board == Conditions(temperature_c=48.25, gpu_clock_hz=257000000)
+
+
+class Modelled:
+    """A GPU that runs 8 groups at once, each in `group_s`."""
+
+    def __init__(self, group_s):
+        self.group_s, self.times = group_s, []
+
+    def launch(self, calls):
+        (call,) = calls
+        self.times.append(max(1, call.global_size[0] // 4 * call.global_size[1] / 8) * self.group_s)
+        return Stamps(int(self.times[-1] * 1e9), [(0, int(self.times[-1] * 1e9))])
+
+
+@pytest.mark.parametrize("whole_s", [0.01, 0.9, 1.1, 3, 200])
+def test_no_launch_runs_past_the_watchdogs_limit(whole_s):
+    gpu, calls = Modelled(whole_s / 1024), [Call(1, "k", [], [4 * 512, 16], [4, 1])]
+    if whole_s > watchdog.LIMIT_S:
+        with pytest.raises(watchdog.Overlong):
+            watchdog.rehearse(gpu, calls)
+    else:
+        watchdog.rehearse(gpu, calls)
+        assert gpu.times[-1] == pytest.approx(whole_s)
+    assert max(gpu.times) <= watchdog.LIMIT_S
+
+
+def test_an_overlong_trial_is_skipped_and_counted(here, phone, monkeypatch):
+    monkeypatch.setattr(watchdog, "LIMIT_S", 0)
+    result = here.run("demo", "--trials", 2)
+    assert [trial["status"] for trial in result["trials"]] == ["skipped"] * 2
+    assert result["status"] == "unsupported" and "watchdog" in result["message"]
+
+
+def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone):
+    report = here.cksweep("doctor").out
+    assert " ok: " in report and "E031.37.12.01" in report and "temperature_c=41.5" in report
+    assert "R58M" not in report and not (here.folder / "results").exists()
+    phone.set(crash="-DCK_FLOAT16")
+    assert here.cksweep("doctor", status=1).out.count("FAILED") == report.count(" ok: ")
