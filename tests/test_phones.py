@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -128,6 +129,7 @@ def test_a_bad_remote_is_bad_input(here, text):
     assert text in here.refusal("devices", CK_REMOTES=text)
 
 
+@pytest.mark.skipif(not shutil.which("ssh"), reason="ssh is not installed")
 def test_an_address_reaches_ssh_as_arguments():
     command = shell.command(parse_remote(" ssh://me@[::1]:2222 "), "echo 'a b'")
     assert command[-7:-1] == ["-l", "me", "-p", "2222", "--", "::1"]
