@@ -29,7 +29,7 @@ def test_the_search_is_seeded_valid_and_improves(pocl):
     trials = search(space, 1, 80)
     assert trials == search(space, 1, 80) != search(space, 2, 80)
     assert trials[0].name == space.starts()[0].name and all(map(space.valid, trials))
-    assert {trial.variant for trial in trials} == {"tiled", "baseline"}
+    assert {trial.variant for trial in trials} == {"tiled", "image", "baseline"}
     assert min(t.median_s for t in trials) <= 2 < min(t.median_s for t in trials[: len(space.starts())])
 
 
