@@ -2,13 +2,11 @@
 
 import argparse
 import json
-import os
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +15,7 @@ from rivals import RIVALS, Absent
 from workloads import WORKLOADS, Workload
 
 from cksweep.catalog.folders import Catalog
-from cksweep.devices.client import start_local
 from cksweep.devices.device import Device
-from cksweep.devices.link import Refused
 from cksweep.devices.selection import reserved, select, usable_devices
 from cksweep.errors import DeviceError, exit_on_error, warn
 from cksweep.plan import Restriction, Task, make_task
@@ -29,11 +25,8 @@ from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.report.terminal import show
 from cksweep.store.models import config_text
-from cksweep.tuning.building import build
 from cksweep.tuning.finals import check_in_full
-from cksweep.tuning.operation import Recipe
 from cksweep.tuning.session import Session
-from cksweep.tuning.space import Space
 from cksweep.tuning.timing import Timer
 from cksweep.tuning.tuner import tune
 
@@ -47,26 +40,6 @@ def tasks_of(workload: Workload, device: Device, budget: Budget) -> list[Task]:
     problems = problems_of(Experiment(problems=workload.shapes), CATALOG, Variables({}))
     restriction = Restriction(plain=workload.plain)
     return [make_task(CATALOG.program(p.program), p, device, budget, restriction) for p in problems]
-
-
-def build_ahead(tasks: list[Task]) -> None:
-    """Fills the driver's cache with each task's first candidates, on all cores. It changes no result."""
-    recipes: list[Recipe] = []
-    for task in tasks:
-        program = CATALOG.program(task.problem.program)
-        recipes += [Recipe(program, task, c) for c in Space(program, task).starts()[: task.budget.trials]]
-    device, cores = tasks[0].device, os.cpu_count() or 1
-
-    def build_all(share: list[Recipe]) -> None:
-        with closing(start_local(device.library)) as worker:
-            worker.link.allow(3600)
-            worker.open(device.library_platform, device.device_id)
-            for recipe in share:
-                with suppress(Refused):
-                    worker.release(build(worker, recipe.source, recipe.options))
-
-    with ThreadPoolExecutor(cores) as pool:
-        list(pool.map(build_all, (recipes[at::cores] for at in range(cores))))
 
 
 def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle: float) -> dict[str, float]:
@@ -169,8 +142,6 @@ def main() -> None:
     if unknown := set(args.work) - {workload.name for workload in chosen}:
         parser.error(f"no such work for a {device.type}: {', '.join(sorted(unknown))}")
     tasks = {w.name: tasks_of(w, device, Budget(trials=args.trials, seconds=1e6)) for w in chosen}
-    if device.type == "gpu":
-        build_ahead([task for group in tasks.values() for task in group])
     absent: dict[str, str] = {}
     shapes: dict[str, list[Row]] = {workload.name: [] for workload in chosen}
     for workload in chosen:

@@ -100,9 +100,8 @@ class Workspace:
 
     def experiment(self, text):
         self.cksweep("init")
-        (self.folder / "experiment.yaml").write_text(
-            text if "roofline:" in text else f"roofline: false\n{text}"
-        )
+        extras = [f"{key}: false\n" for key in ("roofline", "portability") if f"{key}:" not in text]
+        (self.folder / "experiment.yaml").write_text("".join([*extras, text]))
 
     def copy_program(self, name):
         return Path(shutil.copytree(DATA_ROOT / "programs" / name, self.folder / "programs" / name))

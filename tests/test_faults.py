@@ -14,7 +14,7 @@ from cksweep.devices.link import Link, Refused
 from cksweep.plan import Restriction
 from cksweep.problems.experiment import Budget
 from cksweep.report import cells
-from cksweep.tuning import tuner
+from cksweep.tuning import runner
 from cksweep.tuning.timing import span
 from cksweep.tuning.tuner import tune
 
@@ -175,12 +175,8 @@ def test_a_thousand_trials_leak_nothing(demo, pocl, monkeypatch):
     # STEP is not in the source, so the driver is spared a thousand different builds.
     edit(demo / "program.yaml", "WG: [1, 2, 4, 8, 16, 32, 64]", f"WG: [64]\n      STEP: {[*range(1000)]}")
 
-    class OneBuild(Worker):
-        def build(self, source, options):
-            return super().build(source, options.partition(" -DSTEP")[0])
-
     monkeypatch.setattr("cksweep.tuning.trials.SAMPLES", (3, 3))
-    readings, real = [], tuner.run_trial
+    readings, real = [], runner.run_trial
 
     def watched(session, *args):
         trial = real(session, *args)
@@ -189,9 +185,10 @@ def test_a_thousand_trials_leak_nothing(demo, pocl, monkeypatch):
             readings.append((sum(p.memory_info().rss for p in family), sum(p.num_fds() for p in family)))
         return trial
 
-    monkeypatch.setattr(tuner, "run_trial", watched)
-    task = task_for("demo", pocl, budget=Budget(trials=1000, seconds=1e6), width=64)
-    record = tune(*task, RESULTS, start=starting(OneBuild)).record
+    monkeypatch.setattr(runner, "run_trial", watched)
+    ordered = Restriction(strategy="exhaustive")
+    task = task_for("demo", pocl, budget=Budget(trials=1000, seconds=1e6), restriction=ordered, width=64)
+    record = tune(*task, RESULTS).record
     assert sum(trial.status == "ok" for trial in record.trials) == 1000
     (early_memory, early_files), (late_memory, late_files) = (
         map(max, zip(*part, strict=True)) for part in (readings[:40], readings[40:])

@@ -74,9 +74,9 @@ def test_damaged_files_lose_only_what_they_held(here, demo):
 
     record.unlink()
     lines = journal.read_bytes().splitlines(keepends=True)
-    journal.write_bytes(b"\0\0\xff\n[]\n" + b"".join(lines[:5]) + lines[5][:40])  # cut in the third trial
-    (reference,) = here.folder.glob("results/cache/*.npz")
-    reference.write_bytes(reference.read_bytes()[:-200])
+    journal.write_bytes(b"\0\0\xff\n[]\n" + b"".join(lines[:8]) + lines[8][:40])  # cut in the third trial
+    for reference in here.folder.glob("results/cache/*.npz"):
+        reference.write_bytes(reference.read_bytes()[:-200])
     again = here.run("demo", "--trials", 3)
     assert again["trials"][:2] == first["trials"][:2] and again["trials"][2] != first["trials"][2]
     assert len(Journal(journal).trials) == 3

@@ -160,7 +160,7 @@ def test_gpus_share_the_host_and_a_cpu_takes_it_all(pocl, monkeypatch):
         pocl.model_copy(update={"id": f"{at}-{kind}", "type": kind, "host": host(at)})
         for at, kind in [("phone", "gpu"), ("board", "gpu"), ("board", "cpu"), ("other", "cpu")]
     ]
-    monkeypatch.setattr("cksweep.sweep.usable_devices", lambda *_: [pocl, *gpus, *remote])
+    monkeypatch.setattr("cksweep.planning.usable_devices", lambda *_: [pocl, *gpus, *remote])
     capacity = {}
     settings = SimpleNamespace(configfiles=[], config={})
     sweep = Sweep(SimpleNamespace(config_settings=settings, register_resource=capacity.__setitem__))

@@ -46,14 +46,15 @@ def write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def locked(path: Path, what: str, *, shared: bool = False) -> Iterator[None]:
-    """Holds a lock that the system frees if the process dies."""
+def locked(path: Path, what: str = "", *, shared: bool = False) -> Iterator[None]:
+    """Holds a lock that the system frees if the process dies. A wait for a named one is announced."""
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with path.open("w") as file:
         try:
             fcntl.flock(file, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            warn(f"waiting for {what}, which another run is using")
+            if what:
+                warn(f"waiting for {what}, which another run is using")
             fcntl.flock(file, mode)
         yield

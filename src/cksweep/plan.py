@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.files import digest
-from cksweep.problems.experiment import Budget
+from cksweep.problems.experiment import Budget, Caches, StrategyName
+from cksweep.problems.network import Network
 from cksweep.problems.problem import Problem
 
 # Part of every key. Raise it when the seeded data, the checks or the timing change what a result means.
@@ -28,11 +29,12 @@ class Frozen(BaseModel):
 
 
 class Restriction(Frozen):
-    """`--variant`, `--set` and `--plain`."""
+    """`--variant`, `--set`, `--plain` and `--strategy`."""
 
     variant: str | None = None
     fixed: dict[str, int] = {}
     plain: bool = False
+    strategy: StrategyName = "model"
 
 
 class Refusal(Frozen):
@@ -45,8 +47,14 @@ class Task(Frozen):
     device: Device
     budget: Budget
     restriction: Restriction = Restriction()
+    caches: Caches = "warm"
     key: str
     refusal: Refusal | None = None  # set if the task is not to be run
+
+    @property
+    def timeout_s(self) -> float:
+        """The user's, or enough for a slow build and a run at 2 GFLOP/s or 100 MB/s."""
+        return self.budget.timeout or 20 + self.problem.flops / 2e9 + self.problem.bytes_moved / 1e8
 
     def folder(self, results: Path) -> Path:
         return results / "store" / self.device.id / self.problem.program / self.key
@@ -66,6 +74,8 @@ class Plan(Frozen):
     results: Path
     tasks: Sequence[Task]
     probes: Sequence[Task] = ()  # they measure each device's limits, and get no rows of their own
+    networks: Sequence[Network] = ()
+    portability: bool = False  # whether winners are to run on other devices and shapes
 
     @property
     def devices(self) -> list[Device]:
@@ -77,12 +87,17 @@ class Plan(Frozen):
         return list({task.record_path(self.results): task for task in wanted}.values())
 
 
-def result_key(program: Program, problem: Problem, device: Device) -> str:
-    return digest([METHOD, program.digest, problem.identity(), device.fingerprint()])
+def result_key(program: Program, problem: Problem, device: Device, caches: Caches) -> str:
+    return digest([METHOD, caches, program.digest, problem.identity(), device.fingerprint()])
 
 
 def make_task(
-    program: Program, problem: Problem, device: Device, budget: Budget, restriction: Restriction | None = None
+    program: Program,
+    problem: Problem,
+    device: Device,
+    budget: Budget,
+    restriction: Restriction | None = None,
+    caches: Caches = "warm",
 ) -> Task:
     refusal = None
     if problem.dtype not in program.description.dtypes:
@@ -94,7 +109,8 @@ def make_task(
         device=device,
         budget=budget,
         restriction=restriction or Restriction(),
-        key=result_key(program, problem, device),
+        caches=caches,
+        key=result_key(program, problem, device, caches),
         refusal=refusal,
     )
 

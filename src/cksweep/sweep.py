@@ -8,44 +8,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from cksweep.catalog.folders import Catalog
-from cksweep.devices.remote.address import parse_remote
-from cksweep.devices.selection import claims, select, usable_devices
-from cksweep.errors import BadInput, exit_on_error
+from cksweep.devices.selection import claims
+from cksweep.errors import exit_on_error
 from cksweep.files import locked, write_text
-from cksweep.plan import Plan, Restriction, make_task
-from cksweep.problems.experiment import PROBE_SUITE, Experiment, load_experiment, load_suite, problems_of
-from cksweep.problems.variables import Variables, read_variables
+from cksweep.plan import Task
+from cksweep.planning import plan_experiment
+from cksweep.problems.experiment import load_experiment
 from cksweep.report.files import write_reports
 from cksweep.report.progress import Watcher
 from cksweep.report.tables import Grid, comparison, missing, ranking
 from cksweep.report.terminal import console, show
-from cksweep.store.records import needs_redoing, reopen
+from cksweep.store.records import families, needs_tuning, outcome, read_transfers, reopen
 
 
-def plan_experiment(experiment: Experiment) -> Plan:
-    if not experiment.results or set(experiment.results) & set("{}"):
-        raise BadInput(f"results={experiment.results!r}: Snakemake needs a folder name without braces")
-    catalog = Catalog()
-    variables = read_variables(os.environ, catalog)
-    problems = problems_of(experiment, catalog, variables)
-    patterns = variables.devices or experiment.devices
-    found = usable_devices([*map(parse_remote, experiment.remotes), *variables.remotes])
-    devices = select(found, patterns, variables.platform_id, variables.device_id)
-    only = Restriction(plain=experiment.plain)
-    tasks = [
-        make_task(catalog.program(p.program), p, d, experiment.budget, only)
-        for p in problems
-        for d in devices
-    ]
-    suite = load_suite(PROBE_SUITE)
-    probes = [
-        make_task(catalog.program(problem.program), problem, device, suite.budget)
-        for problem in problems_of(suite, catalog, Variables({}))
-        for device in devices
-        if experiment.roofline and not device.is_simulator
-    ]
-    return Plan(results=Path(experiment.results).expanduser(), tasks=tasks, probes=probes)
+def _job_name(task: Task) -> str:
+    return f"{task.device.id}/{task.problem.program}-{task.key}-{task.record_path(Path()).stem}"
 
 
 class Sweep:
@@ -58,7 +35,10 @@ class Sweep:
             self.plan = plan_experiment(experiment)
             results = self.plan.results
             self._again = {"fresh": experiment.fresh, "retry_failed": experiment.retry_failed}
-            self._redo = {t.key for t in self.plan.runnable if needs_redoing(t, results, **self._again)}
+            self._pending = [
+                t for t in self.plan.runnable if needs_tuning(outcome(t, results), **self._again)
+            ]
+            hosts = self._awaiting_guests(anew=bool(self._pending))
         self._open = ExitStack()
         self._watching = ExitStack()
 
@@ -66,8 +46,9 @@ class Sweep:
         self.plan_file = str(results / "sweep" / "plan.json")
         # A file that never exists yet. Whatever depends on it runs, however new its own output is.
         self.trigger = str(results / "sweep" / f"{os.urandom(4).hex()}.started")
-        self.record_pattern = str(results / "store" / "{device}" / "{program}" / "{key}" / "{budget}.json")
-        self.records = [str(task.record_path(results)) for task in self.plan.runnable]
+        self.receipts = results / "sweep" / "done"
+        self.tunings = [str(self.receipts / _job_name(task)) for task in self._pending]
+        self.transfers = [str(self.receipts / device / "transfer") for device in hosts]
         self.tables = [
             str(results / "tables" / f"{name}.csv") for name in ("all", *(d.id for d in self.plan.devices))
         ]
@@ -75,15 +56,16 @@ class Sweep:
         self.logs = results / "logs"
         self.resources = self._register_resources(workflow)
 
-    def reasons_to_redo(self, wildcards: Any) -> list[str]:
-        return [self.trigger] if wildcards.key in self._redo else []
+    def record(self, wildcards: Any) -> str:
+        name = f"{wildcards.device}/{wildcards.program}/{wildcards.key}/{wildcards.budget}.json"
+        return str(self.plan.results / "store" / name)
 
     def start(self) -> None:
         results = self.plan.results
         with exit_on_error():
             self._open.enter_context(locked(results / "sweep" / "lock", f"the folder {results}"))
             write_text(Path(self.plan_file), self.plan.model_dump_json())
-            for task in self.plan.runnable:
+            for task in self._pending:
                 reopen(task, results, **self._again)
         self._watching.enter_context(Watcher(self.plan))
         for handler in logging.getLogger("snakemake.logging").handlers:
@@ -92,17 +74,34 @@ class Sweep:
                 handler.setStream(sys.stderr)
 
     def finish(self, *, complete: bool) -> None:
-        """Snakemake skips the report rule once any job has failed, so then the report is written here."""
+        """Snakemake skips the report rule if it lost a job, so then the report is written here."""
         self._watching.close()
         with self._open, exit_on_error():
             Path(self.trigger).unlink(missing_ok=True)
             grid = Grid.of(self.plan)
             if not complete:
                 write_reports(grid, self.plan.results)
+            unfinished = [
+                _job_name(t) for t in self._pending if not t.record_path(self.plan.results).exists()
+            ]
+            unfinished += [f"{device}/transfer" for device in self._awaiting_guests(anew=False)]
+        logs = (self.logs / f"{name}.log" for name in unfinished)
+        sys.stderr.writelines(dict.fromkeys(log.read_text(errors="replace") for log in logs if log.exists()))
         show(comparison(grid), ranking(grid), missing(grid))
         console().print(f"Wrote {', '.join(self.reports)} and {self.tables[0]}", soft_wrap=True)
-        if complete and any(record.status == "failed" for record in grid.records):
+        if complete and (unfinished or any(record.status == "failed" for record in grid.records)):
             raise SystemExit(1)
+
+    def _awaiting_guests(self, *, anew: bool) -> list[str]:
+        """The devices that have yet to run the winners of other devices or shapes."""
+        plan = self.plan
+        if not plan.portability:
+            return []
+        records = [outcome(task, plan.results) for task in plan.tasks]
+        if len(plan.devices) == 1 and len(families(records)) == len(records):
+            return []
+        done = {} if anew else read_transfers(records, plan.results)
+        return [device.id for device in plan.devices if device.id not in done]
 
     def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int]]:
         """A job takes its device and a share of each machine it uses. A CPU's job takes all of its own."""

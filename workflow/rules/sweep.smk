@@ -1,5 +1,12 @@
-# A record's path holds a digest of everything it depends on, so a missing file is the only
-# reason to tune. The journal is not declared: Snakemake would delete it when a job fails.
+# A record's path holds a digest of everything it depends on, so only tasks without one get a job.
+# A job leaves a receipt whether or not it succeeds, so that a failed device blocks no other; the sweep's
+# end shows its log and exits 1. Records and journals are not declared: Snakemake would delete them.
+
+
+wildcard_constraints:
+    device="[^/]+",
+    key="[0-9a-f]+",
+    budget="[0-9a-f]+",
 
 
 rule trigger:
@@ -9,14 +16,11 @@ rule trigger:
 
 rule tune:
     input:
-        sweep.reasons_to_redo,
+        sweep.trigger,
     output:
-        record=sweep.record_pattern,
+        temp(touch(sweep.receipts / "{device}" / "{program}-{key}-{budget}")),
     log:
         sweep.logs / "{device}" / "{program}-{key}-{budget}.log",
-    wildcard_constraints:
-        key="[0-9a-f]+",
-        budget="[0-9a-f]+",
     conda:
         "../../env/conda.yaml"
     threads: 0  # devices, not cores, limit how many run at once
@@ -25,13 +29,35 @@ rule tune:
     params:
         python=sweep.python,
         plan=sweep.plan_file,
+        record=sweep.record,
     shell:
-        "{params.python:q} -P -m cksweep.jobs tune {params.plan:q} {output.record:q} 2> {log:q}"
+        "{params.python:q} -P -m cksweep.jobs tune {params.plan:q} {params.record:q} 2> {log:q} || true"
+
+
+rule transfer:
+    input:
+        sweep.tunings,
+        sweep.trigger,
+    output:
+        temp(touch(sweep.receipts / "{device}" / "transfer")),
+    log:
+        sweep.logs / "{device}" / "transfer.log",
+    conda:
+        "../../env/conda.yaml"
+    threads: 0
+    resources:
+        **sweep.resources,
+    params:
+        python=sweep.python,
+        plan=sweep.plan_file,
+    shell:
+        "{params.python:q} -P -m cksweep.jobs transfer {params.plan:q} {wildcards.device:q} 2> {log:q} || true"
 
 
 rule report:
     input:
-        sweep.records,
+        sweep.tunings,
+        sweep.transfers,
         sweep.trigger,
     output:
         sweep.reports,

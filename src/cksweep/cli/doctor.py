@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cksweep.catalog.folders import Catalog
 from cksweep.catalog.program import Program
+from cksweep.cli.arguments import Commands
 from cksweep.devices.device import Device
 from cksweep.devices.discovery import NO_DEVICE, discover
 from cksweep.devices.remote import adb
@@ -25,6 +26,10 @@ from cksweep.tuning.cooling import Thermostat
 from cksweep.tuning.tuner import tune
 
 PACKAGES = ("cksweep", "pyopencl", "numpy", "snakemake", "ziglang")
+
+
+def add_commands(commands: Commands) -> None:
+    commands.add(doctor, "device")
 
 
 def doctor(args: Namespace) -> int:

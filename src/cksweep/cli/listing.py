@@ -6,12 +6,19 @@ from argparse import Namespace
 
 from cksweep.catalog.description import InputSpec, VariantSpec
 from cksweep.catalog.folders import Catalog
+from cksweep.cli.arguments import Commands
 from cksweep.devices.discovery import NO_DEVICE
 from cksweep.devices.selection import usable_devices
 from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.problems.variables import GENERAL, named_remotes
 from cksweep.report.tables import Table, device_table
 from cksweep.report.terminal import show
+
+
+def add_commands(commands: Commands) -> None:
+    commands.add(devices, "json")
+    commands.add(programs, "json")
+    commands.add(describe, "json").add_argument("program", metavar="PROGRAM")
 
 
 def devices(args: Namespace) -> int:

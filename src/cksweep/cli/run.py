@@ -3,13 +3,14 @@
 import json
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from cksweep.api import Arrays
 from cksweep.catalog.description import MAX_INT, parse_int
 from cksweep.catalog.folders import Catalog
 from cksweep.catalog.program import Program
+from cksweep.cli.arguments import Commands
 from cksweep.devices.selection import select, usable_devices
 from cksweep.documents import validate
 from cksweep.errors import BadInput, located, warn
@@ -22,12 +23,30 @@ from cksweep.report import cells
 from cksweep.report.progress import Watcher
 from cksweep.report.tables import Grid, Table, comparison, missing
 from cksweep.report.terminal import show
+from cksweep.search.strategies import STRATEGIES
 from cksweep.store.models import Record, config_text
 from cksweep.store.records import reopen
 from cksweep.tuning.space import Space, allowed_variants
 from cksweep.tuning.tuner import NO_CONFIGURATION, Tuned, run_winner, tune
 
 SHOWN_TRIALS = 8
+
+
+def add_commands(commands: Commands) -> None:
+    add = commands.add(run, "json", "device", "results").add_argument
+    add("program", metavar="PROGRAM")
+    add("--trials", metavar="N", help="most trials on each device (default 40)")
+    add("--seconds", metavar="S", help="most search time on each device (default 60; none with --trials)")
+    add("--timeout", metavar="SECONDS", help="deadline of a trial's build, and its run (default 20 and up)")
+    add("--variant", metavar="NAME", help="only this variant")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a parameter (repeatable)")
+    add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
+    add("--strategy", type=str.lower, choices=STRATEGIES, default="model", help="default: model")
+    add("--caches", type=str.lower, choices=("warm", "cold"), default="warm", help="default: warm")
+    add("--input", type=Path, metavar="F.npz", help="your own tensors, which set the sizes")
+    add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
+    add("--fresh", action="store_true", help="measure again")
+    add("--retry-failed", action="store_true", help="retry the trials that failed")
 
 
 def run(args: Namespace) -> int:
@@ -72,7 +91,7 @@ def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Ar
         raise BadInput(
             f"--save {args.save}: that is {'a folder' if args.save.is_dir() else 'the input file'}"
         )
-    budget, restriction = _budget(args), _restriction(program, args.variant, args.set, args.plain)
+    budget, restriction = _budget(args), _restriction(program, args)
     devices = select(
         usable_devices(variables.remotes),
         args.device or variables.devices,
@@ -80,7 +99,8 @@ def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Ar
         variables.device_id,
     )
     plan = Plan(
-        results=args.results, tasks=[make_task(program, problem, d, budget, restriction) for d in devices]
+        results=args.results,
+        tasks=[make_task(program, problem, d, budget, restriction, args.caches) for d in devices],
     )
     if plan.runnable and all(Space(program, task).is_empty() for task in plan.runnable):
         raise BadInput(f"{NO_CONFIGURATION}; see `cksweep describe {program.name}`")
@@ -97,11 +117,11 @@ def _budget(args: Namespace) -> Budget:
         raise BadInput(f"--{error}") from None
 
 
-def _restriction(program: Program, variant: str | None, settings: Sequence[str], plain: bool) -> Restriction:
-    variants = program.description.variants
+def _restriction(program: Program, args: Namespace) -> Restriction:
+    variant, variants = args.variant, program.description.variants
     spelling = {key.lower(): key for spec in variants.values() for key in spec.parameters}
     fixed: dict[str, int] = {}
-    for setting in settings:
+    for setting in args.set:
         with located(f"--set {setting}"):
             key, equals, text = map(str.strip, setting.partition("="))
             if not equals:
@@ -111,7 +131,7 @@ def _restriction(program: Program, variant: str | None, settings: Sequence[str],
                 raise BadInput(f"{key} is already set to another value")
     if variant and variant not in variants:
         variant = {name.lower(): name for name in variants}.get(variant.lower(), variant)
-    restriction = Restriction(variant=variant, fixed=fixed, plain=plain)
+    restriction = Restriction(variant=variant, fixed=fixed, plain=args.plain, strategy=args.strategy)
     allowed_variants(program, restriction)
     return restriction
 
@@ -123,8 +143,11 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
         "problem": problem.label,
         **problem.model_dump(include={"inputs", "dtype", "seed", "flops"}),
         "device": record.task.device.model_dump(),
+        "caches": record.task.caches,
         "reused": tuned.reused,
-        **record.model_dump(include={"status", "message", "ended_by", "best", "best_plain", "trials"}),
+        **record.model_dump(
+            include={"status", "message", "ended_by", "best", "best_plain", "trials", "warm_start"}
+        ),
     }
 
 
@@ -156,4 +179,6 @@ def _verdict(record: Record) -> str:
     return (
         f"Winner, timed again: {cells.variant(best)} {config_text(best.config)}: "
         f"{cells.duration(best.median_s)} (95% interval {cells.interval(best)}), error {best.error:.1e}"
+        + (f", {cells.energy(best.energy_j)}" if best.energy_j else "")
+        + (f"\nTied with: {cells.ties(best)}" if best.ties else "")
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 from string import Template
 
 from cksweep.catalog.folders import Catalog
+from cksweep.cli.arguments import Commands
 from cksweep.errors import BadInput
 from cksweep.files import DATA_ROOT, PACKAGE, read_source, write_text
 
@@ -19,6 +20,11 @@ TAKEN = re.compile(
     r"|abs|all|any|clamp|cross|distance|dot|erf|exp|fma|length|log|mad|max|min|mix|normalize|pow|rotate|round"
     r"|select|shuffle|sign|sin|cos|tan|sqrt|step|tanh"
 )
+
+
+def add_commands(commands: Commands) -> None:
+    commands.add(init)
+    commands.add(new).add_argument("name", metavar="NAME")
 
 
 def init(args: Namespace) -> int:

@@ -3,7 +3,9 @@
 import itertools
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from cksweep.devices.link import Link
@@ -104,6 +106,11 @@ class Worker:
         return handle
 
 
+@cache
+def _passing_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="cksweep-", ignore_cleanup_errors=True)
+
+
 def start_local(library: str, *, driver_cache: bool = True) -> Worker:
     """A worker that loads this one driver: two in one process can crash each other."""
     environment = dict(os.environ, PYOPENCL_NO_CACHE="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
@@ -113,4 +120,7 @@ def start_local(library: str, *, driver_cache: bool = True) -> Worker:
         environment["OCL_ICD_VENDORS"] = library
     if not driver_cache:
         environment["POCL_KERNEL_CACHE"] = "0"
+    if environment.get("CUDA_CACHE_DISABLE") == "1":
+        # Builds made ahead reach the trial's worker through NVIDIA's cache, so use one that nothing outlives.
+        environment |= {"CUDA_CACHE_DISABLE": "0", "CUDA_CACHE_PATH": _passing_folder().name}
     return Worker(Link([sys.executable, "-P", "-m", "cksweep.devices.worker"], environment))

@@ -46,6 +46,7 @@ class Device(BaseModel):
     transport: str = "local"
     platform_id: int = 0  # CK_COMPUTE_PLATFORM_ID
     device_id: int = 0  # CK_COMPUTE_DEVICE_ID
+    uuid: str = ""  # in hexadecimal, where the driver has one
     vendor: str = ""
     version: str = ""
     platform_version: str = ""

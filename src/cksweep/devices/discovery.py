@@ -156,6 +156,7 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         type=_type(int(about["type"])),
         platform=about["platform"],
         driver=about["driver_version"],
+        uuid=about["uuid"],
         vendor=about["vendor"],
         version=about["version"],
         platform_version=about["platform_version"],

@@ -65,7 +65,7 @@ class Link:
         except (EOFError, BrokenPipeError):
             raise Crashed(self._cause_of_death()) from None
         except ProtocolError as error:
-            self._kill()
+            self.kill()
             raise Crashed(f"the worker's reply is damaged: {error}") from None
         match answer, reply:
             case Code.DONE, _:
@@ -81,7 +81,7 @@ class Link:
         return text.decode(errors="replace").strip()
 
     def close(self) -> None:
-        self._kill()
+        self.kill()
         for file in (self._requests, self._replies, self._log):
             file.close()
 
@@ -105,10 +105,10 @@ class Link:
         poll = select.poll()
         poll.register(descriptor, event)
         if not poll.poll(max(0.0, self._deadline - time.monotonic()) * 1000):
-            self._kill()
+            self.kill()
             raise TimedOut(f"no answer within {self._allowed:.3g} s")
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -118,7 +118,7 @@ class Link:
     def _cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
-        self._kill()
+        self.kill()
         return f"{self._death(self.process.returncode or 0)}\n{self.take_log()}".strip()
 
     def _death(self, status: int) -> str:

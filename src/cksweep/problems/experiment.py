@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -12,7 +12,7 @@ from cksweep.catalog.description import MAX_INT, Description, parse_int
 from cksweep.catalog.folders import Catalog
 from cksweep.documents import Section, load, plain_keys, validate
 from cksweep.errors import BadInput, located, unknown
-from cksweep.files import DATA_ROOT, digest
+from cksweep.files import DATA_ROOT
 from cksweep.problems.problem import MAX_SEED, Given, Problem, make_problem, parse_dtype, parse_inputs
 from cksweep.problems.variables import Variables
 
@@ -20,6 +20,9 @@ SUITES = DATA_ROOT / "workflow" / "suites"
 DEFAULT_SUITE = "quick"
 PROBE_SUITE = "roofline"  # measures a device's limits, and is no work to compare
 MAX_PROBLEMS = 10_000
+StrategyName = Literal["model", "random", "exhaustive"]
+Caches = Literal["warm", "cold"]
+LOWER = BeforeValidator(lambda value: str(value).strip().lower())
 Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
 
@@ -39,7 +42,10 @@ class Experiment(Section):
     budget: Budget = Budget()
     seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     plain: bool = False
+    strategy: Annotated[StrategyName, LOWER] = "model"
+    caches: Annotated[Caches, LOWER] = "warm"
     roofline: bool = True
+    portability: bool = True
     results: str = "results"
     fresh: bool = False
     retry_failed: bool = False
@@ -137,7 +143,7 @@ def _merged(problems: Iterable[Problem]) -> list[Problem]:
     """Equal problems are tuned once and counted as often as they occur."""
     merged: dict[str, Problem] = {}
     for problem in problems:
-        key = digest(problem.identity())
+        key = problem.key
         if first := merged.get(key):
             problem = first.model_copy(update={"repeats": first.repeats + problem.repeats})
         merged[key] = problem

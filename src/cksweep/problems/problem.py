@@ -10,6 +10,7 @@ from cksweep.api import Inputs
 from cksweep.catalog.description import Description, Dtype, Value
 from cksweep.catalog.program import Program
 from cksweep.errors import BadInput, located, unknown
+from cksweep.files import digest
 
 DEFAULT_SEED = 12
 MAX_SEED = 2**32 - 1
@@ -41,6 +42,11 @@ class Problem(BaseModel):
     def p(self) -> Inputs:
         """What the program's functions take."""
         return Inputs(**self.inputs, dtype=self.dtype)
+
+    @property
+    def key(self) -> str:
+        """Equal for equal problems, whatever their names."""
+        return digest(self.identity())
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(include={"program", "inputs", "dtype", "seed", "own_data"})

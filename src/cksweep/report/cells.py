@@ -1,7 +1,7 @@
 """Numbers and names as a reader sees them."""
 
 from cksweep.devices.device import Device
-from cksweep.store.models import Record, Winner
+from cksweep.store.models import Guest, Record, Winner, config_text
 
 
 def duration(seconds: float) -> str:
@@ -23,15 +23,31 @@ def speed(best: Winner) -> str:
     return f"{figure(best.gflops)} GFLOP/s" if best.gflops > 2 * best.gbps else f"{figure(best.gbps)} GB/s"
 
 
-def variant(best: Winner) -> str:
-    """The variant's name, and anything that makes its time mean something else."""
+def energy(joules: float | None) -> str:
+    if not joules:
+        return "unknown"
+    scale, unit = (1, "J") if joules >= 1 else (1e3, "mJ") if joules >= 1e-3 else (1e6, "µJ")
+    return f"{figure(joules * scale)} {unit}"
+
+
+def arithmetic(best: Winner | Guest, *more: str) -> str:
+    """The variant's name, and what makes its answer mean something else."""
     notes = [
         best.arithmetic if best.arithmetic not in best.variant else "",
         f"tolerance x{best.tolerance:g}" if best.tolerance != 1 else "",
-        "wall clock" if best.clock == "wall" else "",
-        "throttled" if best.conditions and best.conditions.throttled else "",
+        *more,
     ]
     return f"{best.variant} ({', '.join(filter(None, notes))})" if any(notes) else best.variant
+
+
+def variant(best: Winner) -> str:
+    """The same, and what makes its time mean something else."""
+    throttled = "throttled" if best.conditions and best.conditions.throttled else ""
+    return arithmetic(best, "wall clock" if best.clock == "wall" else "", throttled)
+
+
+def ties(best: Winner) -> str:
+    return "; ".join(f"{tie.variant} {config_text(tie.config)}" for tie in best.ties)
 
 
 def host(device: Device) -> str:

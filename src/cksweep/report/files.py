@@ -4,23 +4,34 @@ import csv
 import html
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
 
 from cksweep.files import PACKAGE, write_text
-from cksweep.report.tables import Grid, Table, all_tables
+from cksweep.report import cells, portability
+from cksweep.report.tables import Grid, Table, comparison, device_table, limits, missing, ranking, winners
 from cksweep.store.models import Record, config_text
 
 COLUMNS = """
     device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
     gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
     record transport host thermal_status temperature_c gpu_clock_hz battery_percent
-    plain_median_s roofline_share
+    plain_median_s roofline_share caches ties doubts energy_j power_w
 """.split()
 
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}\.csv")
+
+
+def all_tables(grid: Grid) -> list[Table]:
+    tables = [ranking(grid), comparison(grid), missing(grid), *(winners(grid, d) for d in grid.devices)]
+    tables += [
+        portability.transfer_matrix(grid),
+        portability.across_devices(grid),
+        portability.across_shapes(grid),
+    ]
+    return [table for table in (*tables, limits(grid), device_table(grid.devices)) if table.rows]
 
 
 def write_reports(grid: Grid, results: Path) -> None:
@@ -31,18 +42,23 @@ def write_reports(grid: Grid, results: Path) -> None:
             old.unlink()  # of a device outside this sweep; its results stay in the store
     inputs = list(dict.fromkeys(f"input_{name}" for r in records for name in r.task.problem.inputs))
     for name, rows in sheets.items():
-        write_text(folder / name, _csv(grid, rows, [*COLUMNS, *inputs]))
+        write_text(folder / name, _csv((_row(grid, record) for record in rows), [*COLUMNS, *inputs]))
+    (folder / "transfer.csv").unlink(missing_ok=True)
+    if len(grid.devices) > 1:
+        write_text(
+            folder / "transfer.csv", _csv(portability.transfer_rows(grid), portability.TRANSFER_COLUMNS)
+        )
     tables = all_tables(grid)
     write_text(results / "report.md", "\n".join(["# cksweep report\n", *map(_markdown, tables)]))
     page = jinja2.Template((PACKAGE / "templates" / "report.html").read_text(), autoescape=True)
     write_text(results / "report.html", page.render(tables=tables))
 
 
-def _csv(grid: Grid, records: Sequence[Record], columns: list[str]) -> str:
+def _csv(rows: Iterable[dict[str, object]], columns: list[str]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _spreadsheet_text(value) for key, value in _row(grid, r).items()} for r in records)
+    writer.writerows({key: _spreadsheet_text(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
 
 
@@ -51,12 +67,13 @@ def _row(grid: Grid, record: Record) -> dict[str, object]:
     row = problem.model_dump() | {f"input_{name}": value for name, value in problem.inputs.items()}
     row |= {"device": task.device.id, "device_name": task.device.name, "driver": task.device.driver}
     row |= {"problem": problem.label, "status": record.status, "message": " ".join(record.message.split())}
-    row |= {"trials": len(record.trials), "ended_by": record.ended_by}
+    row |= {"trials": len(record.trials), "ended_by": record.ended_by, "caches": task.caches}
     row |= {"transport": task.device.transport, "host": task.device.host and task.device.host.model}
     if record.ended_by:
         row["record"] = task.record_path(Path()).as_posix()
     if record.best:
         row |= record.best.model_dump() | {"config": config_text(record.best.config)}
+        row |= {"ties": cells.ties(record.best), "doubts": " ".join(record.best.doubts)}
         row |= record.best.conditions.model_dump() if record.best.conditions else {}
     row["plain_median_s"] = record.best_plain and record.best_plain.median_s
     return row | {"roofline_share": grid.share(record)}

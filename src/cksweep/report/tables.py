@@ -2,16 +2,20 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cksweep.devices.device import Device
-from cksweep.files import digest
 from cksweep.plan import Plan
 from cksweep.report import cells
 from cksweep.report.roofline import rooflines
-from cksweep.store.models import Record, config_text
-from cksweep.store.records import outcome
+from cksweep.store.models import Guest, Record, config_text
+from cksweep.store.records import outcome, read_transfers
+
+ADVICE = {
+    "noisy": "Noisy: the interval is over 5% each way; close other programs, then measure with --fresh.",
+    "drifting": "Drifting: the time moved during the final; cool the device or fix its clock first.",
+}
 
 
 @dataclass(frozen=True)
@@ -26,17 +30,29 @@ class Table:
 class Grid:
     """Records by problem and device."""
 
-    def __init__(self, records: Sequence[Record], probes: Sequence[Record] = ()) -> None:
+    def __init__(
+        self,
+        records: Sequence[Record],
+        probes: Sequence[Record] = (),
+        visits: Mapping[str, list[Guest]] | None = None,
+    ) -> None:
+        self.visits = visits or {}  # by task key: how other devices' and shapes' configurations did there
         self.records, self.rooflines = records, rooflines(probes)
         self.devices: list[Device] = list({r.task.device.id: r.task.device for r in records}.values())
         rows: dict[str, list[Record]] = {}
         for record in records:
-            rows.setdefault(digest(record.task.problem.identity()), []).append(record)
+            rows.setdefault(record.task.problem.key, []).append(record)
         self.rows = list(rows.values())
 
     @classmethod
     def of(cls, plan: Plan) -> "Grid":
-        return cls(*([outcome(task, plan.results) for task in tasks] for tasks in (plan.tasks, plan.probes)))
+        records, probes = (
+            [outcome(task, plan.results) for task in tasks] for tasks in (plan.tasks, plan.probes)
+        )
+        transfers = read_transfers(records, plan.results).values() if plan.portability else ()
+        return cls(
+            records, probes, {key: guests for each in transfers for key, guests in each.visits.items()}
+        )
 
     def share(self, record: Record) -> float | None:
         roofline = self.rooflines.get(record.task.device.id)
@@ -56,6 +72,7 @@ def comparison(grid: Grid) -> Table:
             if best := record.best:
                 ratio = f" ({cells.figure(best.median_s / fastest)}x)" if len(grid.devices) > 1 else ""
                 text = f"{cells.duration(best.median_s)}{ratio}, {cells.speed(best)}, {cells.variant(best)}"
+                text += "".join(f", {doubt}" for doubt in best.doubts)
                 if best.arithmetic and record.best_plain:
                     text += f"; plain: {cells.duration(record.best_plain.median_s)}"
             texts[record.task.device.id] = text
@@ -63,9 +80,12 @@ def comparison(grid: Grid) -> Table:
         layer = " ".join(filter(None, [problem.name, f"x{problem.repeats}" * (problem.repeats > 1)]))
         title = cells.title(records[0]) + (f" [{layer}]" if layer else "")
         rows.append([title, *(texts.get(device.id, "") for device in grid.devices)])
-    note = "Median time, rate and winning variant."
+    caches = " or ".join(sorted({record.task.caches for record in grid.records}))
+    note = f"Median time with {caches} caches, rate and winning variant."
     if len(grid.devices) > 1:
         note += " In brackets: the time as a multiple of the fastest device's."
+    found = {doubt for record in grid.records if record.best for doubt in record.best.doubts}
+    note += "".join(f" {advice}" for doubt, advice in ADVICE.items() if doubt in found)
     return Table("Comparison", ["problem", *(device.id for device in grid.devices)], rows, note)
 
 
@@ -115,15 +135,17 @@ def winners(grid: Grid, device: Device) -> Table:
             f"{best.error:.1e}",
             cells.duration(record.best_plain.median_s) if record.best_plain else "",
             cells.duration(best.prepare_s) if best.prepare_s else "",
+            cells.energy(best.energy_j),
             trial_counts(record),
+            cells.ties(best),
         ]
         for record in grid.on(device)
         if (best := record.best)
     ]
     header = ["problem", "variant", "configuration", "median", "95% interval", "GFLOP/s", "GB/s", "of limit"]
-    header += ["error", "best plain", "preparing weights", "trials"]
+    header += ["error", "best plain", "preparing weights", "energy", "trials", "tied with"]
     note = "Error is relative (Frobenius) against float64. Weights are prepared once, outside the median."
-    return Table(f"Winners on {device.id}", header, rows, note, set(range(3, 11)))
+    return Table(f"Winners on {device.id}", header, rows, note, set(range(3, 12)))
 
 
 def limits(grid: Grid) -> Table:
@@ -157,8 +179,3 @@ def device_table(devices: Sequence[Device]) -> Table:
     note = "Place is CK_COMPUTE_PLATFORM_ID:CK_COMPUTE_DEVICE_ID."
     header = ["id", "name", "type", "platform", "driver", "place", "units", "host"]
     return Table("Devices", header, rows, note, {6})
-
-
-def all_tables(grid: Grid) -> list[Table]:
-    tables = [ranking(grid), comparison(grid), missing(grid), *(winners(grid, d) for d in grid.devices)]
-    return [table for table in (*tables, limits(grid), device_table(grid.devices)) if table.rows]

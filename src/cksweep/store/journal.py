@@ -1,13 +1,13 @@
 """The append-only journal of one problem on one device: a JSON record a line."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cksweep.store.models import FORMAT, Candidate, Trial, Winner, require_known_format
+from cksweep.store.models import FORMAT, Candidate, Guest, Step, Trial, Winner, require_known_format
 
 
 class Journal:
@@ -17,6 +17,8 @@ class Journal:
         self.path = path
         self.trials: dict[str, Trial] = {}
         self.interruptions: Counter[str] = Counter()  # starts that never finished
+        self.steps: defaultdict[str, list[Step]] = defaultdict(list)  # by search
+        self.guests: dict[tuple[str, str], Guest] = {}  # by the names of the winner and the guest
         self.device_error: str | None = None
         self._winners: dict[str, Winner] = {}
         self._read = 0
@@ -41,6 +43,12 @@ class Journal:
             file.write(("\n" if self._open_line else "") + line + "\n")
         self.catch_up()
 
+    def note_step(self, search: str, step: Step) -> None:
+        self.note("step", search=search, **step.model_dump())
+
+    def note_guest(self, host: Candidate, guest: Guest) -> None:
+        self.note("guest", host=host.name, **guest.model_dump())
+
     def note_start(self, candidate: Candidate) -> None:
         self.note("start", **candidate.model_dump())
 
@@ -57,7 +65,12 @@ class Journal:
         require_known_format(entry, self.path)
         event = entry["event"]
         self.device_error = entry["message"] if event == "device_error" else None
-        if event == "start":
+        if event == "step":
+            self.steps[entry["search"]].append(Step(**entry))
+        elif event == "guest":
+            guest = Guest(**entry)
+            self.guests[entry["host"], guest.name] = guest
+        elif event == "start":
             self.interruptions[Candidate(**entry).name] += 1
         elif event == "trial":
             trial = Trial(**entry)
@@ -68,7 +81,8 @@ class Journal:
         elif event == "retry_failed":
             self.trials = {name: trial for name, trial in self.trials.items() if not trial.failed}
         elif event == "fresh":
-            self.trials, self._winners = {}, {}
+            self.trials, self._winners, self.guests = {}, {}, {}
+            self.steps.clear()
         if event in ("cancelled", "device_error", "retry_failed", "fresh") and not entry.get("in_trial"):
             self.interruptions.clear()  # not the kernel's fault
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from cksweep.devices.remote.conditions import Conditions
 from cksweep.errors import BadInput
 from cksweep.plan import Frozen, Status, Task
+from cksweep.stats import Doubt, Summary
 
 FORMAT = 1
 
@@ -35,6 +36,15 @@ class Candidate(Frozen):
     def name(self) -> str:
         return f"{self.variant} {config_text(dict(sorted(self.config.items())))}"
 
+    @property
+    def candidate(self) -> "Candidate":
+        """Without what a subclass adds."""
+        return Candidate(variant=self.variant, config=self.config)
+
+
+class Step(Candidate):
+    origin: str = ""  # of a start: "default", or the problem and device that it won on
+
 
 class Trial(Candidate):
     status: TrialStatus
@@ -59,9 +69,13 @@ class Winner(Candidate):
     gflops: float
     gbps: float
     error: float
-    samples_s: list[float]
+    samples_s: list[float]  # one for each round of the final
+    ties: list[Candidate] = Field(default_factory=list)
+    doubts: list[Doubt] = Field(default_factory=list)
     clock: Clock
     prepare_s: float | None
+    power_w: float | None = None
+    energy_j: float | None = None
     arithmetic: str
     tolerance: float
     measured_at: str
@@ -79,8 +93,25 @@ class Record(Frozen):
     best_plain: Winner | None = None  # with plain arithmetic; the same as `best` if that has it
     trials: list[Trial] = Field(default_factory=list)
     ended_by: Literal["trials", "seconds", "space"] | None = None
-    warm_start: list[Candidate] = Field(default_factory=list)  # what the search began with
+    warm_start: list[Step] = Field(default_factory=list)  # what the search began with
     sources: dict[str, str] = Field(default_factory=dict)  # of each variant tried
+
+
+class Guest(Candidate):
+    """A configuration from another device or shape, as it did here."""
+
+    status: TrialStatus | Literal["unsupported"]
+    message: str = ""
+    median_s: float | None = None
+    slowdown: Summary | None = None  # against the winner here, with its 95% interval
+    arithmetic: str = ""
+    tolerance: float = 1.0
+
+
+class Transfers(Frozen):
+    format: int = FORMAT
+    device: str
+    visits: dict[str, list[Guest]]  # by the task's key
 
 
 def config_text(config: dict[str, int]) -> str:

@@ -1,22 +1,30 @@
 """Reading and writing finished records."""
 
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from cksweep.files import write_text
+from cksweep.files import digest, write_text
 from cksweep.plan import Task
 from cksweep.store.journal import Journal
-from cksweep.store.models import Record, require_known_format
+from cksweep.store.models import Record, Transfers, require_known_format
+
+Stored = TypeVar("Stored", Record, Transfers)
 
 
-def read_record(path: Path) -> Record | None:
-    """None if it is missing or damaged: the journal can make it again."""
+def _read(model: type[Stored], path: Path) -> Stored | None:
+    """None if it is missing or damaged: the journals can make it again."""
     try:
         document = json.loads(path.read_bytes())
         require_known_format(document, path)
-        return Record.model_validate(document)
+        return model.model_validate(document)
     except (FileNotFoundError, ValueError):
         return None
+
+
+def read_record(path: Path) -> Record | None:
+    return _read(Record, path)
 
 
 def write_record(record: Record, results: Path) -> None:
@@ -33,19 +41,43 @@ def outcome(task: Task, results: Path) -> Record:
     return Record(task=task, status="failed", message=message)
 
 
-def needs_redoing(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> bool:
-    """Whether the task must run although its record exists."""
-    path = task.record_path(results)
-    record = read_record(path)
-    if record is None:
-        return path.exists()
-    return fresh or (retry_failed and any(trial.failed for trial in record.trials))
+def families(records: Iterable[Record]) -> list[list[Record]]:
+    """Grouped by device, program and dtype."""
+    groups: dict[tuple[str, str, str], list[Record]] = {}
+    for record in records:
+        problem = record.task.problem
+        groups.setdefault((record.task.device.id, problem.program, problem.dtype), []).append(record)
+    return list(groups.values())
+
+
+def _transfers_name(records: Sequence[Record]) -> Path:
+    """Any other set of winners has another file."""
+    winners = [[r.task.key, r.best.name, r.best.measured_at] for r in records if r.best]
+    return Path(f"transfers-{digest(sorted(winners))}.json")
+
+
+def write_transfers(transfers: Transfers, records: Sequence[Record], results: Path) -> None:
+    path = results / "store" / transfers.device / _transfers_name(records)
+    write_text(path, transfers.model_dump_json() + "\n")
+
+
+def read_transfers(records: Sequence[Record], results: Path) -> dict[str, Transfers]:
+    """By device id, for each device that has run the guests of these, a whole sweep's records."""
+    name, devices = _transfers_name(records), {record.task.device.id for record in records}
+    return {id_: found for id_ in devices if (found := _read(Transfers, results / "store" / id_ / name))}
+
+
+def needs_tuning(record: Record, *, fresh: bool, retry_failed: bool) -> bool:
+    """For what `outcome` gave."""
+    return fresh or not record.ended_by or (retry_failed and any(trial.failed for trial in record.trials))
 
 
 def reopen(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> None:
     """Voids what `--fresh` or `--retry-failed` is to measure again. The journal keeps the old lines."""
-    if needs_redoing(task, results, fresh=fresh, retry_failed=retry_failed):
+    if needs_tuning(outcome(task, results), fresh=fresh, retry_failed=retry_failed):
         task.record_path(results).unlink(missing_ok=True)
+    if not (fresh or retry_failed):
+        return
     journal = Journal(task.journal_path(results))
     if fresh and journal.trials:
         journal.note("fresh")

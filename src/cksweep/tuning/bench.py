@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from cksweep.api import Array, Arrays, Tensor
-from cksweep.devices.client import Call, Worker
+from cksweep.devices.client import Worker
 from cksweep.store.models import TrialStatus
 from cksweep.tuning.cases import Case
 from cksweep.tuning.screen import Guarded, Screen, Zone
@@ -52,19 +52,28 @@ class Bench:
         self, worker: Worker, screen: Screen, tensors: Mapping[str, Tensor], dtype: str, case: Case
     ) -> None:
         self.worker, self.screen = worker, screen
-        self._tensors, self._dtype, self._case = tensors, np.dtype(dtype), case
+        self._tensors, self._dtype = tensors, np.dtype(dtype)
         self.buffers = {name: screen.allocate(t.size * self._dtype.itemsize) for name, t in tensors.items()}
-        self.restores: list[Call] = []  # to be launched before every run
-        for name, array in case.inputs.items():
-            if tensors[name].role == "inout":
-                self.restores.append(screen.restore(self.buffers[name], self._upload(array)))
-            else:
-                worker.write(self.buffers[name].handle, array.data)
-        self._answers = {
-            name: (self._upload(expected.reference.astype(np.float32)), self._upload(expected.limits))
-            for name, expected in case.expected.items()
+        self._originals = {
+            name: worker.allocate(self.buffers[name].size) for name, t in tensors.items() if t.role == "inout"
         }
-        self.seals = Seals(screen, self.buffers, [name for name, t in tensors.items() if t.role == "in"])
+        # To be launched before every run.
+        self.restores = [screen.restore(self.buffers[name], copy) for name, copy in self._originals.items()]
+        self._answers = {
+            name: (worker.allocate(4 * tensors[name].size), worker.allocate(4 * tensors[name].size))
+            for name in case.expected
+        }
+        self.load(case)
+
+    def load(self, case: Case) -> None:
+        self.case = case
+        for name, array in case.inputs.items():
+            self.worker.write(self._originals.get(name, self.buffers[name].handle), array.data)
+        for name, (reference, limits) in self._answers.items():
+            self.worker.write(reference, case.expected[name].reference.astype(np.float32).data)
+            self.worker.write(limits, case.expected[name].limits.data)
+        read_only = [name for name, tensor in self._tensors.items() if tensor.role == "in"]
+        self.seals = Seals(self.screen, self.buffers, read_only)
 
     def reset(self) -> None:
         for name in self._answers:
@@ -76,25 +85,25 @@ class Bench:
         """The relative error, unless the outputs are wrong."""
         comparisons = {
             name: self.screen.compare(self.buffers[name].handle, *self._answers[name], expected, looseness)
-            for name, expected in self._case.expected.items()
+            for name, expected in self.case.expected.items()
         }
         return self._judge(comparisons, looseness)
 
     def check_on_host(self, looseness: float) -> tuple[float, Arrays]:
         """The same verdict without trusting the device, and the outputs."""
         outputs = {name: self._download(name) for name in self._answers}
-        for name in self._case.inputs.keys() - outputs.keys():
+        for name in self.case.inputs.keys() - outputs.keys():
             if (
                 self.worker.read(self.buffers[name].handle, self.buffers[name].size)
-                != self._case.inputs[name].tobytes()
+                != self.case.inputs[name].tobytes()
             ):
                 raise Rejected("wrong", f"changed its input {name}", damaged=True)
-        comparisons = {name: compare(outputs[name], e, looseness) for name, e in self._case.expected.items()}
+        comparisons = {name: compare(outputs[name], e, looseness) for name, e in self.case.expected.items()}
         return self._judge(comparisons, looseness), outputs
 
     def _judge(self, comparisons: Mapping[str, Comparison], looseness: float) -> float:
         for name, comparison in comparisons.items():
-            expected = self._case.expected[name]
+            expected = self.case.expected[name]
             if message := complaint(name, comparison, expected, looseness):
                 if comparison.wrong:
                     at, size = comparison.first_wrong, self._dtype.itemsize
@@ -103,12 +112,7 @@ class Bench:
                     )
                     message += f": {got.item():.9g} instead of {expected.reference[at]:.9g}"
                 raise Rejected("wrong", message)
-        return max(self._case.expected[name].relative(c.error_norm) for name, c in comparisons.items())
-
-    def _upload(self, array: Array) -> int:
-        buffer = self.worker.allocate(array.nbytes)
-        self.worker.write(buffer, array.data)
-        return buffer
+        return max(self.case.expected[name].relative(c.error_norm) for name, c in comparisons.items())
 
     def _download(self, name: str) -> Array:
         data = self.worker.read(self.buffers[name].handle, self.buffers[name].size)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cksweep.api import Arrays
 from cksweep.catalog.program import Program
-from cksweep.files import digest, replacing
+from cksweep.files import digest, locked, replacing
 from cksweep.plan import METHOD
 from cksweep.problems.problem import Problem
 from cksweep.problems.tensors import UNREADABLE, seeded_inputs
@@ -32,22 +32,33 @@ def make_cases(program: Program, problem: Problem, own: Arrays | None, cache: Pa
     return cases if own is None else [*cases, _case(program, problem, own, cache)]
 
 
+def fresh_case(program: Program, problem: Problem, cache: Path) -> Case:
+    """Data that played no part in the search."""
+    other = problem.model_copy(update={"own_data": None, "seed": problem.seed + 1})
+    return _case(program, other, seeded_inputs(program, other), cache)
+
+
 def _case(program: Program, problem: Problem, inputs: Arrays, cache: Path) -> Case:
     path = cache / f"{digest([METHOD, program.python_digest, problem.identity()])}.npz"
-    with suppress(FileNotFoundError, KeyError, *UNREADABLE):
-        return Case(inputs, _load(path))
+    # Devices that reach a problem together wait for the first one's reference. A few locks serve all files.
+    with locked(cache / f"{path.name[:2]}.lock"):
+        with suppress(FileNotFoundError, KeyError, *UNREADABLE):
+            return Case(inputs, _load(path))
+        _store(path, expected := _compute(program, problem, inputs))
+    return Case(inputs, expected)
+
+
+def _compute(program: Program, problem: Problem, inputs: Arrays) -> dict[str, Expected]:
     wide = {name: array.astype(np.float64) for name, array in inputs.items()}
     for array in wide.values():
         array.flags.writeable = False
     references = program.reference(problem.p, wide)
     magnitudes = program.magnitudes(problem.p, wide) or {}
     terms, seeded = program.terms(problem.p), problem.own_data is None
-    expected = {
+    return {
         name: expect(reference, magnitudes.get(name), terms, problem.dtype, seeded=seeded)
         for name, reference in references.items()
     }
-    _store(path, expected)
-    return Case(inputs, expected)
 
 
 def _load(path: Path) -> dict[str, Expected]:

@@ -1,22 +1,27 @@
-"""The last step: the fastest few are checked in full on the host, then timed in turns on fresh samples."""
+"""The last step: the fastest few race, and the winner is checked in full, on fresh data too."""
 
 import statistics
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from cksweep.api import Arrays
-from cksweep.store.models import Candidate, Trial, Winner
+from cksweep.stats import doubts, summarise
+from cksweep.store.models import DRIVER_FAILURES, Candidate, Trial, Winner
 from cksweep.tuning.bench import Bench, Rejected
-from cksweep.tuning.operation import FINALISTS, Operation, Recipe
+from cksweep.tuning.energy import power_while
+from cksweep.tuning.operation import Operation, Recipe
+from cksweep.tuning.race import Race
 from cksweep.tuning.session import Session
-from cksweep.tuning.timing import Timer, summarise
-from cksweep.tuning.trials import timeout
+from cksweep.tuning.timing import MAX_QUEUED, Timer
 
+FINALISTS = 8
 CLOSE = 1.5  # times the leader
-ROUNDS = 7
-TURN_S = 0.02
-TURN_SAMPLES = 8
+TURN_S = 0.004
+TURN_SAMPLES = 7
+SHORT_S = 0.02  # a run this short feels the caches that another finalist left
+T = TypeVar("T")
 
 
 class Disqualified(Exception):
@@ -24,21 +29,46 @@ class Disqualified(Exception):
         super().__init__(f"{candidate.name} failed when run again: {rejection}")
         self.candidate, self.status = candidate, rejection.status
 
+    def may_be_innocent(self, session: Session) -> bool:
+        """Whether a cut link or a damaged driver cache could be the cause, so that it is worth repeating."""
+        if session.forgives(self.status, f"the final of {self.candidate.name}"):
+            return True
+        return self.status in DRIVER_FAILURES and session.distrust_cache()
 
-def choose_finalists(trials: Sequence[Trial]) -> list[Trial]:
-    ranked = sorted((t.median_s, at) for at, t in enumerate(trials) if t.median_s is not None)
-    return [trials[at] for seconds, at in ranked[:FINALISTS] if seconds <= CLOSE * ranked[0][0]]
+
+class ClockChanged(Exception):
+    """Times by different clocks are not comparable."""
+
+
+def choose_finalists(session: Session, trials: Sequence[Trial]) -> list[Trial]:
+    """As many as the device has the scratch memory for."""
+    ranked = sorted((t for t in trials if t.median_s), key=lambda trial: trial.median_s or 0)[:FINALISTS]
+    finalists: list[Trial] = []
+    load = 0.0
+    for trial in ranked:
+        load += Recipe(session.program, session.task, trial).load
+        if not finalists or (load <= 1 and (trial.median_s or 0) <= CLOSE * (ranked[0].median_s or 0)):
+            finalists.append(trial)
+    return finalists
 
 
 @contextmanager
 def _blamed(session: Session, bench: Bench, candidate: Candidate, runs: float = 1) -> Iterator[None]:
     try:
         with session.judged():
-            bench.worker.link.allow(runs * timeout(session.task) + session.transfer_s)
+            bench.worker.link.allow(runs * session.task.timeout_s + session.transfer_s)
             yield
     except Rejected as rejection:
-        session.close()  # frees the other finalists too
+        session.discard_worker()  # frees the other finalists too
         raise Disqualified(candidate, rejection) from None
+
+
+def _check(operation: Operation, benches: Sequence[Bench]) -> tuple[float, Arrays]:
+    for bench in benches:
+        operation.run_clean(bench)
+        operation.check(bench)
+        error, outputs = bench.check_on_host(operation.recipe.looseness)
+    return error, outputs
 
 
 def check_in_full(
@@ -46,60 +76,94 @@ def check_in_full(
 ) -> tuple[Operation, float, Arrays]:
     """The built candidate, with its error and outputs on the last case."""
     with _blamed(session, benches[0], candidate, runs=2 + len(benches)):
-        operation = Operation(
-            Recipe(session.program, session.task, candidate), session.task.device, benches[0]
-        )
-        for bench in benches:
-            operation.run_clean(bench)
-            operation.check(bench)
-            error, outputs = bench.check_on_host(operation.recipe.looseness)
-    return operation, error, outputs
+        operation = Operation(Recipe(session.program, session.task, candidate), benches[0], session.builds)
+        return operation, *_check(operation, benches)
 
 
-def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial]) -> Winner:
-    benches, problem = session.benches(), session.task.problem
-    bench, clock = benches[-1], timer.clock
-    operations, errors = zip(*(check_in_full(session, benches, f)[:2] for f in finalists), strict=True)
-    session.thermostat.cool()
-    samples: list[list[float]] = [[] for _ in finalists]
-    while len(samples[0]) < ROUNDS * _turn(finalists[0]):
-        for finalist, operation, taken in zip(finalists, operations, samples, strict=True):
-            with _blamed(session, bench, finalist, runs=3):
-                # The first run of a short turn finds the caches as another finalist left them.
-                count, spare = _turn(finalist), int(_turn(finalist) > 1)
-                taken += timer.sample(bench, operation.calls(bench), count + spare)[spare:]
-        if timer.clock != clock:  # times by different clocks are not comparable
-            clock, samples = timer.clock, [[] for _ in finalists]
-    conditions = session.thermostat.read()
-    best = min(range(len(finalists)), key=lambda at: statistics.median(samples[at]))
-    winner, recipe = finalists[best], operations[best].recipe
-    with _blamed(session, bench, winner, runs=3):
-        prepare = operations[best].calls(bench, recipe.schedule.prepare)
+class Field:
+    """Trials that passed, on the device together, to be timed in turns."""
+
+    def __init__(self, session: Session, timer: Timer, trials: Sequence[Trial | Winner]) -> None:
+        self._session, self._timer, self._trials = session, timer, trials
+        self.benches = session.benches()
+        self.operations: list[Operation] = []
+        for trial in trials:
+            with _blamed(session, self.benches[0], trial, runs=3):
+                recipe = Recipe(session.program, session.task, trial)
+                self.operations.append(Operation(recipe, self.benches[0], session.builds))
+                self.operations[-1].run_clean(self.benches[-1])
+        session.thermostat.cool()
+
+    def turn(self, at: int) -> float:
+        bench, clock, typical = self.benches[-1], self._timer.clock, self._trials[at].median_s or 1
+        warm = self._session.task.caches == "warm"
+        count = min(max(1, int(TURN_S / typical)), TURN_SAMPLES) if warm else 1
+        spare = int(warm and typical < SHORT_S)
+        with self.blaming(at):
+            samples = self._timer.sample(bench, self.operations[at].calls(bench), count + spare)
+        if self._timer.clock != clock:
+            raise ClockChanged
+        return statistics.median(samples[spare:])
+
+    def timed(self, stage: Callable[[Race], T], patience_s: float) -> T:
+        race = Race(self.turn, patience_s)
+        try:
+            return stage(race)
+        except ClockChanged:  # it does so only once
+            return stage(race)
+
+    def check(self, at: int) -> float:
+        """In full; gives the error."""
+        with self.blaming(at):
+            return _check(self.operations[at], self.benches)[0]
+
+    def blaming(self, at: int) -> AbstractContextManager[None]:
+        return _blamed(self._session, self.benches[0], self._trials[at], runs=3)
+
+    def release(self) -> None:
+        with self.blaming(0):
+            for operation in self.operations:
+                operation.release()
+
+
+def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patience_s: float) -> Winner:
+    field, task = Field(session, timer, finalists), session.task
+    best, samples, ties = field.timed(lambda race: race.decide(len(finalists)), patience_s)
+    conditions, (median, low, high) = session.thermostat.read(), summarise(samples)
+    error, operation, bench = field.check(best), field.operations[best], field.benches[-1]
+    with field.blaming(best):
+        prepare = operation.calls(bench, operation.recipe.schedule.prepare)
         prepare_s = statistics.median(Timer().sample(bench, prepare, 3)) if prepare else None
-        for operation in operations:
-            operation.release()
-    median, low, high = summarise(samples[best])
-    variant = session.program.description.variants[winner.variant]
+        batch, calls = min(MAX_QUEUED, int(TURN_S / median) + 1), operation.calls(bench)
+        power_w = power_while(task.device, lambda: bench.worker.launch(calls, [*range(len(calls))] * batch))
+    fresh = session.fresh_case
+    with field.blaming(best):
+        field.benches[0].load(fresh)
+        try:
+            _check(operation, field.benches[:1])
+        except Rejected as rejection:
+            raise Rejected(rejection.status, f"on fresh data: {rejection}") from None
+    field.release()
+    variant = session.program.description.variants[finalists[best].variant]
     return Winner(
-        variant=winner.variant,
-        config=winner.config,
+        **finalists[best].candidate.model_dump(),
         median_s=median,
         ci_low_s=low,
         ci_high_s=high,
-        gflops=problem.flops / median / 1e9,
-        gbps=problem.bytes_moved / median / 1e9,
-        error=errors[best],
-        samples_s=samples[best],
-        clock=clock,
+        gflops=task.problem.flops / median / 1e9,
+        gbps=task.problem.bytes_moved / median / 1e9,
+        error=error,
+        samples_s=samples,
+        ties=[finalists[at].candidate for at in ties],
+        doubts=doubts(samples),
+        clock=timer.clock,
         prepare_s=prepare_s,
+        power_w=power_w,
+        energy_j=power_w and power_w * median,
         arithmetic=variant.arithmetic,
         tolerance=variant.tolerance,
         measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
-        options=recipe.options,
-        schedule=recipe.as_json(),
+        options=operation.recipe.options,
+        schedule=operation.recipe.as_json(),
         conditions=conditions,
     )
-
-
-def _turn(finalist: Trial) -> int:
-    return min(max(1, int(TURN_S / (finalist.median_s or 1))), TURN_SAMPLES)

@@ -1,9 +1,11 @@
 """One configuration, built and ready to launch."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,9 @@ from cksweep.plan import MAX_ELEMENTS, Task, device_bytes
 from cksweep.store.models import Candidate
 from cksweep.tuning import watchdog
 from cksweep.tuning.bench import Bench, Rejected, Seals
-from cksweep.tuning.building import build
+from cksweep.tuning.building import Build, Builds
 
-FINALISTS = 3  # operations on the device at once
+MOST_LOAD = 1 / 3  # of the spare memory for one operation's scratch, so that finalists fit together
 QUIET_NAN = 0x7FC00000
 OUT_OF_RESOURCES = -5
 GROUP_REFUSALS = (OUT_OF_RESOURCES, -54, -55)  # INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
@@ -36,17 +38,23 @@ class Recipe:
         defines = {
             "CK_FLOAT16": int(task.problem.dtype == "float16"),
             **self.schedule.defines,
-            **candidate.config,
+            **{key: value for key, value in candidate.config.items() if _may_read(self.source, key)},
         }
         self.options = " ".join([*(f"-D{k}={int(v)}" for k, v in defines.items()), variant.options]).strip()
+        self.build = Build(self.source, self.options)
         self.launches = [*self.schedule.prepare, *self.schedule.launches]
         self.images = {name: (int(w), int(h)) for name, (w, h) in self.schedule.images.items()}
         self.channel_bytes = np.dtype(task.problem.dtype).itemsize
-        spare = task.device.global_bytes - device_bytes(program, task.problem)
+        # In floats: a pixel's four channels take as many as one channel has bytes.
+        lengths = [
+            *self.schedule.scratch.values(),
+            *(w * h * self.channel_bytes for w, h in self.images.values()),
+        ]
+        self.load = 4 * sum(lengths) / (task.device.global_bytes - device_bytes(program, task.problem))
         self.obstacle = (
             _group_obstacle(self.launches, task.device)
             or _image_obstacle(self.images, task.device)
-            or _scratch_obstacle(self, task.device, spare)
+            or _scratch_obstacle(lengths, self.load, task.device)
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -69,6 +77,14 @@ class Recipe:
         }
 
 
+@lru_cache(maxsize=1024)
+def _may_read(source: str, name: str) -> bool:
+    """False for a parameter that only shapes the launches, whose values can then share one build."""
+    words = set(re.findall(r"\w+", source))
+    halves = ({name[:at], name[at:]} for at in range(1, len(name)))
+    return name in words or ("##" in source and any(pair <= words for pair in halves))
+
+
 def _group_obstacle(launches: Sequence[Launch], device: Device) -> str | None:
     for launch in launches:
         shape = launch.local_size or ()
@@ -87,12 +103,9 @@ def _image_obstacle(images: Mapping[str, tuple[int, int]], device: Device) -> st
     return None
 
 
-def _scratch_obstacle(recipe: Recipe, device: Device, spare: int) -> str | None:
-    # In floats: a pixel's four channels take as many as one channel has bytes.
-    images = (width * height * recipe.channel_bytes for width, height in recipe.images.values())
-    lengths = [*recipe.schedule.scratch.values(), *images]
+def _scratch_obstacle(lengths: Sequence[int], load: float, device: Device) -> str | None:
     longest = min(MAX_ELEMENTS, device.max_buffer_bytes // 4 - (1 << 14))
-    if 4 * sum(lengths) > spare / FINALISTS or max(lengths, default=0) > longest:
+    if load > MOST_LOAD or max(lengths, default=0) > longest:
         return f"{4 * sum(lengths) / 2**20:.0f} MiB of scratch memory is more than the device can spare"
     return None
 
@@ -104,11 +117,11 @@ def _typed(value: Argument) -> np.generic:
 
 
 class Operation:
-    def __init__(self, recipe: Recipe, device: Device, bench: Bench) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, bench: Bench, builds: Builds) -> None:
+        self.recipe, device = recipe, bench.screen.device
         self._worker, self._screen = bench.worker, bench.screen
         try:
-            self._program = build(self._worker, recipe.source, recipe.options)
+            self._program = builds.program(recipe.build)
         except Refused as error:
             raise Rejected("build_error", _build_log(str(error))) from None
         self._over_own_limit: str | None = None
@@ -116,7 +129,6 @@ class Operation:
             group_limit, local_bytes = self._worker.inspect(self._program, launch.kernel)
             # Some drivers abort on too much, others run it. NVIDIA has more than it says, and checks.
             if local_bytes > device.local_bytes and not device.is_nvidia:
-                self._worker.release(self._program)
                 raise Rejected(
                     "skipped", f"{local_bytes} bytes of local memory; the device has {device.local_bytes}"
                 )
@@ -181,7 +193,7 @@ class Operation:
 
     def release(self) -> None:
         buffers = (handle for buffer in self._scratch.values() for handle in (buffer.handle, buffer.whole))
-        self._worker.release(self._program, *buffers, *self._images.values())
+        self._worker.release(*buffers, *self._images.values())
 
 
 def _build_log(text: str) -> str:

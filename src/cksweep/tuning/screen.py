@@ -17,6 +17,7 @@ SOURCE = Path(__file__).with_name("screen.cl")
 GUARD_BYTES = 16384
 # A NaN as one float and as two halves. It signals, so even `y[i] *= 1` past the end changes its bits.
 POISON = 0x7FA07D00
+FLUSH_BYTES, MOBILE_FLUSH_BYTES = 256 << 20, 32 << 20
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
 
 
@@ -103,6 +104,14 @@ class Screen:
 
     def restore(self, buffer: Guarded, copy: int) -> Call:
         return self._call("restore", buffer.handle, copy, *_uints(buffer.size // 2))
+
+    def flush(self) -> Call:
+        """Reads enough other memory to push every tensor out of the caches."""
+        most = MOBILE_FLUSH_BYTES if self.device.is_mobile_gpu else FLUSH_BYTES
+        words = min(most, self.device.max_buffer_bytes, self.device.global_bytes // 16) // 4
+        buffer = self._worker.allocate(4 * words)
+        self._worker.fill(buffer, 4 * words, POISON)
+        return self._call("fingerprint", buffer, *_uints(0, words, 0), self._notes, *_uints(0))
 
     def hold(self, launches: int) -> list[Call]:
         call = Call(self._program, "hold", [self._notes, *_uints(HOLD_STEPS * launches)], [1], [1])

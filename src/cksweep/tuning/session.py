@@ -1,6 +1,6 @@
 """A disposable worker with a task's tensors on it: started when needed, replaced when in doubt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,8 @@ from cksweep.devices.remote.connection import start_remote
 from cksweep.errors import DeviceError
 from cksweep.plan import Task, device_bytes
 from cksweep.tuning.bench import Bench, Rejected
-from cksweep.tuning.cases import Case, make_cases
+from cksweep.tuning.building import Build, Builds, Helpers
+from cksweep.tuning.cases import Case, fresh_case, make_cases
 from cksweep.tuning.cooling import Thermostat
 from cksweep.tuning.screen import Screen
 
@@ -27,6 +28,14 @@ def start_worker(device: Device, driver_cache: bool) -> Worker:
     if device.remote:
         return start_remote(device, driver_cache=driver_cache)
     return start_local(device.library, driver_cache=driver_cache)
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise DeviceError("the host ran out of memory for this problem's reference") from None
 
 
 class Session:
@@ -45,28 +54,39 @@ class Session:
         self._benches: list[Bench] = []
         self._uses = 0
         self._forgiven: set[str] = set()
+        self.helpers = Helpers(task.device, lambda: start(task.device, True), task.timeout_s)
         self.thermostat = Thermostat(task.device)
         # Enough to move every tensor; adb over Wi-Fi manages a few MB/s.
         self.transfer_s = device_bytes(program, task.problem) / (1e6 if task.device.remote else 1e7)
 
     @cached_property
     def cases(self) -> list[Case]:
-        try:
+        with _within_memory():
             return make_cases(self.program, self.task.problem, self._own, self._results / "cache")
-        except MemoryError:
-            raise DeviceError("the host ran out of memory for this problem's reference") from None
+
+    @cached_property
+    def fresh_case(self) -> Case:
+        with _within_memory():
+            return fresh_case(self.program, self.task.problem, self._results / "cache")
+
+    def build_ahead(self, builds: Iterable[Build]) -> None:
+        if not self._benches:
+            self.benches()  # first, in case the device admits only one process
+        for build in builds:
+            if build not in self.builds.programs:
+                self.helpers.order(build)
 
     def benches(self) -> list[Bench]:
         """One for each case, on a working worker."""
         self._uses += 1
         if self._uses > USES_PER_WORKER:
-            self.close()
+            self.discard_worker()
         retries = int(bool(self.task.device.remote))
-        while not self._benches:
+        while not self._benches or self._benches[0].case is not self.cases[0]:
             try:
                 self._set_up()
             except WorkerError as error:
-                self.close()
+                self.discard_worker()
                 if retries and isinstance(error, Crashed):
                     retries -= 1
                 elif isinstance(error, TimedOut) or not self.distrust_cache():
@@ -85,12 +105,12 @@ class Session:
         if not (self._driver_cache and self.task.device.is_pocl):
             return False
         self._driver_cache = False
-        self.close()
+        self.discard_worker()
         return True
 
     def trust_cache(self) -> None:
         self._driver_cache = True
-        self.close()
+        self.discard_worker()
 
     @contextmanager
     def judged(self) -> Iterator[None]:
@@ -103,20 +123,27 @@ class Session:
                 self._heed_simulator()
             finally:
                 if rejection.damaged:
-                    self.close()
+                    self.discard_worker()
             raise
         except WorkerError as error:
-            self.close()  # after one bad address, NVIDIA fails every later call
+            self.discard_worker()  # after one bad address, NVIDIA fails every later call
             if isinstance(error, Refused):
                 raise Rejected("launch_error", str(error)) from None
             raise Rejected("crashed" if isinstance(error, Crashed) else "timeout", str(error)) from None
 
     def close(self) -> None:
+        self.helpers.close()
+        self.discard_worker()
+
+    def discard_worker(self) -> None:
         if self._worker:
             self._worker.close()
         self._worker, self._benches, self._uses = None, [], 0
 
     def _set_up(self) -> None:
+        if self._benches:  # they hold the fresh data that a winner was checked on
+            self._benches[0].worker.link.allow(60 + self.transfer_s)
+            return self._benches[0].load(self.cases[0])
         problem, device, cases = self.task.problem, self.task.device, self.cases
         worker = self._worker = self._start(device, self._driver_cache)
         worker.link.allow(60 + self.transfer_s)
@@ -127,7 +154,9 @@ class Session:
         with suppress(Rejected):
             benches[0].reset()
             benches[0].check_on_device(1.0)
-        self._benches = benches
+        if self.task.caches == "cold":
+            benches[-1].restores.append(screen.flush())
+        self._benches, self.builds = benches, Builds(worker, self.helpers)
 
     def _heed_simulator(self) -> None:
         log = self._worker.link.take_log() if self._worker else ""

@@ -1,13 +1,12 @@
 """The configurations that may be tried for one task."""
 
 import itertools
-import random
-from collections.abc import Iterator
 
 from cksweep.api import Config
 from cksweep.catalog.program import Program
 from cksweep.errors import BadInput, unknown
 from cksweep.plan import Restriction, Task
+from cksweep.search.space import SearchSpace
 from cksweep.store.models import Candidate
 
 
@@ -32,9 +31,7 @@ def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
     return names
 
 
-class Space:
-    """Never listed in full unless it is nearly used up."""
-
+class Space(SearchSpace):
     def __init__(self, program: Program, task: Task) -> None:
         self._program, self._p, self._device = program, task.problem.p, task.device
         specs = program.description.variants
@@ -46,41 +43,28 @@ class Space:
         else:
             suited = [n for n in names if specs[n].suits(task.device)]
         fixed = task.restriction.fixed
-        self.values: dict[str, dict[str, list[int]]] = {
+        values = {
             name: {
                 key: [fixed[key]] if key in fixed else values
                 for key, values in specs[name].parameters.items()
             }
             for name in suited
         }
-
-    def valid(self, candidate: Candidate) -> bool:
-        return self._program.valid(self._p, candidate.variant, candidate.config, self._device)
+        super().__init__(values, lambda variant, config: program.valid(self._p, variant, config, task.device))
 
     def starts(self) -> list[Candidate]:
         """The program's defaults: each variant's first, then each one's second, and so on."""
         columns = [
-            [self._nearest(name, config) for config in self._program.defaults(self._p, name, self._device)]
+            [self.nearest(name, config) for config in self._program.defaults(self._p, name, self._device)]
             for name in self.values
         ]
         rows = itertools.zip_longest(*([c for c in column if self.valid(c)] for column in columns))
         return list({c.name: c for row in rows for c in row if c}.values())
 
-    def sample(self, variant: str, rng: random.Random) -> Candidate:
-        return Candidate(variant=variant, config={k: rng.choice(v) for k, v in self.values[variant].items()})
-
-    def scan(self, most: int = 100_000) -> Iterator[Candidate]:
-        """The valid ones among each variant's first `most` configurations."""
-        for variant, values in self.values.items():
-            for point in itertools.islice(itertools.product(*values.values()), most):
-                config = dict(zip(values, point, strict=True))
-                if self._program.valid(self._p, variant, config, self._device):
-                    yield Candidate(variant=variant, config=config)
-
     def is_empty(self) -> bool:
         return not self.starts() and next(self.scan(), None) is None
 
-    def _nearest(self, variant: str, wish: Config) -> Candidate:
+    def nearest(self, variant: str, wish: Config) -> Candidate:
         config = {
             key: min((abs(v - wish[key]), v) for v in values)[1] if key in wish else values[len(values) // 2]
             for key, values in self.values[variant].items()

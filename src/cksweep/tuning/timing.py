@@ -1,9 +1,6 @@
-"""Times a whole operation by device events, and summarises the samples."""
+"""Times a whole operation by device events."""
 
-import math
-import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from cksweep.devices.client import Call, Stamps
 from cksweep.store.models import Clock
@@ -12,25 +9,6 @@ from cksweep.tuning.bench import Bench
 MAX_QUEUED = 64  # launches in one request
 MOBILE_QUEUED = 16  # Mali's driver can run out of memory on a long queue
 MOBILE_REQUEST_S = 0.25  # a driver may submit a whole request as one batch, under one watchdog
-
-
-class Summary(NamedTuple):
-    median: float
-    low: float
-    high: float
-
-
-def summarise(samples: Sequence[float]) -> Summary:
-    """The median and its 95% interval from order statistics, which assumes no distribution.
-
-    With fewer than six samples the interval is their range, which covers less.
-    """
-    ordered, n = sorted(samples), len(samples)
-    drop, tail = 0, 1 + n
-    while tail / 2**n <= 0.025:
-        drop += 1
-        tail += math.comb(n, drop + 1)
-    return Summary(statistics.median(ordered), ordered[drop], ordered[-1 - drop])
 
 
 def span(events: Sequence[tuple[int, int]], wall: int) -> float | None:

@@ -17,14 +17,9 @@ SAMPLES = (3, 25)
 FAR_BEHIND = 2.5  # times the leader: not worth more samples
 
 
-def timeout(task: Task) -> float:
-    """The user's, or enough for a slow build and a run at 2 GFLOP/s or 100 MB/s."""
-    return task.budget.timeout or 20 + task.problem.flops / 2e9 + task.problem.bytes_moved / 1e8
-
-
 def first_run_limit(task: Task, leader_s: float | None) -> float:
     """A candidate 20 times slower than the leader is stopped. PoCL compiles during the first run."""
-    return min(timeout(task), 8 + 20 * leader_s) if leader_s else timeout(task)
+    return min(task.timeout_s, 8 + 20 * leader_s) if leader_s else task.timeout_s
 
 
 def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: float | None) -> Trial:
@@ -53,7 +48,7 @@ def _attempt(
     began, limit = time.monotonic(), first_run_limit(session.task, leader_s)
     try:
         with session.judged():
-            samples, error = _measure(session.task, benches, timer, recipe, leader_s)
+            samples, error = _measure(session, benches, timer, recipe, leader_s)
     except Rejected as rejection:
         free = rejection.status == "skipped" and not isinstance(rejection, Overlong)
         return Trial(
@@ -77,23 +72,24 @@ def _attempt(
 
 
 def _measure(
-    task: Task, benches: list[Bench], timer: Timer, recipe: Recipe, leader_s: float | None
+    session: Session, benches: list[Bench], timer: Timer, recipe: Recipe, leader_s: float | None
 ) -> tuple[list[float], float]:
-    link = benches[0].worker.link
-    link.allow(timeout(task))
-    operation = Operation(recipe, task.device, benches[0])
+    task, link = session.task, benches[0].worker.link
+    session.helpers.wait_for(recipe.build)
+    link.allow(task.timeout_s)
+    operation = Operation(recipe, benches[0], session.builds)
     try:
         for bench in benches:
             link.allow(first_run_limit(task, leader_s))
             if task.device.is_mobile_gpu and bench is benches[0]:
                 operation.rehearse(bench)
             first = timer.once(operation.run_clean(bench))
-            link.allow(timeout(task))
+            link.allow(task.timeout_s)
             error = operation.check(bench)
         if leader_s and first > FAR_BEHIND * leader_s + 0.05:
             samples = [first]
         else:
-            link.allow(timeout(task) + 10 * first)
+            link.allow(task.timeout_s + 10 * first)
             samples = _sample(timer, benches[-1], operation, leader_s)
             operation.check(benches[-1])  # a race, or state left between runs, may show only now
     except Rejected:

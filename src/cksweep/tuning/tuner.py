@@ -1,10 +1,12 @@
-"""Tunes one task within its budget, through the journal, and writes its record.
+"""Tunes one task within its budget, and writes its record.
 
-The search always starts from the beginning, and takes from the journal any trial that is already there.
-The same history gives the same proposals, so that is how a killed run resumes and a larger budget continues.
+The journal holds each search's steps in order. A search goes through those first, taking the trials that are
+already there: that is how a killed run resumes and a larger budget continues.
 """
 
-from collections import Counter
+import itertools
+import math
+from collections import Counter, deque
 from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,20 +14,23 @@ from typing import Literal, NamedTuple
 from cksweep.api import Arrays
 from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
-from cksweep.errors import BadInput, CksweepError, DeviceError, DeviceLost
+from cksweep.errors import DeviceError
+from cksweep.files import digest
 from cksweep.plan import Task
-from cksweep.store.journal import Journal
-from cksweep.store.models import DRIVER_FAILURES, Candidate, Record, Trial, Winner
+from cksweep.search.strategies import Search
+from cksweep.store.models import Record, Step, Trial, Winner
 from cksweep.store.records import outcome, read_record, write_record
+from cksweep.store.winners import precedents, remember
+from cksweep.tuning import warm
 from cksweep.tuning.finals import Disqualified, check_in_full, choose_finalists, run_finals
-from cksweep.tuning.search import propose
+from cksweep.tuning.runner import Runner, running
 from cksweep.tuning.session import Session, Starter, start_worker
 from cksweep.tuning.space import Space
-from cksweep.tuning.timing import Timer
-from cksweep.tuning.trials import first_run_limit, run_trial
 
 MAX_SKIPPED = 1000
 NO_CONFIGURATION = "no configuration of the chosen variants fits this problem and device"
+PATIENCE = 0.15  # of the search's time, for each stage of the finals
+PATIENCE_S = (0.25, 10.0)
 
 
 class Tuned(NamedTuple):
@@ -41,21 +46,15 @@ def tune(
         return Tuned(outcome(task, results), reused=False)
     if read_record(task.record_path(results)):
         return Tuned(outcome(task, results), reused=True)
-    with reserved(task.device), closing(Session(program, task, results, own, start)) as session:
-        journal = Journal(task.journal_path(results))  # read under the lock: another run may have added to it
-        tuner = _Tuner(session, journal)
-        try:
-            record = tuner.run()
-        except KeyboardInterrupt:
-            journal.note("cancelled")
-            raise
-        except CksweepError as error:
-            journal.note("device_error", message=str(error), in_trial=isinstance(error, DeviceLost))
-            if isinstance(error, BadInput):
-                raise
-            return Tuned(outcome(task, results), reused=False)
-        write_record(record, results)
-    return Tuned(record, reused=not tuner.measured)
+    try:
+        with running(program, task, results, own, start) as runner:
+            record = _Tuner(runner, results).run()
+            write_record(record, results)
+    except DeviceError:
+        return Tuned(outcome(task, results), reused=False)
+    if runner.measured:
+        remember(record, results)
+    return Tuned(record, reused=not runner.measured)
 
 
 def run_winner(
@@ -68,30 +67,29 @@ def run_winner(
             try:
                 return session.cases[-1].inputs, check_in_full(session, session.benches(), record.best)[2]
             except Disqualified as error:
-                if not _worth_repeating(session, error):
+                if not error.may_be_innocent(session):
                     raise DeviceError(str(error)) from None
 
 
-def _worth_repeating(session: Session, error: Disqualified) -> bool:
-    if session.forgives(error.status, f"the final of {error.candidate.name}"):
-        return True
-    return error.status in DRIVER_FAILURES and session.distrust_cache()
-
-
 class _Tuner:
-    def __init__(self, session: Session, journal: Journal) -> None:
-        self._session, self._journal, self._task = session, journal, session.task
-        self._timer = Timer()
-        self._tried: dict[str, Trial] = {}
-        self.measured = False
+    def __init__(self, runner: Runner, results: Path) -> None:
+        self._runner, self._journal, self._session = runner, runner.journal, runner.session
+        task = self._task = runner.session.task
+        space = Space(self._session.program, task)
+        self._starts = warm.starts(space, task, precedents(results, task.problem.program))
+        self._search = Search(space, task.restriction.strategy, task.problem.seed, self._starts)
+        self._name = digest(task.restriction.model_dump(), 8)
+        self._ahead = deque(self._journal.steps[self._name])
+        self._taken: list[Step] = []
+        for step in self._ahead:
+            self._search.observe(step, None)
 
     def run(self) -> Record:
-        space = Space(self._session.program, self._task)
-        starts = space.starts()
-        ended_by = self._search(space, starts)
+        ended_by = self._spend_budget()
+        self._session.helpers.close()
         best = self._crown(plain=False)
         best_plain = self._crown(plain=True) if best and best.arithmetic else best
-        trials = list(self._tried.values())
+        trials = self._trials()
         failures = Counter(trial.status for trial in trials if trial.failed)
         summary = ", ".join(f"{count} {status}" for status, count in failures.items())
         first = next((trial.message for trial in trials if trial.failed or not failures), NO_CONFIGURATION)
@@ -103,58 +101,54 @@ class _Tuner:
             best_plain=best_plain,
             trials=trials,
             ended_by=ended_by,
-            warm_start=[start for start in starts if start.name in self._tried],
+            warm_start=[step for step in self._taken if step.origin],
             sources={trial.variant: self._session.program.sources[trial.variant] for trial in trials},
         )
 
-    def _search(self, space: Space, starts: list[Candidate]) -> Literal["trials", "seconds", "space"]:
+    def _trials(self) -> list[Trial]:
+        return [self._journal.trials[step.name] for step in self._taken]
+
+    def _spend_budget(self) -> Literal["trials", "seconds", "space"]:
         budget, counted, spent, leader_s = self._task.budget, 0, 0.0, None
-        while len(self._tried) - counted < MAX_SKIPPED:
-            candidate = propose(space, starts, self._tried, self._task.problem.seed)
-            if candidate is None:
+        while len(self._taken) - counted < MAX_SKIPPED:
+            depth = min(self._session.helpers.count + 1, budget.trials - counted)
+            self._look_ahead(depth)
+            if not self._ahead:
                 break
             if counted >= budget.trials:
                 return "trials"
             if spent >= budget.seconds and leader_s:  # time alone never leaves a problem without a result
                 return "seconds"
-            trial = self._tried[candidate.name] = self._trial(candidate, leader_s)
+            self._taken.append(step := self._ahead.popleft())
+            trial = self._runner.trial(step.candidate, leader_s, itertools.islice(self._ahead, depth - 1))
+            self._search.observe(step, trial.median_s or math.inf)
             counted += trial.status != "skipped" or trial.seconds > 0  # a rehearsal takes time
             spent += trial.seconds
             if trial.median_s is not None:
                 leader_s = min(trial.median_s, leader_s or trial.median_s)
         return "space"
 
-    def _trial(self, candidate: Candidate, leader_s: float | None) -> Trial:
-        known = self._journal.trials.get(candidate.name)
-        # A timeout says nothing about what a clearly longer deadline would have given.
-        if known and first_run_limit(self._task, leader_s) <= 1.25 * (known.limit_s or float("inf")):
-            return known
-        self.measured = True
-        if self._journal.interruptions[candidate.name] >= 2:
-            trial = Trial(
-                **candidate.model_dump(), status="crashed", message="the run died twice in this trial"
-            )
-        else:
-            self._session.cases  # noqa: B018 - dying while the reference is computed is not this trial's fault
-            self._journal.note_start(candidate)
-            trial = run_trial(self._session, self._timer, candidate, leader_s)
-        self._journal.note_trial(trial)
-        return trial
+    def _look_ahead(self, depth: int) -> None:
+        """Past the starts, no more steps wait than have run, so that proposals have results to go by."""
+        depth = min(depth, max(len(self._taken), len(self._starts) - len(self._taken)))
+        while len(self._ahead) < max(1, depth) and (candidate := self._search.propose()):
+            self._ahead.append(Step(**candidate.model_dump()))
+            self._journal.note_step(self._name, self._ahead[-1])
 
     def _crown(self, *, plain: bool) -> Winner | None:
         variants = self._session.program.description.variants
         eligible = {name for name, spec in variants.items() if not (plain and spec.arithmetic)}
-        while finalists := choose_finalists([t for t in self._tried.values() if t.variant in eligible]):
+        searched_s = sum(trial.seconds for trial in self._trials())
+        patience_s = min(max(PATIENCE_S[0], PATIENCE * searched_s), PATIENCE_S[1])
+        while finalists := choose_finalists(
+            self._session, [t for t in self._trials() if t.variant in eligible]
+        ):
             if winner := self._journal.winner_among(finalists):
                 return winner
-            self.measured = True
+            self._runner.measured = True
             try:
-                self._journal.note_winner(finalists, run_finals(self._session, self._timer, finalists))
+                winner = run_finals(self._session, self._runner.timer, finalists, patience_s)
+                self._journal.note_winner(finalists, winner)
             except Disqualified as error:
-                if _worth_repeating(self._session, error):
-                    continue
-                verdict = {"status": error.status, "message": str(error), "median_s": None}
-                name = error.candidate.name
-                self._tried[name] = self._tried[name].model_copy(update=verdict)
-                self._journal.note_trial(self._tried[name])
+                self._runner.disqualify(error)
         return None

@@ -1,0 +1,38 @@
+"""What each command's module uses to declare its arguments."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SHARED: dict[str, dict[str, Any]] = {
+    "json": {"action": "store_true", "help": "print one JSON document"},
+    "device": {
+        "action": "append",
+        "default": [],
+        "metavar": "ID_OR_NAME",
+        "help": "only this device (repeatable)",
+    },
+    "results": {
+        "type": Path,
+        "default": Path("results"),
+        "metavar": "DIR",
+        "help": "the results folder (default results)",
+    },
+}
+
+
+class Commands:
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(self, action: Callable[[argparse.Namespace], int], *shared: str) -> argparse.ArgumentParser:
+        """The function gives the command its name and its help. `shared` are keys of SHARED."""
+        about = action.__doc__
+        command = self._commands.add_parser(
+            action.__name__, help=about, description=about, allow_abbrev=False
+        )
+        command.set_defaults(action=action)
+        for name in shared:
+            command.add_argument(f"--{name}", **SHARED[name])
+        return command

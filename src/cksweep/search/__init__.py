@@ -1,0 +1,1 @@
+"""Chooses what to try next. Nothing here knows of devices or programs."""

@@ -1,0 +1,84 @@
+"""The strategies. Each is a generator of valid candidates that may read the history between two of them."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+
+from cksweep.search.space import Observation, SearchSpace
+from cksweep.search.surrogate import Surrogate
+from cksweep.store.models import Candidate
+
+History = Sequence[Observation]
+Strategy = Callable[[SearchSpace, History, int], Iterator[Candidate]]
+
+DRAWS = 2000
+BLIND = 8  # trials before the model takes over
+HOPELESS = 3.0  # a variant this many times behind the leader seldom catches up
+
+
+def exhaustive(space: SearchSpace, history: History, seed: int) -> Iterator[Candidate]:
+    """Every configuration, in order."""
+    return space.scan(None)
+
+
+def at_random(space: SearchSpace, history: History, seed: int) -> Iterator[Candidate]:
+    """A variant, then each of its parameters, drawn evenly."""
+    return _stepwise(space, history, seed, lambda rng: iter(()))
+
+
+def by_model(space: SearchSpace, history: History, seed: int) -> Iterator[Candidate]:
+    """Whatever a model of the times so far finds most promising."""
+    model = Surrogate(space)
+
+    def ideas(rng: random.Random) -> Iterator[Candidate]:
+        fastest: dict[str, float] = {}
+        for candidate, seconds in history:
+            if seconds is not None:
+                fastest[candidate.variant] = min(seconds, fastest.get(candidate.variant, math.inf))
+        leader = min(fastest.values(), default=math.inf)
+        live = [name for name in space.values if fastest.get(name, leader) <= HOPELESS * leader]
+        if len(history) >= BLIND and leader < math.inf:
+            yield from model.promising(history, live, rng)
+        yield from space.draw(live, rng, DRAWS)
+
+    return _stepwise(space, history, seed, ideas)
+
+
+def _stepwise(
+    space: SearchSpace, history: History, seed: int, ideas: Callable[[random.Random], Iterator[Candidate]]
+) -> Iterator[Candidate]:
+    """The first new one of each step's ideas, else of random draws, else of a scan."""
+    tried: set[str] = set()
+    while True:
+        tried.update(seen.candidate.name for seen in history[len(tried) :])
+        rng = random.Random(f"{seed} {len(history)}")
+        offers = itertools.chain(ideas(rng), space.draw(list(space.values), rng, DRAWS), space.scan())
+        if not (candidate := next((offer for offer in offers if offer.name not in tried), None)):
+            return
+        yield candidate
+
+
+STRATEGIES: dict[str, Strategy] = {"model": by_model, "random": at_random, "exhaustive": exhaustive}
+
+
+class Search:
+    """Proposes the starts, then the strategy's candidates, each once. Results may come in late."""
+
+    def __init__(
+        self, space: SearchSpace, strategy: str, seed: int, starts: Sequence[Candidate] = ()
+    ) -> None:
+        self._history: list[Observation] = []
+        self._places: dict[str, int] = {}
+        self._offers = itertools.chain(starts, STRATEGIES[strategy](space, self._history, seed))
+
+    def propose(self) -> Candidate | None:
+        candidate = next((offer for offer in self._offers if offer.name not in self._places), None)
+        if candidate:
+            self.observe(candidate, None)
+        return candidate
+
+    def observe(self, candidate: Candidate, seconds: float | None) -> None:
+        """Takes any candidate of the space, proposed or not."""
+        place = self._places.setdefault(candidate.name, len(self._history))
+        self._history[place : place + 1] = [Observation(candidate, seconds)]

@@ -1,0 +1,42 @@
+"""A list of each program's winners, so that a search can start from them without reading every record."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from cksweep.catalog.description import Value
+from cksweep.store.models import Candidate, Record
+
+REMEMBERED = 2000
+
+
+class Precedent(Candidate):
+    label: str
+    inputs: dict[str, Value]
+    dtype: str
+    device: str
+    device_name: str
+    device_type: str
+
+
+def _path(results: Path, program: str) -> Path:
+    return results / "store" / f"{program}.winners.jsonl"
+
+
+def remember(record: Record, results: Path) -> None:
+    problem, device = record.task.problem, record.task.device
+    about = problem.model_dump(include={"label", "inputs", "dtype"})
+    about |= {"device": device.id, "device_name": device.name, "device_type": device.type}
+    winners = {best.name: best.candidate for best in (record.best_plain, record.best) if best}
+    with _path(results, problem.program).open("a") as file:
+        file.writelines(
+            Precedent(**w.model_dump(), **about).model_dump_json() + "\n" for w in winners.values()
+        )
+
+
+def precedents(results: Path, program: str) -> list[Precedent]:
+    """The latest first. A damaged line is only a hint lost."""
+    found, path = [], _path(results, program)
+    for line in path.read_bytes().splitlines()[-REMEMBERED:] if path.exists() else []:
+        with suppress(ValueError):
+            found.append(Precedent.model_validate_json(line))
+    return found[::-1]

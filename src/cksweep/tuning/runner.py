@@ -1,0 +1,71 @@
+"""Trials through the journal: each is noted before it starts, and none is run twice."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from cksweep.api import Arrays
+from cksweep.catalog.program import Program
+from cksweep.devices.selection import reserved
+from cksweep.errors import CksweepError, DeviceLost
+from cksweep.plan import Task
+from cksweep.store.journal import Journal
+from cksweep.store.models import Candidate, Trial
+from cksweep.tuning.finals import Disqualified
+from cksweep.tuning.operation import Recipe
+from cksweep.tuning.session import Session, Starter, start_worker
+from cksweep.tuning.timing import Timer
+from cksweep.tuning.trials import first_run_limit, run_trial
+
+
+class Runner:
+    def __init__(self, session: Session, journal: Journal) -> None:
+        self.session, self.journal, self.timer = session, journal, Timer()
+        self.measured = False
+
+    def trial(
+        self, candidate: Candidate, leader_s: float | None, upcoming: Iterable[Candidate] = ()
+    ) -> Trial:
+        """`upcoming` are built meanwhile."""
+        session, journal = self.session, self.journal
+        known = journal.trials.get(candidate.name)
+        # A timeout says nothing about what a clearly longer deadline would have given.
+        if known and first_run_limit(session.task, leader_s) <= 1.25 * (known.limit_s or float("inf")):
+            return known
+        self.measured = True
+        if journal.interruptions[candidate.name] >= 2:
+            message = "the run died twice in this trial"
+            trial = Trial(**candidate.model_dump(), status="crashed", message=message)
+        else:
+            session.cases  # noqa: B018 - dying while the reference is computed is not this trial's fault
+            if session.helpers.count:
+                later = (other for other in upcoming if other.name not in journal.trials)
+                recipes = (Recipe(session.program, session.task, each) for each in (candidate, *later))
+                session.build_ahead(recipe.build for recipe in recipes if not recipe.obstacle)
+            journal.note_start(candidate)
+            trial = run_trial(session, self.timer, candidate, leader_s)
+        journal.note_trial(trial)
+        return trial
+
+    def disqualify(self, error: Disqualified) -> None:
+        """Overturns the candidate's trial, unless it may not be to blame."""
+        if not error.may_be_innocent(self.session):
+            verdict = {"status": error.status, "message": str(error), "median_s": None}
+            self.journal.note_trial(self.journal.trials[error.candidate.name].model_copy(update=verdict))
+
+
+@contextmanager
+def running(
+    program: Program, task: Task, results: Path, own: Arrays | None = None, start: Starter = start_worker
+) -> Iterator[Runner]:
+    """Has the device to itself, and notes in the journal what ends the run early."""
+    with reserved(task.device), closing(Session(program, task, results, own, start)) as session:
+        journal = Journal(task.journal_path(results))  # read under the lock: another run may have added to it
+        try:
+            yield Runner(session, journal)
+        except KeyboardInterrupt:
+            journal.note("cancelled")
+            raise
+        except CksweepError as error:
+            journal.note("device_error", message=str(error), in_trial=isinstance(error, DeviceLost))
+            raise
