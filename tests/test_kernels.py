@@ -4,6 +4,7 @@ Each shape runs each variant that fits it: in turn at the program's defaults and
 configuration. CKSWEEP_TEST_CONFIGS=N runs the default and N random ones everywhere.
 """
 
+import itertools
 import os
 import random
 from contextlib import closing
@@ -77,8 +78,7 @@ def candidates(program, task, variant, index):
     if space.is_empty():
         return []
     rng = random.Random(f"{task.problem.label} {variant} {task.device.platform}")
-    samples = (space.sample(variant, rng) for _ in range(2000))
-    drawn = [candidate for candidate in samples if space.valid(candidate)] or list(space.scan())
+    drawn = list(itertools.islice(space.draw([variant], rng, 2000), MORE or 1)) or list(space.scan())
     default = (space.starts() or drawn)[0]
     return [default, *drawn[:MORE]] if MORE else [drawn[0] if index % 2 else default]
 
