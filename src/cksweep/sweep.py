@@ -18,6 +18,7 @@ from cksweep.report.files import write_reports
 from cksweep.report.progress import Watcher
 from cksweep.report.tables import Grid, comparison, missing, ranking
 from cksweep.report.terminal import console, show
+from cksweep.store.folders import PLAN, note_asked
 from cksweep.store.records import families, needs_tuning, outcome, read_transfers, reopen
 
 
@@ -43,7 +44,7 @@ class Sweep:
         self._watching = ExitStack()
 
         self.python = sys.executable
-        self.plan_file = str(results / "sweep" / "plan.json")
+        self.plan_file = str(results / PLAN)
         # A file that never exists yet. Whatever depends on it runs, however new its own output is.
         self.trigger = str(results / "sweep" / f"{os.urandom(4).hex()}.started")
         self.receipts = results / "sweep" / "done"
@@ -65,6 +66,7 @@ class Sweep:
         with exit_on_error():
             self._open.enter_context(locked(results / "sweep" / "lock", f"the folder {results}"))
             write_text(Path(self.plan_file), self.plan.model_dump_json())
+            note_asked(self.plan)
             for task in self._pending:
                 reopen(task, results, **self._again)
         self._watching.enter_context(Watcher(self.plan))
