@@ -32,6 +32,7 @@ NO_LINKER = (
     "the embedded PoCL links kernels with `ld`, which is not on PATH. "
     "Install binutils: `apt install binutils`, or `dnf install binutils`."
 )
+UNKNOWN_CPU = "this PoCL's LLVM is older than the CPU and cannot compile for it. Install a newer PoCL."
 
 Properties = dict[str, str]
 Platform = tuple[Properties, list[Properties]]
@@ -103,6 +104,9 @@ def add_platforms(
         for device_id, own in enumerate(devices):
             if "0" in (own["available"], own["compiler_available"]):
                 survey.faults.append(f"device {own['device']} is busy or has no compiler. Check its driver.")
+                continue
+            if re.search(r"HSTR: .*x86_64.*-generic$", own["version"]):
+                survey.faults.append(f"device {own['device']} (from {driver.origin}): {UNKNOWN_CPU}")
                 continue
             where = [far.remote.transport, far.site.host.serial, _generation(own)] if far else []
             identity = digest([platform["platform"], own["vendor"], own["device"], own["uuid"], *where])

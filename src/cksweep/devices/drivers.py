@@ -1,12 +1,12 @@
 """Lists the installed OpenCL drivers, looking where the ICD loader looks, without loading any."""
 
-import importlib.util
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cksweep.devices import embedded
 from cksweep.files import read_source
 
 SYSTEM_VENDORS = Path("/etc/OpenCL/vendors")
@@ -18,24 +18,20 @@ class Driver(NamedTuple):
 
     @property
     def is_embedded_pocl(self) -> bool:
-        return Path(self.library).parent == _embedded_folder()
+        return embedded.is_embedded(self.library)
 
 
 def installed_drivers() -> list[Driver]:
     drivers: dict[str, Driver] = {}
     for driver in _listed():
-        drivers.setdefault(driver.library, driver)
+        library = embedded.for_this_cpu(driver.library)
+        drivers.setdefault(library, Driver(library, driver.origin))
     return list(drivers.values())
 
 
 def bundled_loader() -> str:
     """The OpenCL loader in pyopencl's wheel; empty where pyopencl uses the system's."""
-    return next(map(str, _embedded_folder().glob("libOpenCL*")), "")
-
-
-def _embedded_folder() -> Path:
-    spec = importlib.util.find_spec("pyopencl")
-    return Path(spec.origin if spec and spec.origin else "").resolve().parent / ".libs"
+    return next(map(str, embedded.folder().glob("libOpenCL*")), "")
 
 
 def _listed() -> Iterator[Driver]:
@@ -44,11 +40,11 @@ def _listed() -> Iterator[Driver]:
     vendors = os.environ.get("OCL_ICD_VENDORS", "")
     if not vendors:
         system = Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS)
-        folders = [system, Path(sys.prefix, "etc/OpenCL/vendors"), _embedded_folder()]
+        folders = [system, Path(sys.prefix, "etc/OpenCL/vendors"), embedded.folder()]
         if sys.platform == "darwin":
             yield Driver("", "the system's OpenCL")
     elif Path(vendors).is_dir():
-        folders = [Path(vendors), _embedded_folder()]
+        folders = [Path(vendors), embedded.folder()]
     else:
         folders = []
         if vendors.endswith(".icd"):
