@@ -64,7 +64,10 @@ class Race:
             pace = [*map(statistics.median, zip(*times.values(), strict=True))]
             leader = min(times, key=lambda at: (slowdown(times[at], pace).median, min(times[at])))
             if done + 1 >= SURE_ROUNDS:
-                times = {at: own for at, own in times.items() if slowdown(own, times[leader]).low <= OUT}
+                ratios = {at: slowdown(own, times[leader]) for at, own in times.items()}
+                times = {at: own for at, own in times.items() if ratios[at].low <= OUT}
+                if all(ratios[at].high <= ratios[at].low * LEVEL for at in times):
+                    break  # more rounds would tell nothing that matters
         return leader, list(times)
 
     def _round(self, times: Times) -> None:
