@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from helpers import task_for, twins
 
+from cksweep.devices import embedded
 from cksweep.devices.client import start_local
 from cksweep.devices.discovery import Survey, add_platforms
 from cksweep.devices.drivers import Driver
@@ -118,3 +119,24 @@ def test_frames_round_trip_and_damage_is_an_error():
         frame[rng.randrange(len(frame))] ^= 1 << rng.randrange(8)
         with suppress(EOFError, ProtocolError):
             assert decode(io.BytesIO(frame).read) != (Code.WRITE, fields)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "family", "flags", "target"),
+    [
+        ("GenuineIntel", 6, "sse2 avx2 avx512vl", None),
+        ("AuthenticAMD", 25, "sse2 avx2 avx512vl", None),
+        ("AuthenticAMD", 26, "sse2 avx2 avx512vl", "skylake-avx512"),
+        ("HygonGenuine", 24, "sse2 avx2", "haswell"),
+    ],
+)
+def test_only_cpus_that_llvm_14_does_not_know_get_a_target(vendor, family, flags, target):
+    cpuinfo = f"vendor_id\t: {vendor}\ncpu family\t: {family}\nflags\t\t: fpu {flags}\nvmx flags\t: ept\n"
+    assert embedded.target_for(cpuinfo) == target
+
+
+def test_the_retargeted_pocl_compiles_for_its_target(here, demo):
+    if not (embedded.folder() / embedded.LIBRARY).exists():
+        pytest.skip("PyPI's PoCL is not installed")
+    result = here.run("demo", "--trials", 1, OCL_ICD_VENDORS=embedded.retargeted("x86-64"))
+    assert result["best"] and result["device"]["version"].endswith("-x86-64")

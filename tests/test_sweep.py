@@ -162,8 +162,13 @@ def test_gpus_share_the_host_and_a_cpu_takes_it_all(pocl, monkeypatch):
     ]
     monkeypatch.setattr("cksweep.planning.usable_devices", lambda *_: [pocl, *gpus, *remote])
     capacity = {}
-    settings = SimpleNamespace(configfiles=[], config={})
-    sweep = Sweep(SimpleNamespace(config_settings=settings, register_resource=capacity.__setitem__))
+    workflow = SimpleNamespace(
+        config_settings=SimpleNamespace(configfiles=[], config={}),
+        resource_settings=SimpleNamespace(overwrite_resources={}),
+        is_main_process=True,
+        register_resource=capacity.__setitem__,
+    )
+    sweep = Sweep(workflow)
 
     def together(*devices):
         jobs = [SimpleNamespace(device=device.id) for device in devices]

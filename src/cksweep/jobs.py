@@ -1,10 +1,14 @@
-"""The commands that the Snakemake rules run: `tune PLAN RECORD`, `transfer PLAN DEVICE` and `report PLAN`."""
+"""The commands that the Snakemake rules run.
+
+`tune PLAN RECORD`, `tune_all PLAN DEVICE`, `transfer PLAN DEVICE` and `report PLAN`.
+"""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from cksweep.catalog.folders import Catalog
+from cksweep.devices.cluster import confirm
 from cksweep.errors import BadInput, DeviceError, exit_on_error
 from cksweep.plan import Plan, Task, result_key
 from cksweep.store.records import outcome
@@ -12,7 +16,10 @@ from cksweep.tuning.transfer import transfer
 from cksweep.tuning.tuner import tune
 
 
-def _unedited(tasks: Iterable[Task]) -> Catalog:
+def _as_planned(tasks: Sequence[Task]) -> Catalog:
+    """For one device's tasks."""
+    if tasks[0].device.node:
+        confirm(tasks[0].device)
     catalog = Catalog()
     for task in tasks:
         program = catalog.program(task.problem.program)
@@ -25,15 +32,24 @@ def tune_job(plan: Plan, record_path: str) -> None:
     task = next((task for task in plan.runnable if task.record_path(plan.results) == Path(record_path)), None)
     if task is None:
         raise BadInput(f"{record_path} is not part of this sweep")
-    record = tune(_unedited([task]).program(task.problem.program), task, plan.results).record
-    if not record.ended_by:
-        raise DeviceError(record.message)
+    _tune(plan, [task])
+
+
+def tune_all_job(plan: Plan, device_id: str) -> None:
+    _tune(plan, [task for task in plan.runnable if task.device.id == device_id])
+
+
+def _tune(plan: Plan, tasks: Sequence[Task]) -> None:
+    catalog = _as_planned(tasks)
+    records = (tune(catalog.program(task.problem.program), task, plan.results).record for task in tasks)
+    if faults := dict.fromkeys(record.message for record in records if not record.ended_by):
+        raise DeviceError("\n".join(faults))
 
 
 def transfer_job(plan: Plan, device_id: str) -> None:
     own = [task for task in plan.tasks if task.device.id == device_id]
     records = [outcome(task, plan.results) for task in plan.tasks]
-    transfer(_unedited(own), records, own[0].device, plan.results)
+    transfer(_as_planned(own), records, own[0].device, plan.results)
 
 
 def report_job(plan: Plan) -> None:
@@ -50,7 +66,7 @@ def main(job: str, plan_file: str, subject: str = "") -> None:
         if job == "report":
             report_job(plan)
         else:
-            {"tune": tune_job, "transfer": transfer_job}[job](plan, subject)
+            {"tune": tune_job, "tune_all": tune_all_job, "transfer": transfer_job}[job](plan, subject)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cksweep.catalog.folders import Catalog
+from cksweep.devices.cluster import Cluster
 from cksweep.devices.remote.address import parse_remote
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput
@@ -12,14 +13,15 @@ from cksweep.problems.experiment import PROBE_SUITE, Experiment, load_suite, pro
 from cksweep.problems.variables import Variables, read_variables
 
 
-def plan_experiment(experiment: Experiment) -> Plan:
+def plan_experiment(experiment: Experiment, cluster: Cluster | None = None) -> Plan:
     if not experiment.results or set(experiment.results) & set("{}"):
         raise BadInput(f"results={experiment.results!r}: Snakemake needs a folder name without braces")
     catalog = Catalog()
     variables = read_variables(os.environ, catalog)
     problems = problems_of(experiment, catalog, variables)
     patterns = variables.devices or experiment.devices
-    found = usable_devices([*map(parse_remote, experiment.remotes), *variables.remotes])
+    remotes = [*map(parse_remote, experiment.remotes), *variables.remotes]
+    found = cluster.devices(remotes) if cluster else usable_devices(remotes)
     devices = select(found, patterns, variables.platform_id, variables.device_id)
     only = Restriction(plain=experiment.plain, strategy=experiment.strategy)
     tasks = [

@@ -3,15 +3,16 @@
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from cksweep.devices.cluster import Cluster
 from cksweep.devices.selection import claims
-from cksweep.errors import exit_on_error
+from cksweep.errors import BadInput, exit_on_error
 from cksweep.files import locked, write_text
-from cksweep.plan import Task
+from cksweep.plan import Plan, Task
 from cksweep.planning import plan_experiment
 from cksweep.problems.experiment import load_experiment
 from cksweep.report.files import write_reports
@@ -23,7 +24,21 @@ from cksweep.store.records import families, needs_tuning, outcome, read_transfer
 
 
 def _job_name(task: Task) -> str:
+    """A cluster's job waits in a queue, so there one does all of a device's tasks."""
+    if task.device.node:
+        return f"{task.device.id}/all"
     return f"{task.device.id}/{task.problem.program}-{task.key}-{task.record_path(Path()).stem}"
+
+
+def _cluster(workflow: Any) -> Cluster | None:
+    """The executor is not known while a Snakefile is parsed, so a cluster's profile names a launcher."""
+
+    def texts(resources: Any) -> dict[str, str]:
+        return {name: str(resource.raw).strip("'\"") for name, resource in (resources or {}).items()}
+
+    settings = workflow.resource_settings
+    launcher = texts(settings.overwrite_resources.get("tune_on_node")).get("launcher")
+    return Cluster(launcher, texts(settings.default_resources)) if launcher else None
 
 
 class Sweep:
@@ -33,13 +48,17 @@ class Sweep:
         settings = workflow.config_settings
         with exit_on_error():
             experiment = load_experiment([Path(file) for file in settings.configfiles], settings.config)
-            self.plan = plan_experiment(experiment)
+            if workflow.is_main_process:
+                self.plan = plan_experiment(experiment, _cluster(workflow))
+            else:  # a cluster's node parses the Snakefile again, to run one job
+                saved = Path(experiment.results).expanduser() / PLAN
+                self.plan = Plan.model_validate_json(saved.read_bytes())
             results = self.plan.results
             self._again = {"fresh": experiment.fresh, "retry_failed": experiment.retry_failed}
-            self._pending = [
-                t for t in self.plan.runnable if needs_tuning(outcome(t, results), **self._again)
-            ]
-            hosts = self._awaiting_guests(anew=bool(self._pending))
+            ours = self.plan.runnable if workflow.is_main_process else []
+            self._pending = [task for task in ours if needs_tuning(outcome(task, results), **self._again)]
+            hosts = self._awaiting_guests(anew=bool(self._pending)) if workflow.is_main_process else []
+        self._workflow = workflow
         self._open = ExitStack()
         self._watching = ExitStack()
 
@@ -47,8 +66,9 @@ class Sweep:
         self.plan_file = str(results / PLAN)
         # A file that never exists yet. Whatever depends on it runs, however new its own output is.
         self.trigger = str(results / "sweep" / f"{os.urandom(4).hex()}.started")
+        self.after_start = [self.trigger] if workflow.is_main_process else []
         self.receipts = results / "sweep" / "done"
-        self.tunings = [str(self.receipts / _job_name(task)) for task in self._pending]
+        self.tunings = list(dict.fromkeys(str(self.receipts / _job_name(task)) for task in self._pending))
         self.transfers = [str(self.receipts / device / "transfer") for device in hosts]
         self.tables = [
             str(results / "tables" / f"{name}.csv") for name in ("all", *(d.id for d in self.plan.devices))
@@ -64,6 +84,8 @@ class Sweep:
     def start(self) -> None:
         results = self.plan.results
         with exit_on_error():
+            if self._workflow.non_local_exec and not self.plan.devices[0].node:
+                raise BadInput("this executor needs a cluster's profile, such as --profile profiles/slurm")
             self._open.enter_context(locked(results / "sweep" / "lock", f"the folder {results}"))
             write_text(Path(self.plan_file), self.plan.model_dump_json())
             note_asked(self.plan)
@@ -105,17 +127,23 @@ class Sweep:
         done = {} if anew else read_transfers(records, plan.results)
         return [device.id for device in plan.devices if device.id not in done]
 
-    def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int]]:
+    def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int | str]]:
         """A job takes its device and a share of each machine it uses. A CPU's job takes all of its own."""
         devices = self.plan.devices
-        needs = {f"device_{at}": {device.id: 1} for at, device in enumerate(devices)}
-        for at, machine in enumerate(dict.fromkeys(machine for d in devices for machine in claims(d))):
-            users = [device for device in devices if machine in claims(device)]
-            needs[f"host_{at}"] = {d.id: len(devices) if claims(d)[machine] else 1 for d in users}
-
-        def claim(amounts: dict[str, int]) -> Callable[[Any], int]:
-            return lambda wildcards: amounts.get(wildcards.device, 0)
-
+        shares = {d.id: {d.node: True} if d.node else claims(d) for d in devices}
+        needs: dict[str, Mapping[str, int | str]] = {
+            f"device_{at}": {id_: 1} for at, id_ in enumerate(shares)
+        }
+        for at, machine in enumerate(dict.fromkeys(machine for own in shares.values() for machine in own)):
+            alone = {id_: own[machine] for id_, own in shares.items() if machine in own}
+            needs[f"host_{at}"] = {id_: len(devices) if alone[id_] else 1 for id_ in alone}
         for name in needs:
             workflow.register_resource(name, len(devices) if name.startswith("host") else 1)
+        if devices[0].node:
+            needs["node"] = {d.id: d.node for d in devices}
+            needs["slurm_extra"] = {d.id: f"--exclusive --nodelist={d.node}" for d in devices}
+
+        def claim(amounts: Mapping[str, int | str]) -> Callable[[Any], int | str]:
+            return lambda wildcards: amounts.get(wildcards.device, 0)
+
         return {name: claim(amounts) for name, amounts in needs.items()}

@@ -9,6 +9,11 @@ wildcard_constraints:
     budget="[0-9a-f]+",
 
 
+localrules:
+    trigger,
+    report,
+
+
 rule trigger:
     output:
         touch(sweep.trigger),
@@ -16,7 +21,7 @@ rule trigger:
 
 rule tune:
     input:
-        sweep.trigger,
+        sweep.after_start,
     output:
         temp(touch(sweep.receipts / "{device}" / "{program}-{key}-{budget}")),
     log:
@@ -34,10 +39,29 @@ rule tune:
         "{params.python:q} -P -m cksweep.jobs tune {params.plan:q} {params.record:q} 2> {log:q} || true"
 
 
+rule tune_on_node:
+    input:
+        sweep.after_start,
+    output:
+        temp(touch(sweep.receipts / "{device}" / "all")),
+    log:
+        sweep.logs / "{device}" / "all.log",
+    conda:
+        "../../env/conda.yaml"
+    threads: 0
+    resources:
+        **sweep.resources,
+    params:
+        python=sweep.python,
+        plan=sweep.plan_file,
+    shell:
+        "{params.python:q} -P -m cksweep.jobs tune_all {params.plan:q} {wildcards.device:q} 2> {log:q} || true"
+
+
 rule transfer:
     input:
         sweep.tunings,
-        sweep.trigger,
+        sweep.after_start,
     output:
         temp(touch(sweep.receipts / "{device}" / "transfer")),
     log:
@@ -60,8 +84,10 @@ rule report:
         sweep.transfers,
         sweep.trigger,
     output:
-        sweep.reports,
-        sweep.tables,
+        report(sweep.reports[1], category="Report"),
+        report(sweep.reports[0], category="Report"),
+        report(sweep.tables[0], category="Tables"),
+        sweep.tables[1:],
     log:
         sweep.logs / "report.log",
     conda:

@@ -11,7 +11,6 @@ from cksweep.errors import BadInput
 from cksweep.files import DATA_ROOT, PACKAGE, read_source, write_text
 
 TEMPLATES = PACKAGE / "templates"
-PROFILE = Path("profiles/default/config.yaml")
 # Names that a kernel cannot have: OpenCL C's keywords and types, and built-in functions likely to be chosen.
 TAKEN = re.compile(
     r"auto|break|case|const|constant|continue|default|do|else|enum|extern|for|global|goto|if|inline|kernel|local"
@@ -33,7 +32,8 @@ def init(args: Namespace) -> int:
     if snakefile.exists() and "cksweep" not in read_source(snakefile):
         raise BadInput("this folder already has a Snakefile of its own; run `cksweep init` in another one")
     originals = {path.name.removesuffix(".in"): path for path in sorted((TEMPLATES / "workspace").iterdir())}
-    for name, original in (originals | {str(PROFILE): DATA_ROOT / PROFILE}).items():
+    originals |= {str(path.relative_to(DATA_ROOT)): path for path in sorted(DATA_ROOT.glob("profiles/*/*"))}
+    for name, original in originals.items():
         if Path(name).exists():
             print(f"kept {name}")
         else:

@@ -64,6 +64,7 @@ class Device(BaseModel):
     library_platform: int = 0  # the platform's index within that driver
     remote: Remote | None = None  # how it is reached
     host: Host | None = None
+    node: str = ""  # of a cluster; the device is local to the jobs that run there
     generation: str = ""  # such as "Adreno 650", which the name often leaves out
     compiler: str = ""  # the version of Qualcomm's, which its bugs follow
     performance_hint: bool = False  # Qualcomm's, asked for when it is opened
@@ -91,6 +92,6 @@ class Device(BaseModel):
 
     def fingerprint(self) -> dict[str, Any]:
         """What a measurement depends on. Places in a list and memory sizes move, and change no result."""
-        moving = {"platform_id", "device_id", "library", "library_platform", "remote", "host"}
+        moving = {"platform_id", "device_id", "library", "library_platform", "remote", "host", "node"}
         own = self.model_dump(exclude=moving | {"global_bytes", "max_buffer_bytes"})
         return own | {"host": self.host and self.host.identity()}

@@ -61,7 +61,7 @@ def _matching(devices: Sequence[Device], pattern: str) -> set[str]:
 
 def _names(device: Device) -> str:
     host = [str(device.remote), device.host.model, device.host.serial] if device.host else []
-    return "\n".join([device.id, device.name, device.platform, device.generation, *host])
+    return "\n".join([device.id, device.name, device.platform, device.generation, device.node, *host])
 
 
 def claims(device: Device) -> dict[str, bool]:
