@@ -82,6 +82,34 @@ class Winner(Candidate):
     options: str
     schedule: dict[str, Any]
     conditions: Conditions | None = None  # of a remote, just after
+    launches_s: list[float] = Field(default_factory=list)  # each launch's part; empty by the wall clock
+    output_digests: dict[str, str] = Field(default_factory=dict)  # of each output's bytes, on the seeded data
+
+
+class Attempt(Frozen):
+    """What a failed trial built and launched."""
+
+    options: str
+    schedule: dict[str, Any]
+    tolerance: float
+
+
+class Answer(Frozen):
+    """Enough of an output's reference to recognise it, or to spot-check a run without it."""
+
+    spots: dict[int, float]  # by flat index
+    limit: float  # the largest error allowed at any of them
+    norm: float
+    finite: bool
+
+
+class StoredTensor(Frozen):
+    shape: tuple[int, ...]
+    dtype: str
+    role: Literal["in", "out", "inout"]
+    span: tuple[float, float] | None = None  # of a seeded input
+    digest: str = ""  # of an input's bytes
+    answer: Answer | None = None
 
 
 class Record(Frozen):
@@ -95,6 +123,10 @@ class Record(Frozen):
     ended_by: Literal["trials", "seconds", "space"] | None = None
     warm_start: list[Step] = Field(default_factory=list)  # what the search began with
     sources: dict[str, str] = Field(default_factory=dict)  # of each variant tried
+    attempts: dict[str, Attempt] = Field(default_factory=dict)  # by the failed trial's name
+    tensors: dict[str, StoredTensor] = Field(default_factory=dict)  # on the seeded data
+    program_digest: str = ""  # of its YAML, Python and sources
+    method: int = 1
 
 
 class Guest(Candidate):

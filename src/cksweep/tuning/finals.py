@@ -11,10 +11,11 @@ from cksweep.stats import doubts, summarise
 from cksweep.store.models import DRIVER_FAILURES, Candidate, Trial, Winner
 from cksweep.tuning.bench import Bench, Rejected
 from cksweep.tuning.energy import power_while
-from cksweep.tuning.operation import Operation, Recipe
+from cksweep.tuning.evidence import digests
+from cksweep.tuning.operation import Operation
 from cksweep.tuning.race import Race
 from cksweep.tuning.session import Session
-from cksweep.tuning.timing import MAX_QUEUED, Timer
+from cksweep.tuning.timing import MAX_QUEUED, Timer, span
 
 FINALISTS = 8
 CLOSE = 1.5  # times the leader
@@ -46,7 +47,7 @@ def choose_finalists(session: Session, trials: Sequence[Trial]) -> list[Trial]:
     finalists: list[Trial] = []
     load = 0.0
     for trial in ranked:
-        load += Recipe(session.program, session.task, trial).load
+        load += session.recipe(trial).load
         if not finalists or (load <= 1 and (trial.median_s or 0) <= CLOSE * (ranked[0].median_s or 0)):
             finalists.append(trial)
     return finalists
@@ -63,12 +64,13 @@ def _blamed(session: Session, bench: Bench, candidate: Candidate, runs: float = 
         raise Disqualified(candidate, rejection) from None
 
 
-def _check(operation: Operation, benches: Sequence[Bench]) -> tuple[float, Arrays]:
+def _check(operation: Operation, benches: Sequence[Bench]) -> list[tuple[float, Arrays]]:
+    checked = []
     for bench in benches:
         operation.run_clean(bench)
         operation.check(bench)
-        error, outputs = bench.check_on_host(operation.recipe.looseness)
-    return error, outputs
+        checked.append(bench.check_on_host(operation.recipe.looseness))
+    return checked
 
 
 def check_in_full(
@@ -76,8 +78,8 @@ def check_in_full(
 ) -> tuple[Operation, float, Arrays]:
     """The built candidate, with its error and outputs on the last case."""
     with _blamed(session, benches[0], candidate, runs=2 + len(benches)):
-        operation = Operation(Recipe(session.program, session.task, candidate), benches[0], session.builds)
-        return operation, *_check(operation, benches)
+        operation = Operation(session.recipe(candidate), benches[0], session.builds)
+        return operation, *_check(operation, benches)[-1]
 
 
 class Field:
@@ -89,7 +91,7 @@ class Field:
         self.operations: list[Operation] = []
         for trial in trials:
             with _blamed(session, self.benches[0], trial, runs=3):
-                recipe = Recipe(session.program, session.task, trial)
+                recipe = session.recipe(trial)
                 self.operations.append(Operation(recipe, self.benches[0], session.builds))
                 self.operations[-1].run_clean(self.benches[-1])
         session.thermostat.cool()
@@ -112,10 +114,11 @@ class Field:
         except ClockChanged:  # it does so only once
             return stage(race)
 
-    def check(self, at: int) -> float:
-        """In full; gives the error."""
+    def check(self, at: int) -> tuple[float, dict[str, str]]:
+        """In full; gives the error on the timed data, and the outputs' digests on the seeded."""
         with self.blaming(at):
-            return _check(self.operations[at], self.benches)[0]
+            checked = _check(self.operations[at], self.benches)
+        return checked[-1][0], digests(checked[0][1])
 
     def blaming(self, at: int) -> AbstractContextManager[None]:
         return _blamed(self._session, self.benches[0], self._trials[at], runs=3)
@@ -126,12 +129,25 @@ class Field:
                 operation.release()
 
 
+def _each_launch(operation: Operation, bench: Bench, median: float) -> list[float]:
+    """Where an operation's time goes. Empty if the device's stamps cannot be true."""
+    calls, runs = operation.calls(bench), []
+    if len(calls) == 1:
+        return [median]
+    for _ in range(TURN_SAMPLES if median < SHORT_S else 1):
+        wall, events = bench.worker.launch([*bench.restores, *calls])
+        if span(events, wall):
+            runs.append([(end - start) / 1e9 for start, end in events[-len(calls) :]])
+    return [*map(statistics.median, zip(*runs, strict=True))]
+
+
 def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patience_s: float) -> Winner:
     field, task = Field(session, timer, finalists), session.task
     best, samples, ties = field.timed(lambda race: race.decide(len(finalists)), patience_s)
     conditions, (median, low, high) = session.thermostat.read(), summarise(samples)
-    error, operation, bench = field.check(best), field.operations[best], field.benches[-1]
+    (error, outputs), operation, bench = field.check(best), field.operations[best], field.benches[-1]
     with field.blaming(best):
+        launches_s = _each_launch(operation, bench, median) if timer.clock == "event" else []
         prepare = operation.calls(bench, operation.recipe.schedule.prepare)
         prepare_s = statistics.median(Timer().sample(bench, prepare, 3)) if prepare else None
         batch, calls = min(MAX_QUEUED, int(TURN_S / median) + 1), operation.calls(bench)
@@ -166,4 +182,6 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
         options=operation.recipe.options,
         schedule=operation.recipe.as_json(),
         conditions=conditions,
+        launches_s=launches_s,
+        output_digests=outputs,
     )

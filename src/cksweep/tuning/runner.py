@@ -12,7 +12,6 @@ from cksweep.plan import Task
 from cksweep.store.journal import Journal
 from cksweep.store.models import Candidate, Trial
 from cksweep.tuning.finals import Disqualified
-from cksweep.tuning.operation import Recipe
 from cksweep.tuning.session import Session, Starter, start_worker
 from cksweep.tuning.timing import Timer
 from cksweep.tuning.trials import first_run_limit, run_trial
@@ -40,7 +39,7 @@ class Runner:
             session.cases  # noqa: B018 - dying while the reference is computed is not this trial's fault
             if session.helpers.count:
                 later = (other for other in upcoming if other.name not in journal.trials)
-                recipes = (Recipe(session.program, session.task, each) for each in (candidate, *later))
+                recipes = (session.recipe(each) for each in (candidate, *later))
                 session.build_ahead(recipe.build for recipe in recipes if not recipe.obstacle)
             journal.note_start(candidate)
             trial = run_trial(session, self.timer, candidate, leader_s)

@@ -13,10 +13,12 @@ from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
 from cksweep.devices.remote.connection import start_remote
 from cksweep.errors import DeviceError
 from cksweep.plan import Task, device_bytes
+from cksweep.store.models import Candidate
 from cksweep.tuning.bench import Bench, Rejected
 from cksweep.tuning.building import Build, Builds, Helpers
 from cksweep.tuning.cases import Case, fresh_case, make_cases
 from cksweep.tuning.cooling import Thermostat
+from cksweep.tuning.operation import Recipe
 from cksweep.tuning.screen import Screen
 
 USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
@@ -68,6 +70,9 @@ class Session:
     def fresh_case(self) -> Case:
         with _within_memory():
             return fresh_case(self.program, self.task.problem, self._results / "cache")
+
+    def recipe(self, candidate: Candidate) -> Recipe:
+        return Recipe(self.program, self.task, candidate)
 
     def build_ahead(self, builds: Iterable[Build]) -> None:
         if not self._benches:

@@ -23,7 +23,7 @@ def first_run_limit(task: Task, leader_s: float | None) -> float:
 
 
 def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: float | None) -> Trial:
-    recipe = Recipe(session.program, session.task, candidate)
+    recipe = session.recipe(candidate)
     if recipe.obstacle:
         return Trial(**candidate.model_dump(), status="skipped", message=recipe.obstacle)
     trial = _attempt(session, timer, candidate, recipe, leader_s)

@@ -16,12 +16,13 @@ from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
 from cksweep.errors import DeviceError
 from cksweep.files import digest
-from cksweep.plan import Task
+from cksweep.plan import METHOD, Task
 from cksweep.search.strategies import Search
-from cksweep.store.models import Record, Step, Trial, Winner
+from cksweep.store.models import Attempt, Record, Step, Trial, Winner
 from cksweep.store.records import outcome, read_record, write_record
 from cksweep.store.winners import precedents, remember
 from cksweep.tuning import warm
+from cksweep.tuning.evidence import stored_tensors
 from cksweep.tuning.finals import Disqualified, check_in_full, choose_finalists, run_finals
 from cksweep.tuning.runner import Runner, running
 from cksweep.tuning.session import Session, Starter, start_worker
@@ -103,7 +104,15 @@ class _Tuner:
             ended_by=ended_by,
             warm_start=[step for step in self._taken if step.origin],
             sources={trial.variant: self._session.program.sources[trial.variant] for trial in trials},
+            attempts={trial.name: self._attempt(trial) for trial in trials if trial.failed},
+            tensors=stored_tensors(self._session) if best or failures else {},
+            program_digest=self._session.program.digest,
+            method=METHOD,
         )
+
+    def _attempt(self, trial: Trial) -> Attempt:
+        recipe = self._session.recipe(trial)
+        return Attempt(options=recipe.options, schedule=recipe.as_json(), tolerance=recipe.looseness)
 
     def _trials(self) -> list[Trial]:
         return [self._journal.trials[step.name] for step in self._taken]

@@ -1,0 +1,46 @@
+"""What a record keeps of its tensors, so that it can be run again and judged without any stored Python."""
+
+import hashlib
+import math
+
+import numpy as np
+
+from cksweep.api import Arrays
+from cksweep.store.models import Answer, StoredTensor
+from cksweep.tuning.session import Session
+from cksweep.tuning.tolerance import Expected
+
+SPOTS = 32
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, and line up with no tile
+
+
+def digests(arrays: Arrays) -> dict[str, str]:
+    return {name: hashlib.sha256(array.data).hexdigest()[:16] for name, array in arrays.items()}
+
+
+def stored_tensors(session: Session) -> dict[str, StoredTensor]:
+    problem, case = session.task.problem, session.cases[0]
+    inputs = digests(case.inputs)
+    return {
+        name: StoredTensor(
+            shape=tensor.shape,
+            dtype=getattr(tensor, "dtype", None) or problem.dtype,
+            role=tensor.role,
+            span=tensor.span if name in inputs else None,
+            digest=inputs.get(name, ""),
+            answer=_answer(case.expected[name]) if name in case.expected else None,
+        )
+        for name, tensor in session.program.tensors(problem.p).items()
+    }
+
+
+def _answer(expected: Expected) -> Answer:
+    size, finite = expected.reference.size, np.isfinite(expected.reference)
+    spread = {size - 1, *(int(size * (step * GOLDEN % 1)) for step in range(SPOTS - 1))}
+    places = [at for at in sorted(spread) if finite[at] and np.isfinite(expected.limits[at])]
+    return Answer(
+        spots={at: float(f"{expected.reference[at]:.10g}") for at in places},
+        limit=float(expected.limits[places].max(initial=0)),
+        norm=expected.norm,
+        finite=bool(finite.all()),
+    )
