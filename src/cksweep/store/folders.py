@@ -16,6 +16,7 @@ from cksweep.problems.experiment import PROBE_SUITE, load_suite
 from cksweep.problems.network import Network
 from cksweep.problems.problem import Problem
 from cksweep.store.models import FORMAT, Guest, Record, require_known_format
+from cksweep.store.packed import RUN, read_run
 from cksweep.store.records import outcome, read_record, read_transfers
 
 PLAN = Path("sweep", "plan.json")
@@ -35,10 +36,12 @@ class Folder:
     probes: Sequence[Record] = ()  # of the devices' limits
     networks: Sequence[Network] = ()
     visits: Mapping[str, list[Guest]] = field(default_factory=dict)  # by task key
+    recorded: bool = False  # a packed run, whose records have no files until it is unpacked
+    hardware: str = ""  # what its maker says of a recorded run's machine
 
     def file(self, record: Record) -> Path | None:
-        """None for a problem that was refused, or whose device failed."""
-        return record.task.record_path(self.path) if record.ended_by else None
+        """None for a problem that was refused, or whose device failed, and in a recorded run."""
+        return record.task.record_path(self.path) if record.ended_by and not self.recorded else None
 
 
 def shape(problem: Problem) -> str:
@@ -72,10 +75,14 @@ def read_sweep(plan: Plan) -> Folder:
 def read_folder(path: Path) -> Folder:
     """For each device and problem, the record last asked for, by a sweep or by `cksweep run`.
 
-    Those of other budgets, seeds, kernels and drivers are left out. `path` may be a workspace too.
+    Those of other budgets, seeds, kernels and drivers are left out. `path` may be a workspace or a
+    recorded run too.
     """
     if not path.is_dir():
         raise BadInput(f"{path}: {'not a folder' if path.exists() else 'no such folder'}")
+    if (path / RUN).is_file():
+        run = read_run(path)
+        return Folder(path, run.records, run.probes, run.networks, run.visits, True, run.hardware)
     if not has_results(path) and has_results(path / "results"):
         path = path / "results"
     sweep = _last_sweep(path)

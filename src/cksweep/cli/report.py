@@ -1,0 +1,50 @@
+"""`cksweep record` and `unpack`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from cksweep.cli.arguments import Commands
+from cksweep.devices.selection import select
+from cksweep.errors import BadInput
+from cksweep.store import copies
+from cksweep.store.folders import read_folder
+from cksweep.store.packed import RUN
+from cksweep.store.recorded import find_recorded, record_run
+
+
+def add_commands(commands: Commands) -> None:
+    add = commands.add(record, "device").add_argument
+    add("source", type=Path, metavar="DIR", help="a results folder")
+    add("target", type=Path, metavar="RUN", help="the folder to write, such as results/recorded/NAME")
+    add("--hardware", default="", metavar="TEXT", help="what the driver does not say of the machine")
+
+    add = commands.add(unpack, "results").add_argument
+    add("run", metavar="RUN", help="a recorded run's name or folder")
+    add("target", type=Path, metavar="DIR", help="a new folder")
+
+
+def record(args: Namespace) -> int:
+    """Make a recorded run of a results folder: small, and without paths, host names or serials."""
+    folder = read_folder(args.source)
+    if _occupied(args.target) and not (args.target / RUN).is_file():
+        raise BadInput(f"{args.target} holds other files; name a new folder, such as results/recorded/NAME")
+    devices = select(list({r.task.device.id: r.task.device for r in folder.records}.values()), args.device)
+    run = record_run(folder, devices, args.target, args.hardware or folder.hardware)
+    size = sum(file.stat().st_size for file in args.target.iterdir())
+    print(f"Wrote {args.target}: {len(run.records)} results, {size / 1024:,.0f} KiB")
+    return 0
+
+
+def unpack(args: Namespace) -> int:
+    """Write a recorded run out as a results folder, whose records can be replayed and exported."""
+    run, mark = find_recorded(args.run, args.results), args.target / "unpacked"
+    if _occupied(args.target) and not (mark.is_file() and mark.read_text() == run.path.name):
+        raise BadInput(f"{args.target} holds other files; name a new folder")
+    copies.unpack(run, args.target)
+    mark.write_text(run.path.name)
+    print(f"Wrote {args.target}: {len(run.records)} results")
+    return 0
+
+
+def _occupied(path: Path) -> bool:
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))

@@ -1,0 +1,63 @@
+"""A recorded run's two files: the records, and the source texts that they share, each kept once."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cksweep.errors import BadInput
+from cksweep.files import digest, write_text
+from cksweep.plan import Frozen
+from cksweep.problems.network import Network
+from cksweep.store.models import FORMAT, Guest, Record, require_known_format
+
+RUN = "run.json"
+TEXTS = "texts.json"
+
+
+class Run(Frozen):
+    format: int = FORMAT
+    hardware: str = ""
+    records: Sequence[Record]
+    probes: Sequence[Record] = ()
+    networks: Sequence[Network] = ()
+    visits: Mapping[str, list[Guest]] = {}
+
+
+def write_run(run: Run, folder: Path) -> None:
+    texts: dict[str, str] = {}
+    document = run.model_dump(mode="json")
+    document["devices"] = {}
+    for record in _records(document):
+        device = record["task"]["device"]
+        record["task"]["device"] = digest(device)
+        document["devices"][digest(device)] = device
+        for files in _files(record):
+            texts |= {digest(text): text for text in files.values()}
+            files |= {name: digest(text) for name, text in files.items()}
+    write_text(folder / TEXTS, json.dumps(texts, indent=0, sort_keys=True) + "\n")
+    write_text(folder / RUN, json.dumps(document, separators=(",", ":")) + "\n")
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        document = json.loads((folder / RUN).read_bytes())
+        require_known_format(document, folder / RUN)
+        texts = json.loads((folder / TEXTS).read_bytes())
+        for record in _records(document):
+            record["task"]["device"] = document["devices"][record["task"]["device"]]
+            for files in _files(record):
+                files |= {name: texts[key] for name, key in files.items()}
+        return Run.model_validate(document)
+    except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
+        raise BadInput(f"{folder}: {RUN} or {TEXTS} of this recorded run is damaged") from None
+
+
+def _records(document: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*document["records"], *document["probes"]]
+
+
+def _files(record: dict[str, Any]) -> Iterator[dict[str, str]]:
+    yield record["sources"]
+    if record.get("program"):
+        yield record["program"]["files"]
