@@ -19,7 +19,7 @@ OCL_ICD_VENDORS=$NODE_DRIVER exec "$@"
 """
 PROFILE = """
 executor: cluster-generic
-cluster-generic-submit-cmd: ./on-node {resources.node} bash
+cluster-generic-submit-cmd: ./on-node {resources.node_name} bash
 jobs: 4
 seconds-between-status-checks: 1
 set-resources: {tune_on_node: {launcher: "'./on-node'"}}

@@ -149,7 +149,8 @@ def test_each_system_gets_its_own_agent():
 def test_tensors_cross_once_despite_noise_and_a_kernels_group_limit(here, phone):
     phone.set(noise="", limit="-DWG=4 ")
     assert statuses(here.run("demo")) == {1: "ok", 2: "ok", 4: "skipped"}
-    assert phone.notes("written") == [4000] * 3  # x, the reference and its limits
+    # x, the reference and its limits: once for all trials, and once more as the winner's fresh data
+    assert phone.notes("written") == [4000] * 6
 
 
 def test_a_compiler_crash_costs_one_trial(here, phone):
@@ -169,7 +170,13 @@ def test_a_link_cut_mid_frame_costs_nothing(here, phone, during):
 def test_a_link_cut_in_the_finals_keeps_the_winner(here, phone, monkeypatch):
     real = tuner.run_finals
     armings = [{"cut": "-DWG="}, {}]
-    monkeypatch.setattr(tuner, "run_finals", lambda *a: phone.set(**armings.pop(0)) or real(*a))
+
+    def finals(session, *rest):
+        session.discard_worker()  # so that the finalists are built again, which sets off the cut
+        phone.set(**armings.pop(0))
+        return real(session, *rest)
+
+    monkeypatch.setattr(tuner, "run_finals", finals)
     assert statuses(here.run("demo")) == ALL_OK and not armings
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from cksweep.stats import doubts, summarise
 from cksweep.tuning.energy import mean_power
-from cksweep.tuning.race import Race
+from cksweep.tuning.race import SURE_ROUNDS, Race
 from cksweep.tuning.timing import span
 
 
@@ -61,7 +61,7 @@ def test_a_gap_of_a_tenth_is_found(wander):
 
 def test_a_leader_that_was_lucky_in_the_heats_is_replaced():
     turns = iter(range(10_000))
-    verdict = Race(lambda at: 1 if at or next(turns) < 100 else 1.2, 1e9).decide(2)
+    verdict = Race(lambda at: 1 if at or next(turns) < SURE_ROUNDS else 1.2, 1e9).decide(2)
     assert (verdict.winner, set(verdict.samples), verdict.ties) == (1, {1}, [])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -131,7 +132,7 @@ def test_other_arithmetic_is_named_has_a_plain_time_beside_it_and_can_be_switche
         file.write("  rough: {source: kernel.cl, arithmetic: guesswork, parameters: {WG: [8]}}\n")
     edit(demo / "program.yaml", "[1, 2, 4, 8, 16, 32, 64]", "[4]")
     here.experiment("problems: [{program: demo}]\n")
-    assert "rough (guesswork); plain: " in here.snakemake("all").out
+    assert re.search(r"rough \(guesswork\).*; plain: ", here.snakemake("all").out)
     (row,) = here.table()
     assert row["arithmetic"] == "guesswork" and row["plain_median_s"] not in ("", row["median_s"])
     here.snakemake("all", "--config", "plain=1")

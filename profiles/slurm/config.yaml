@@ -9,8 +9,5 @@ default-resources:
   # slurm_account: mine
 set-resources:
   tune_on_node:
-    cpus_per_task: -1    # all of them
     # Asks a node for its devices: its name and a command are appended.
     launcher: "'srun --exclusive --ntasks=1 --time=5 --immediate=900 --quiet --nodelist'"
-  transfer:
-    cpus_per_task: -1

@@ -140,8 +140,9 @@ class Sweep:
         for name in needs:
             workflow.register_resource(name, len(devices) if name.startswith("host") else 1)
         if devices[0].node:
-            needs["node"] = {d.id: d.node for d in devices}
+            needs["node_name"] = {d.id: d.node for d in devices}
             needs["slurm_extra"] = {d.id: f"--exclusive --nodelist={d.node}" for d in devices}
+            needs["cpus_per_task"] = dict.fromkeys(shares, -1)  # to Slurm's plugin, no limit
 
         def claim(amounts: Mapping[str, int | str]) -> Callable[[Any], int | str]:
             return lambda wildcards: amounts.get(wildcards.device, 0)
