@@ -10,8 +10,8 @@ from cksweep.plan import Plan, make_task
 from cksweep.problems.experiment import Budget
 from cksweep.problems.problem import make_problem
 from cksweep.store.folders import PLAN, note_asked
-from cksweep.store.models import Record, Trial, Winner
-from cksweep.store.records import write_record
+from cksweep.store.models import Record, Transfers, Trial, Winner
+from cksweep.store.records import write_record, write_transfers
 
 LIMITS = {
     "compute_units": 8,
@@ -83,9 +83,18 @@ def store(path, *records):
     return path
 
 
-def sweep(path, records, *, refused=(), probes=(), networks=()):
+def sweep(path, records, *, refused=(), probes=(), networks=(), visits=None):
     tasks = [*(each.task for each in records), *refused]
-    plan = Plan(results=path, tasks=tasks, probes=[each.task for each in probes], networks=networks)
+    plan = Plan(
+        results=path,
+        tasks=tasks,
+        probes=[each.task for each in probes],
+        networks=networks,
+        portability=bool(visits),
+    )
+    for each in plan.devices if visits else ():
+        own = {t.key: visits[t.key] for t in tasks if t.device == each and t.key in visits}
+        write_transfers(Transfers(device=each.id, visits=own), records, path)
     write_text(path / PLAN, plan.model_dump_json())
     note_asked(plan)
     return store(path, *records, *probes)

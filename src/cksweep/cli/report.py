@@ -1,4 +1,4 @@
-"""`cksweep record` and `unpack`."""
+"""`cksweep report`, `record` and `unpack`."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -6,13 +6,23 @@ from pathlib import Path
 from cksweep.cli.arguments import Commands
 from cksweep.devices.selection import select
 from cksweep.errors import BadInput
+from cksweep.files import locked
+from cksweep.report.grid import combine
+from cksweep.report.tables import summary
+from cksweep.report.terminal import console, show
 from cksweep.store import copies
-from cksweep.store.folders import read_folder
+from cksweep.store.folders import Folder, has_results, read_folder, uncollected
 from cksweep.store.packed import RUN
-from cksweep.store.recorded import find_recorded, record_run
+from cksweep.store.recorded import find_recorded, record_run, recorded_runs
+
+MAX_SHOWN_ROWS = 100  # a longer table is only in the files
 
 
 def add_commands(commands: Commands) -> None:
+    add = commands.add(report, "results").add_argument
+    add("folders", nargs="*", type=Path, metavar="DIR", help="another machine's results folder, to merge")
+    add("--no-recorded", action="store_true", help="leave out the recorded runs that are not named")
+
     add = commands.add(record, "device").add_argument
     add("source", type=Path, metavar="DIR", help="a results folder")
     add("target", type=Path, metavar="RUN", help="the folder to write, such as results/recorded/NAME")
@@ -21,6 +31,46 @@ def add_commands(commands: Commands) -> None:
     add = commands.add(unpack, "results").add_argument
     add("run", metavar="RUN", help="a recorded run's name or folder")
     add("target", type=Path, metavar="DIR", help="a new folder")
+
+
+def report(args: Namespace) -> int:
+    """Merge other results folders into this one, and write the report and tables of all that it holds."""
+    from cksweep.report.files import write_reports  # the other commands need no templates
+
+    results = args.results
+    with uncollected():
+        given = [_read(path) for path in _others(args.folders, results)]
+        named = [folder for folder in given if folder.recorded]
+        if not (given or has_results(results) or copies.merged_paths(results)):
+            raise BadInput(f"{results} holds no results; run `snakemake all`, or name folders to merge")
+        with locked(results / "sweep" / "lock", f"the folder {results}"):
+            own = _read(results) if has_results(results) else Folder(results, [])
+            fresh = {copy.path: copy for copy in (copies.merge(f, results) for f in given if not f.recorded)}
+            merged = [fresh.get(path) or _read(path) for path in copies.merged_paths(results)]
+            known = recorded_runs(results) if (own.records or merged) and not args.no_recorded else []
+            grid = combine(own, merged, list({run.path.resolve(): run for run in (*named, *known)}.values()))
+            write_reports(grid, results)
+        show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS))
+    wrote = f"Wrote {results / 'report.md'}, {results / 'report.html'} and {results / 'tables' / 'all.csv'}"
+    console().print(wrote, soft_wrap=True)
+    return 0
+
+
+def _others(paths: list[Path], results: Path) -> list[Path]:
+    """With the folders merged into each, and without those that are part of `results` already."""
+    found = []
+    for path in paths:
+        inner = path if has_results(path) or not (path / "results").is_dir() else path / "results"
+        merged = copies.merged_paths(inner)
+        found += [inner] * (has_results(inner) or not merged) + merged
+    present = {path.resolve() for path in (results, *copies.merged_paths(results))}
+    return [path for real, path in {path.resolve(): path for path in found}.items() if real not in present]
+
+
+def _read(path: Path) -> Folder:
+    folder = read_folder(path)
+    copies.require_plain_names(folder)
+    return folder
 
 
 def record(args: Namespace) -> int:

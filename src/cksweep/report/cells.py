@@ -53,7 +53,7 @@ def ties(best: Winner) -> str:
 def host(device: Device) -> str:
     if not (about := device.host):
         return "this machine"
-    return ", ".join(filter(None, [about.model, about.soc, about.system, str(device.remote)]))
+    return ", ".join(filter(None, [about.model, about.soc, about.system, str(device.remote or "")]))
 
 
 def title(record: Record) -> str:

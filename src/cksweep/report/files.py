@@ -5,60 +5,80 @@ import html
 import io
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
-import jinja2
-
-from cksweep.files import PACKAGE, write_text
-from cksweep.report import cells, portability
-from cksweep.report.tables import Grid, Table, comparison, device_table, limits, missing, ranking, winners
+from cksweep.files import write_text
+from cksweep.report import cells, portability, tables
+from cksweep.report.grid import Grid, differences
+from cksweep.report.importance import Effect, importance
+from cksweep.report.page import page
+from cksweep.report.tables import Table
+from cksweep.store.folders import uncollected
 from cksweep.store.models import Record, config_text
 
 COLUMNS = """
     device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
     gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
     record transport host thermal_status temperature_c gpu_clock_hz battery_percent
-    plain_median_s roofline_share caches ties doubts energy_j power_w
+    plain_median_s roofline_share caches ties doubts energy_j power_w origin differs
 """.split()
 
-DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}\.csv")
+DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
+# An underscore inside a word is no markup.
+MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+SHOWN_EFFECTS = 4
 
 
-def all_tables(grid: Grid) -> list[Table]:
-    tables = [ranking(grid), comparison(grid), missing(grid), *(winners(grid, d) for d in grid.devices)]
-    tables += [
-        portability.transfer_matrix(grid),
-        portability.across_devices(grid),
-        portability.across_shapes(grid),
-    ]
-    return [table for table in (*tables, limits(grid), device_table(grid.devices)) if table.rows]
-
-
+@uncollected()
 def write_reports(grid: Grid, results: Path) -> None:
-    records, folder = grid.records, results / "tables"
-    sheets = {f"{device.id}.csv": grid.on(device) for device in grid.devices} | {"all.csv": list(records)}
+    _write_tables(grid, results / "tables")
+    whole, basis = grid.whole, grid.basis
+    effects = importance(whole)
+    first = [tables.ranking(grid), tables.comparison(whole), *tables.networks(grid), tables.missing(whole)]
+    compromises = [portability.across_devices(basis), portability.across_shapes(basis)]
+    rest = [*(tables.winners(whole, d) for d in whole.devices), portability.transfer_matrix(basis)]
+    rest += [*compromises, _effects(effects), tables.limits(whole)]
+    last = [tables.device_table(whole.devices), tables.sources(whole)]
+    sections = (_markdown(table) for table in (*first, *rest, *last) if table.rows)
+    write_text(results / "report.md", "\n".join(["# cksweep report\n", *sections]))
+    write_text(results / "report.html", page(grid, results, effects, compromises, [*first[:2], *last]))
+
+
+def _write_tables(grid: Grid, folder: Path) -> None:
+    """Of the live devices only."""
+    names = {device.id: f"{device.id}.csv" for device in grid.devices}
     for old in folder.glob("*.csv"):
-        if DEVICE_TABLE.fullmatch(old.name) and old.name not in sheets:
-            old.unlink()  # of a device outside this sweep; its results stay in the store
-    inputs = list(dict.fromkeys(f"input_{name}" for r in records for name in r.task.problem.inputs))
-    for name, rows in sheets.items():
-        write_text(folder / name, _csv((_row(grid, record) for record in rows), [*COLUMNS, *inputs]))
+        if DEVICE_TABLE.fullmatch(old.name) and old.name not in names.values():
+            old.unlink()  # of a device outside this report; its results stay in the store
+    inputs = dict.fromkeys(f"input_{name}" for r in grid.records for name in r.task.problem.inputs)
+    columns, lines = [*COLUMNS, *inputs], {}
+    for records in grid.rows:
+        unlike = {"differs": " ".join(differences(records))}
+        for record in records:
+            lines[id(record)] = _csv([map((_row(grid, record) | unlike).get, columns)])
+    sheets = {names[device.id]: grid.on(device) for device in grid.devices} | {"all.csv": list(grid.records)}
+    for name, records in sheets.items():
+        write_text(folder / name, _csv([columns]) + "".join(lines[id(record)] for record in records))
     (folder / "transfer.csv").unlink(missing_ok=True)
     if len(grid.devices) > 1:
-        write_text(
-            folder / "transfer.csv", _csv(portability.transfer_rows(grid), portability.TRANSFER_COLUMNS)
-        )
-    tables = all_tables(grid)
-    write_text(results / "report.md", "\n".join(["# cksweep report\n", *map(_markdown, tables)]))
-    page = jinja2.Template((PACKAGE / "templates" / "report.html").read_text(), autoescape=True)
-    write_text(results / "report.html", page.render(tables=tables))
+        text = _csv([portability.TRANSFER_COLUMNS]) + _csv(portability.transfer_rows(grid))
+        write_text(folder / "transfer.csv", text)
 
 
-def _csv(rows: Iterable[dict[str, object]], columns: list[str]) -> str:
+def _effects(effects: dict[tuple[str, str], list[Effect]]) -> Table:
+    def text(effect: Effect) -> str:
+        return f"{effect.variant} {effect.parameter} {effect.share:.0%} ({effect.trials} trials)".lstrip()
+
+    rows = [[*key, ", ".join(map(text, found[:SHOWN_EFFECTS]))] for key, found in effects.items()]
+    note = "The share of the trials' variance in log time that one parameter explains by itself."
+    return Table("Parameters that mattered", ["device", "program", "parameters"], rows, note)
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _spreadsheet_text(value) for key, value in row.items()} for row in rows)
+    safe = ([_spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(safe)
     return text.getvalue()
 
 
@@ -69,32 +89,30 @@ def _row(grid: Grid, record: Record) -> dict[str, object]:
     row |= {"problem": problem.label, "status": record.status, "message": " ".join(record.message.split())}
     row |= {"trials": len(record.trials), "ended_by": record.ended_by, "caches": task.caches}
     row |= {"transport": task.device.transport, "host": task.device.host and task.device.host.model}
-    if record.ended_by:
-        row["record"] = task.record_path(Path()).as_posix()
+    row |= {"record": grid.file(record), "origin": grid.origin(task.device).name}
     if record.best:
-        row |= record.best.model_dump() | {"config": config_text(record.best.config)}
+        row |= record.best.model_dump(exclude={"schedule", "samples_s"}) | {
+            "config": config_text(record.best.config)
+        }
         row |= {"ties": cells.ties(record.best), "doubts": " ".join(record.best.doubts)}
         row |= record.best.conditions.model_dump() if record.best.conditions else {}
     row["plain_median_s"] = record.best_plain and record.best_plain.median_s
     return row | {"roofline_share": grid.share(record)}
 
 
-def _spreadsheet_text(value: object) -> object:
+@lru_cache(maxsize=4096)
+def _spreadsheet_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return (
-        f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-    )
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def _markdown(table: Table) -> str:
-    def text(cell: str) -> str:
-        # An underscore inside a word is no markup.
-        escaped = re.sub(
-            r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])", r"\\\g<0>", " ".join(cell.split())
-        )
-        return html.escape(escaped, quote=False)
-
     rule = ["---:" if at in table.numeric else "---" for at in range(len(table.header))]
-    lines = [[*map(text, table.header)], rule, *([*map(text, row)] for row in table.rows)]
+    lines = [[*map(_text, table.header)], rule, *([*map(_text, row)] for row in table.rows)]
     body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"## {text(table.title)}\n\n" + (f"{table.note}\n\n" if table.note else "") + body
+    return f"## {_text(table.title)}\n\n" + (f"{_text(table.note)}\n\n" if table.note else "") + body
+
+
+@lru_cache(maxsize=4096)
+def _text(cell: str) -> str:
+    return html.escape(MARKUP.sub(r"\\\g<0>", " ".join(cell.split())), quote=False)

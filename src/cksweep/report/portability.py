@@ -1,14 +1,12 @@
 """What travels: each winner on the other devices, and the single configurations that lose least."""
 
-import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cksweep.report import cells
 from cksweep.report.tables import Grid, Table
-from cksweep.stats import EQUAL
-from cksweep.store.models import Candidate, Guest, Record, Winner, config_text
+from cksweep.store.models import Guest, Record, config_text
 from cksweep.store.records import families
 
 TRANSFER_COLUMNS = """
@@ -21,74 +19,73 @@ HEADER = ["variant", "configuration", "worst slowdown", "mean slowdown"]
 class Compromise(NamedTuple):
     worst: float
     mean: float  # geometric
-    guest: Guest | Winner
-
-
-def guest(grid: Grid, record: Record, candidate: Candidate) -> Guest | None:
-    """How the candidate did on the record's device and problem, if it has been run there."""
-    if record.best and record.best.name == candidate.name:
-        return Guest(**record.best.model_dump(), status="ok", slowdown=EQUAL)
-    return next((g for g in grid.visits.get(record.task.key, ()) if g.name == candidate.name), None)
+    guest: Guest
 
 
 def compromise(grid: Grid, records: Sequence[Record]) -> Compromise | None:
     """Of the configurations that passed for all of these records, the one whose worst slowdown is least."""
-    first, found = records[0], []
-    known: list[Guest | Winner] = [*filter(None, [first.best]), *grid.visits.get(first.task.key, ())]
-    for candidate in known:
-        ratios = [g.slowdown.median for r in records if (g := guest(grid, r, candidate)) and g.slowdown]
+    hosts, found = [grid.guests[record.task.key] for record in records], []
+    for name, candidate in hosts[0].items():
+        ratios = [g.slowdown.median for host in hosts if (g := host.get(name)) and g.slowdown]
         if len(ratios) == len(records):
             found.append(Compromise(max(ratios), statistics.geometric_mean(ratios), candidate))
     return min(found, key=lambda each: each[:2], default=None)
 
 
 def shared(grid: Grid) -> list[list[Record]]:
-    """The winning records of each problem that has winners on several devices."""
-    rows = ([record for record in row if record.best] for row in grid.rows)
-    return [row for row in rows if len(row) > 1 and any(record.task.key in grid.visits for record in row)]
+    """The winning records of each problem that one sweep won on several devices."""
+    rows: dict[tuple[int, str], list[Record]] = {}
+    for at, row in enumerate(grid.rows):
+        for record in row:
+            if record.best:
+                rows.setdefault((at, grid.origin(record.task.device).name), []).append(record)
+    return [row for row in rows.values() if len(row) > 1 and any(r.task.key in grid.visits for r in row)]
 
 
-def transfer_rows(grid: Grid) -> Iterator[dict[str, object]]:
+def visits(grid: Grid) -> Iterator[tuple[Record, list[tuple[Record, Guest]]]]:
+    """Each winner, and how it did on each device."""
     for row in shared(grid):
-        problem = row[0].task.problem
-        for source, target in itertools.product(row, repeat=2):
-            if source.best and (visit := guest(grid, target, source.best)):
-                yield {
-                    **problem.model_dump(include={"program", "dtype"}),
-                    **visit.model_dump(),
-                    **dict(
-                        zip(("slowdown", "slowdown_low", "slowdown_high"), visit.slowdown or (), strict=False)
-                    ),
-                    "problem": problem.label,
-                    "tuned_on": source.task.device.id,
-                    "run_on": target.task.device.id,
-                    "config": config_text(visit.config),
-                    "message": " ".join(visit.message.split()),
-                }
+        hosts = [(record, grid.guests[record.task.key]) for record in row]
+        for source in row:
+            name = source.best.name if source.best else ""
+            yield source, [(target, known[name]) for target, known in hosts if name in known]
+
+
+def transfer_rows(grid: Grid) -> Iterator[list[object]]:
+    """In the order of TRANSFER_COLUMNS."""
+    for source, trips in visits(grid):
+        problem, config = source.task.problem, config_text(trips[0][1].config)
+        for target, visit in trips:
+            yield [
+                *(problem.program, problem.label, problem.dtype),
+                *(source.task.device.id, target.task.device.id),
+                *(visit.variant, config, visit.arithmetic, visit.status, visit.median_s),
+                *(visit.slowdown or (None,) * 3),
+                " ".join(visit.message.split()),
+            ]
 
 
 def transfer_matrix(grid: Grid) -> Table:
-    def cell(visit: Guest | None) -> str:
-        return (
-            "" if not visit else f"{cells.figure(visit.slowdown.median)}x" if visit.slowdown else visit.status
-        )
-
     rows = []
-    for row in shared(grid):
-        on = {record.task.device.id: record for record in row}
-        for source in row:
-            if best := source.best:
-                visits = [guest(grid, on[d.id], best) if d.id in on else None for d in grid.devices]
-                rows.append(
-                    [cells.title(source), source.task.device.id, cells.arithmetic(best), *map(cell, visits)]
-                )
-    header = ["problem", "winner of", "variant", *(f"on {device.id}" for device in grid.devices)]
+    for source, trips in visits(grid):
+        on = {
+            target.task.device.id: f"{cells.figure(visit.slowdown.median)}x"
+            if visit.slowdown
+            else visit.status
+            for target, visit in trips
+        }
+        about = [cells.title(source), source.task.device.id, cells.arithmetic(source.best or trips[0][1])]
+        rows.append([*about, *(on.get(device.id, "") for device in grid.devices)])
+    header = ["problem", "winner of", "variant", *(f"on {grid.label(device)}" for device in grid.devices)]
     note = "The time of one device's winner on another, as a multiple of that device's own winner's."
     return Table("Transfer", header, rows, note, set(range(3, len(header))))
 
 
 def across_devices(grid: Grid) -> Table:
-    rows = [[cells.title(row[0]), *_cells(compromise(grid, row))] for row in shared(grid)]
+    rows = []
+    for row in shared(grid):
+        sweep = grid.origin(row[0].task.device).name
+        rows.append([cells.title(row[0]) + f" in {sweep}" * bool(sweep), *_cells(compromise(grid, row))])
     note = "Of the winners, the one whose slowdown on its worst device is least."
     return Table("One configuration for all devices", ["problem", *HEADER], rows, note, {3, 4})
 

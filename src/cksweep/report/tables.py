@@ -2,16 +2,17 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cksweep.devices.device import Device
-from cksweep.plan import Plan
 from cksweep.report import cells
-from cksweep.report.roofline import rooflines
-from cksweep.store.models import Guest, Record, config_text
-from cksweep.store.records import outcome, read_transfers
+from cksweep.report.grid import Grid as Grid
+from cksweep.report.grid import differences
+from cksweep.report.networks import Timed, timed_networks
+from cksweep.store.models import Record, Winner, config_text
 
+NAMED_LAYERS = 4
 ADVICE = {
     "noisy": "Noisy: the interval is over 5% each way; close other programs, then measure with --fresh.",
     "drifting": "Drifting: the time moved during the final; cool the device or fix its clock first.",
@@ -27,39 +28,9 @@ class Table:
     numeric: set[int] = field(default_factory=set)  # the columns to align right
 
 
-class Grid:
-    """Records by problem and device."""
-
-    def __init__(
-        self,
-        records: Sequence[Record],
-        probes: Sequence[Record] = (),
-        visits: Mapping[str, list[Guest]] | None = None,
-    ) -> None:
-        self.visits = visits or {}  # by task key: how other devices' and shapes' configurations did there
-        self.records, self.rooflines = records, rooflines(probes)
-        self.devices: list[Device] = list({r.task.device.id: r.task.device for r in records}.values())
-        rows: dict[str, list[Record]] = {}
-        for record in records:
-            rows.setdefault(record.task.problem.key, []).append(record)
-        self.rows = list(rows.values())
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Grid":
-        records, probes = (
-            [outcome(task, plan.results) for task in tasks] for tasks in (plan.tasks, plan.probes)
-        )
-        transfers = read_transfers(records, plan.results).values() if plan.portability else ()
-        return cls(
-            records, probes, {key: guests for each in transfers for key, guests in each.visits.items()}
-        )
-
-    def share(self, record: Record) -> float | None:
-        roofline = self.rooflines.get(record.task.device.id)
-        return roofline.share(record) if roofline else None
-
-    def on(self, device: Device) -> list[Record]:
-        return [record for record in self.records if record.task.device.id == device.id]
+def summary(grid: Grid) -> list[Table]:
+    """What the terminal shows of a sweep."""
+    return [comparison(grid), *networks(grid, recorded=not grid.records), ranking(grid), missing(grid)]
 
 
 def comparison(grid: Grid) -> Table:
@@ -76,48 +47,120 @@ def comparison(grid: Grid) -> Table:
                 if best.arithmetic and record.best_plain:
                     text += f"; plain: {cells.duration(record.best_plain.median_s)}"
             texts[record.task.device.id] = text
-        problem = records[0].task.problem
-        layer = " ".join(filter(None, [problem.name, f"x{problem.repeats}" * (problem.repeats > 1)]))
-        title = cells.title(records[0]) + (f" [{layer}]" if layer else "")
-        rows.append([title, *(texts.get(device.id, "") for device in grid.devices)])
+        unlike = ", ".join(differences(records))
+        rows.append([row_title(records), *(texts.get(device.id, "") for device in grid.devices), unlike])
     caches = " or ".join(sorted({record.task.caches for record in grid.records}))
     note = f"Median time with {caches} caches, rate and winning variant."
     if len(grid.devices) > 1:
         note += " In brackets: the time as a multiple of the fastest device's."
     found = {doubt for record in grid.records if record.best for doubt in record.best.doubts}
     note += "".join(f" {advice}" for doubt, advice in ADVICE.items() if doubt in found)
-    return Table("Comparison", ["problem", *(device.id for device in grid.devices)], rows, note)
+    header = ["problem", *map(grid.label, grid.devices)]
+    if not any(row[-1] for row in rows):
+        return Table("Comparison", header, [row[:-1] for row in rows], note)
+    note += " The last column says what was not the same for all of a row's results."
+    return Table("Comparison", [*header, "differs in"], rows, note)
+
+
+def row_title(row: Sequence[Record]) -> str:
+    problem = row[0].task.problem
+    layer = " ".join(filter(None, [problem.name, f"x{problem.repeats}" * (problem.repeats > 1)]))
+    return cells.title(row[0]) + (f" [{layer}]" if layer else "")
+
+
+def common_rows(grid: Grid) -> list[list[Record]]:
+    """The rows of the whole grid that every working live device completed."""
+    working = {record.task.device.id for record in grid.basis.records if record.best}
+    return [row for row in grid.whole.rows if working and working <= _winners(row).keys()]
+
+
+def _winners(row: Sequence[Record]) -> dict[str, Winner]:
+    return {record.task.device.id: record.best for record in row if record.best}
 
 
 def ranking(grid: Grid) -> Table:
-    """Compares devices only on the problems that all of the working ones completed."""
-    live = {record.task.device.id for record in grid.records if record.best}
-    times = [{r.task.device.id: r.best.median_s for r in records if r.best} for records in grid.rows]
-    shared = [
-        (row, rs[0].task.problem.repeats)
-        for row, rs in zip(times, grid.rows, strict=True)
-        if row and set(row) == live
-    ]
+    """A recorded device that lacks some of the common problems comes after the others."""
+    whole, common = grid.whole, common_rows(grid)
+    live = {device.id for device in grid.basis.devices}
+    shared = [(_winners(row), row[0].task.problem.repeats) for row in common]
+    fastest = [min(best.median_s for id_, best in on.items() if id_ in live) for on, _ in shared]
     scored = []
-    for device in grid.devices:
-        own = grid.on(device)
-        row = [device.id, device.name, f"{sum(bool(r.best) for r in own)} of {len(own)}", "", ""]
-        score = float("inf")
-        if device.id in live and shared:
-            score = statistics.geometric_mean(t[device.id] / min(t.values()) for t, _ in shared)
-            total = sum(t[device.id] * repeats for t, repeats in shared)
-            row[3:] = [cells.duration(total), f"{cells.figure(score)}x"]
-        scored.append((score, row))
+    for device in whole.devices:
+        own = whole.on(device)
+        done = [(on[device.id], n, t) for (on, n), t in zip(shared, fastest, strict=True) if device.id in on]
+        name = ", ".join(filter(None, [device.name, whole.origin(device).hardware]))
+        row = [whole.label(device), name, f"{sum(bool(r.best) for r in own)} of {len(own)}", "", "", ""]
+        score, partial = float("inf"), len(done) < len(shared)
+        if done:
+            ratios = [(best.median_s / t, best.ci_low_s / t, best.ci_high_s / t) for best, _, t in done]
+            score, low, high = map(statistics.geometric_mean, zip(*ratios, strict=True))
+            total = cells.duration(sum(best.median_s * repeats for best, repeats, _ in done))
+            row[3] = f"has only {len(done)} of {len(shared)}" if partial else total
+            row[4:] = [f"{cells.figure(score)}x", f"{cells.figure(low)} to {cells.figure(high)}"]
+        scored.append((partial, score, row))
+    kind = "working" if whole is grid.basis else "working live"
     note = (
-        f"Over the problems that every working device completed ({len(shared)}). The total "
-        "counts repeats; relative time is the geometric mean against each problem's fastest device."
+        f"Over the problems that every {kind} device completed ({len(shared)}). The total counts repeats; "
+        f"relative time is the geometric mean against each problem's fastest {kind} device."
     )
-    header = ["device", "name", "completed", "total time", "relative time"]
-    return Table("Ranking", header, [row for _, row in sorted(scored)], note, {2, 3, 4})
+    if unlike := sum(bool(differences(row)) for row in common):
+        note += f" In {unlike} of these problems the kernels, seed, method or budget differ between devices."
+    header = ["device", "name", "completed", "total time", "relative time", "interval"]
+    return Table("Ranking", header, [row for *_, row in sorted(scored)], note, {2, 3, 4, 5})
+
+
+def networks(grid: Grid, *, recorded: bool = True) -> list[Table]:
+    return [_network(grid.whole, network, recorded) for network in timed_networks(grid)]
+
+
+def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
+    rows = []
+    totals = [total for total in network.totals if recorded or not grid.origin(total.device).recorded]
+    for layer, at in network.layers:
+        texts = {
+            r.task.device.id: cells.duration(r.best.median_s * layer.repeats) if r.best else r.status
+            for r in grid.rows[at]
+        }
+        about = [layer.name, cells.title(grid.rows[at][0]), str(layer.repeats)]
+        rows.append([*about, *(texts.get(total.device.id, "") for total in totals)])
+    shown = {total.device.id for total in totals}
+    count = str(sum(layer.repeats for layer, _ in network.layers))
+    sums = ("at least " * bool(t.lacks) + cells.duration(t.time.median) for t in totals)
+    bounds = (f"{cells.duration(t.time.low)} to {cells.duration(t.time.high)}" for t in totals)
+    rows += [["total", "", count, *sums], ["interval", "", "", *bounds]]
+    note = "Each layer is timed alone, and counted as often as it occurs. " + left_out(network)
+    bests = (
+        record.best for _, at in network.layers for record in grid.rows[at] if record.task.device.id in shown
+    )
+    if other := sorted({best.arithmetic for best in bests if best and best.arithmetic}):
+        note += f" Some winners have other arithmetic: {', '.join(other)}."
+    note += "".join(f" On {t.device.id} it also lacks {_some(t.lacks)}." for t in totals if t.lacks)
+    header = ["layer", "problem", "count", *(grid.label(total.device) for total in totals)]
+    return Table(f"Network {network.name}", header, rows, note, set(range(2, len(header))))
+
+
+def left_out(network: Timed) -> str:
+    if not network.left_out:
+        return "The total leaves out no layer of the file."
+    reasons: dict[str, list[str]] = {}
+    for group in network.left_out:
+        reasons.setdefault(group.reason, []).append(f"{group.layers} {group.kind} ({_some(group.names)})")
+    parts = (", ".join(kinds) + (f": {reason}" if reason else "") for reason, kinds in reasons.items())
+    flops = f" They hold {network.flops_left_out:.1%} of the counted FLOPs." * bool(network.flops_left_out)
+    return f"The total leaves out {'; '.join(parts)}.{flops}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - NAMED_LAYERS
+    return ", ".join(names[:NAMED_LAYERS]) + f" and {more} more" * (more > 0)
 
 
 def missing(grid: Grid) -> Table:
-    rows = [[r.task.device.id, cells.title(r), r.status, r.message[:600]] for r in grid.records if not r.best]
+    rows = [
+        [grid.label(r.task.device), cells.title(r), r.status, r.message[:600]]
+        for r in grid.records
+        if not r.best
+    ]
     return Table("Problems without a result", ["device", "problem", "status", "reason"], rows)
 
 
@@ -145,12 +188,17 @@ def winners(grid: Grid, device: Device) -> Table:
     header = ["problem", "variant", "configuration", "median", "95% interval", "GFLOP/s", "GB/s", "of limit"]
     header += ["error", "best plain", "preparing weights", "energy", "trials", "tied with"]
     note = "Error is relative (Frobenius) against float64. Weights are prepared once, outside the median."
-    return Table(f"Winners on {device.id}", header, rows, note, set(range(3, 12)))
+    return Table(f"Winners on {grid.label(device)}", header, rows, note, set(range(3, 12)))
 
 
 def limits(grid: Grid) -> Table:
     rows = [
-        [device.id, cells.figure(roof.gflops), cells.figure(roof.gbps), cells.duration(roof.latency_s)]
+        [
+            grid.label(device),
+            cells.figure(roof.gflops),
+            cells.figure(roof.gbps),
+            cells.duration(roof.latency_s),
+        ]
         for device in grid.devices
         if (roof := grid.rooflines.get(device.id))
     ]
@@ -179,3 +227,14 @@ def device_table(devices: Sequence[Device]) -> Table:
     note = "Place is CK_COMPUTE_PLATFORM_ID:CK_COMPUTE_DEVICE_ID."
     header = ["id", "name", "type", "platform", "driver", "place", "units", "host"]
     return Table("Devices", header, rows, note, {6})
+
+
+def sources(grid: Grid) -> Table:
+    """Empty if all results are the user's own."""
+    rows = []
+    for device in grid.devices:
+        origin = grid.origin(device)
+        kind = "recorded run" if origin.recorded else "merged folder" if origin.name else "this folder"
+        rows.append([device.id, f"{kind} {origin.name}".strip(), grid.dates(device), origin.hardware])
+    others = any(origin.name for origin in grid.origins.values())
+    return Table("Sources", ["device", "from", "measured", "hardware"], rows if others else [])

@@ -63,7 +63,7 @@ def note_asked(plan: Plan) -> None:
 
 def read_sweep(plan: Plan) -> Folder:
     """The plan's own results, and no others."""
-    with _uncollected():
+    with uncollected():
         records, probes = (
             [_light(outcome(task, plan.results)) for task in tasks] for tasks in (plan.tasks, plan.probes)
         )
@@ -87,14 +87,14 @@ def read_folder(path: Path) -> Folder:
         path = path / "results"
     sweep = _last_sweep(path)
     current = _current(path, sweep)
-    planned = {id(record) for record in sweep.records}
+    planned, probing = ({id(record) for record in each} for each in (sweep.records, sweep.probes))
     suite = {(entry["program"], entry["name"]) for entry in load_suite(PROBE_SUITE).problems}
     records: list[Record] = []
     probes: list[Record] = []
     for record in current:
         problem = record.task.problem
         is_probe = (problem.program, problem.name) in suite and id(record) not in planned
-        (probes if is_probe else records).append(record)
+        (probes if is_probe or id(record) in probing else records).append(record)
     if not records:
         raise BadInput(f"{path} holds no results; name a folder that `snakemake all` or `cksweep run` filled")
     kept = {r.task.key for r in records if id(r) in planned}
@@ -109,7 +109,7 @@ def has_results(path: Path) -> bool:
 def _current(path: Path, sweep: Folder) -> list[Record]:
     """The last sweep's problems come first, in its order."""
     found = {record.task.record_path(path): record for record in (*sweep.records, *sweep.probes)}
-    with _uncollected():
+    with uncollected():
         for file in sorted(set(path.glob(RECORDS)) - set(found)):
             if record := read_record(file):
                 found[file] = _light(record)
@@ -158,10 +158,12 @@ def _light(record: Record) -> Record:
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """Records hold no cycles, and searching them for some takes longer than reading them."""
+    enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        gc.enable()
+        if enabled:
+            gc.enable()

@@ -1,7 +1,7 @@
 """A recorded run's two files: the records, and the source texts that they share, each kept once."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,8 @@ def write_run(run: Run, folder: Path) -> None:
         device = record["task"]["device"]
         record["task"]["device"] = digest(device)
         document["devices"][digest(device)] = device
-        for files in _files(record):
-            texts |= {digest(text): text for text in files.values()}
-            files |= {name: digest(text) for name, text in files.items()}
+        texts |= {digest(text): text for text in record["sources"].values()}
+        record["sources"] = {variant: digest(text) for variant, text in record["sources"].items()}
     write_text(folder / TEXTS, json.dumps(texts, indent=0, sort_keys=True) + "\n")
     write_text(folder / RUN, json.dumps(document, separators=(",", ":")) + "\n")
 
@@ -46,8 +45,7 @@ def read_run(folder: Path) -> Run:
         texts = json.loads((folder / TEXTS).read_bytes())
         for record in _records(document):
             record["task"]["device"] = document["devices"][record["task"]["device"]]
-            for files in _files(record):
-                files |= {name: texts[key] for name, key in files.items()}
+            record["sources"] = {variant: texts[key] for variant, key in record["sources"].items()}
         return Run.model_validate(document)
     except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError):
         raise BadInput(f"{folder}: {RUN} or {TEXTS} of this recorded run is damaged") from None
@@ -55,9 +53,3 @@ def read_run(folder: Path) -> Run:
 
 def _records(document: dict[str, Any]) -> list[dict[str, Any]]:
     return [*document["records"], *document["probes"]]
-
-
-def _files(record: dict[str, Any]) -> Iterator[dict[str, str]]:
-    yield record["sources"]
-    if record.get("program"):
-        yield record["program"]["files"]

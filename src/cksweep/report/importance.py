@@ -1,0 +1,70 @@
+"""Which parameters mattered: the share of the trials' spread in log time that each explains by itself."""
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from cksweep.report.grid import Grid
+from cksweep.store.models import Record
+
+CHOICE = "variant"
+LEAST_FREEDOM = 3  # trials that repeat a value; with fewer, any parameter seems to explain everything
+
+
+class Effect(NamedTuple):
+    variant: str  # empty for the choice among variants
+    parameter: str
+    share: float
+    trials: int
+
+
+class _Variance:
+    """One-way analysis of variance, pooled over problems, each of which may prefer another value."""
+
+    def __init__(self) -> None:
+        self.total = self.within = 0.0
+        self.trials = self.total_freedom = self.within_freedom = 0
+
+    def add(self, values: Iterable[Hashable], logs: Sequence[float]) -> None:
+        groups: dict[Hashable, list[float]] = {}
+        for value, log in zip(values, logs, strict=True):
+            groups.setdefault(value, []).append(log)
+        if 1 < len(groups) < len(logs):
+            squares = sum(log * log for log in logs)
+            self.total += squares - sum(logs) ** 2 / len(logs)
+            self.within += squares - sum(sum(group) ** 2 / len(group) for group in groups.values())
+            self.trials += len(logs)
+            self.total_freedom += len(logs) - 1
+            self.within_freedom += len(logs) - len(groups)
+
+    def share(self) -> float | None:
+        """Kelley's epsilon squared, which takes off what chance would explain."""
+        if self.within_freedom < LEAST_FREEDOM or self.total < 1e-9:
+            return None
+        return min(1, max(0, 1 - (self.within / self.within_freedom) / (self.total / self.total_freedom)))
+
+
+def effects(records: Iterable[Record]) -> list[Effect]:
+    """For one program on one device; the largest first."""
+    pools: dict[tuple[str, str], _Variance] = {}
+    for record in records:
+        passed = [(trial, math.log(trial.median_s)) for trial in record.trials if trial.median_s]
+        variants = [trial.variant for trial, _ in passed]
+        pools.setdefault(("", CHOICE), _Variance()).add(variants, [log for _, log in passed])
+        for variant in dict.fromkeys(variants):
+            configs = [trial.config for trial, _ in passed if trial.variant == variant]
+            logs = [log for trial, log in passed if trial.variant == variant]
+            for name in configs[0]:
+                pools.setdefault((variant, name), _Variance()).add([c.get(name) for c in configs], logs)
+    found = [
+        Effect(*key, share, pool.trials) for key, pool in pools.items() if (share := pool.share()) is not None
+    ]
+    return sorted(found, key=lambda effect: -effect.share)
+
+
+def importance(grid: Grid) -> dict[tuple[str, str], list[Effect]]:
+    """By device id and program."""
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in grid.records:
+        groups.setdefault((record.task.device.id, record.task.problem.program), []).append(record)
+    return {key: found for key, records in groups.items() if (found := effects(records))}

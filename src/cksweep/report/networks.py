@@ -1,0 +1,78 @@
+"""A network's time on each device, by layer and in total, and which layers the total leaves out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cksweep.devices.device import Device
+from cksweep.problems.network import Layer
+from cksweep.report.grid import Grid
+from cksweep.stats import Summary
+from cksweep.store.models import Record
+
+NOT_SWEPT = "not in these results"
+
+
+class Total(NamedTuple):
+    device: Device
+    time: Summary  # the sums of the layers' medians and of their bounds
+    lacks: list[str]  # the layers that have no result on this device
+
+
+class LeftOut(NamedTuple):
+    kind: str
+    reason: str
+    layers: int
+    names: list[str]
+
+
+class Timed(NamedTuple):
+    name: str
+    layers: list[tuple[Layer, int]]  # each with its row in the whole grid
+    totals: list[Total]
+    left_out: list[LeftOut]
+    flops_left_out: float  # as a share of all
+
+
+def timed_networks(grid: Grid) -> list[Timed]:
+    """A recorded device joins only if it has every layer."""
+    whole, found = grid.whole, {}
+    if not grid.basis.networks:
+        return []
+    places = {record.task.problem.key: at for at, row in enumerate(whole.rows) for record in row}
+    for network in grid.basis.networks:
+        layers = [(layer, places[layer.problem]) for layer in network.layers if layer.problem in places]
+        rest = [layer for layer in network.layers if layer.problem not in places]
+        rows = [(layer, {r.task.device.id: r for r in whole.rows[at]}) for layer, at in layers]
+        totals = [_total(device, rows) for device in whole.devices]
+        totals = [t for t in totals if t.time.median and not (t.lacks and whole.origin(t.device).recorded)]
+        share = _flops(rest) / (_flops(network.layers) or 1)
+        same = network.name, *(at for _, at in layers)  # as when two machines swept one file
+        found[same] = Timed(network.name, layers, totals, _left_out(rest), share)
+    return list(found.values())
+
+
+def _total(device: Device, rows: Sequence[tuple[Layer, dict[str, Record]]]) -> Total:
+    median = low = high = 0.0
+    lacks = []
+    for layer, on in rows:
+        if device.id in on and (best := on[device.id].best):
+            median += layer.repeats * best.median_s
+            low += layer.repeats * best.ci_low_s
+            high += layer.repeats * best.ci_high_s
+        else:
+            lacks.append(layer.name)
+    return Total(device, Summary(median, low, high), lacks)
+
+
+def _flops(layers: Sequence[Layer]) -> int:
+    return sum(layer.flops * layer.repeats for layer in layers)
+
+
+def _left_out(layers: Sequence[Layer]) -> list[LeftOut]:
+    groups: dict[tuple[str, str], list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault((layer.kind, NOT_SWEPT if layer.problem else layer.left_out), []).append(layer)
+    return [
+        LeftOut(kind, reason, sum(layer.repeats for layer in group), [layer.name for layer in group])
+        for (kind, reason), group in groups.items()
+    ]

@@ -1,0 +1,142 @@
+// The data, and the small parts that every section uses. The scripts are joined in page.py's order.
+// Text enters the page only through `h` and `s`, as text nodes and attribute values.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const { devices, rows, texts } = data;
+const programs = [...new Set(rows.map((row) => row.program))];
+const PLATFORMS = { "Portable Computing Language": "PoCL" };
+
+function toCell(list, row, device) {
+  if (!list) return null;
+  const cell = { row, device };
+  data.fields.forEach((name, at) => (cell[name] = list[at]));
+  return cell;
+}
+
+devices.forEach((device, at) => {
+  device.at = at;
+  device.name = device.name.replace(/^(pthread|cpu)-|\((R|TM)\)/g, "") || device.id;
+  device.platform = PLATFORMS[device.platform] ?? device.platform.replace("(R)", "");
+  device.about = [device.model || device.platform, !device.recorded && device.origin && `from ${device.origin}`].filter(Boolean).join(", ");
+  device.probes = device.probes.map((probe) => toCell(probe.cell, { ...probe, title: "roofline" }, device));
+});
+for (const device of devices) {
+  const namesakes = devices.filter((other) => other.name === device.name && other.recorded === device.recorded);
+  const twins = namesakes.filter((other) => other.about === device.about);
+  const notes = [namesakes.length > 1 && (twins.length > 1 ? device.id : device.about), device.recorded && "recorded"];
+  device.label = device.name + (notes.some(Boolean) ? ` (${notes.filter(Boolean).join(", ")})` : "");
+  device.twin = twins.length > 1;
+}
+for (const row of rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
+const cells = rows.flatMap((row) => row.cells.filter(Boolean));
+const won = cells.filter((cell) => cell.median);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes ?? {})) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  return put(element, children);
+}
+
+function put(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+// An HTML element; `tag` may carry classes, as in "div.card.scroll".
+function h(tag, attributes, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const element = document.createElement(name);
+  if (classes.length) element.className = classes.join(" ");
+  return fill(element, attributes, children);
+}
+
+const s = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
+const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+const geomean = (values) => Math.exp(sum(values.map(Math.log)) / values.length);
+
+// The geometric mean of estimates {median, low, high}, between those of their bounds.
+const meanOf = (estimates) =>
+  Object.fromEntries(["median", "low", "high"].map((key) => [key, geomean(estimates.map((each) => each[key]))]));
+
+const WHOLE = new Intl.NumberFormat("en");
+const figure = (value) =>
+  value >= 99.95 ? WHOLE.format(Math.round(value)) : value >= 0.1 ? value.toFixed(value >= 9.995 ? 1 : 2) : value.toPrecision(2);
+const count = (n, noun) => `${WHOLE.format(n)} ${noun}${n === 1 ? "" : "s"}`;
+const times = (ratio) => `${figure(ratio)}×`;
+const percent = (share) => `${Math.round(100 * share)}%`;
+const words = (status) => status.replaceAll("_", " ");
+const PREFIXES = ["n", "µ", "m", "", "k", "M", "G", "T", "P"];
+
+function metric(value, unit, digits = figure, largest = "P") {
+  const step = Math.max(0, Math.min(PREFIXES.indexOf(largest), Math.floor(Math.log10(value) / 3 + 1e-9) + 3));
+  return value ? `${digits(value / 1000 ** (step - 3))} ${PREFIXES[step]}${unit}` : `0 ${unit}`;
+}
+
+const duration = (seconds, digits) => metric(seconds, "s", digits, "");
+const between = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
+
+function binary(bytes) {
+  const step = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes) / 10)));
+  return `${figure(bytes / 1024 ** step)} ${["B", "KiB", "MiB", "GiB", "TiB"][step]}`;
+}
+
+// `amount` for each second of a cell's time.
+const per = (amount, cell) => ({ median: amount / cell.median, low: amount / cell.high, high: amount / cell.low });
+
+// The rate that bounds the problem: arithmetic, unless there is little of it for each byte.
+const rate = ({ row, median }) =>
+  row.flops > 2 * row.bytes ? metric(row.flops / median, "FLOP/s") : metric(row.bytes / median, "B/s");
+
+// Marks about the origin. Nine colours and four shapes tell 36 series apart.
+const SHAPES = ["m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m-3.5-3.5h7v7h-7z", "m0-5l4.5 8.5h-9z", "m0-5l5 5-5 5-5-5z"];
+const colour = (at) => `var(--c${at % 9})`;
+const marks = (at, places, opacity = 1) =>
+  s("path", {
+    class: "marks",
+    d: places.map(([x, y]) => `M${x} ${y}${SHAPES[at % SHAPES.length]}`).join(""),
+    style: `fill:${colour(at)};opacity:${opacity}`,
+  });
+const key = (at) => s("svg", { class: "key", viewBox: "-6 -6 12 12", "aria-hidden": true }, marks(at, [[0, 0]]));
+
+const note = (...text) => h("p.note", null, text);
+const small = (...text) => h("small", null, text);
+const link = (onclick, ...text) => h("button.link", { onclick }, text);
+const recordedTag = (device) => device.recorded && h("span.tag", { title: device.hardware }, "recorded ", h("span", null, device.dates));
+const deviceName = (device) => [
+  h("span.name", null, device.name),
+  small(device.twin ? device.id : device.about, " ", recordedTag(device)),
+];
+const rowText = (row) => [row.name, row.title].filter(Boolean).join(", ");
+const differsTag = (row) => row.differs?.length > 0 && h("span.tag.warn", null, `differs: ${row.differs.join(", ")}`);
+const rowName = (row) =>
+  row.name ? [row.name, " ", differsTag(row), h("small", { title: row.title }, row.title)] : [row.title, " ", differsTag(row)];
+
+const facts = (pairs) =>
+  h("dl", null, Object.entries(pairs).map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]));
+
+// A labelled list to choose from; `changed` gets the place of the choice.
+function choice(label, options, changed, chosen = 0, id = null) {
+  const items = options.map((text, at) => h("option", { selected: at === chosen }, text));
+  return h("label", null, label, h("select", { id, onchange: (event) => changed(event.target.selectedIndex) }, items));
+}
+
+function showTip(event, text) {
+  const tip = document.getElementById("tip");
+  tip.hidden = !text || Boolean(event.target.closest("dialog"));
+  if (tip.hidden) return;
+  tip.textContent = text;
+  tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
+  tip.style.top = `${Math.max(4, event.clientY - tip.offsetHeight - 10)}px`;
+}
+
+const cellTip = (cell) =>
+  `${rowText(cell.row)}\n${cell.device.label}\n` +
+  (cell.median ? `${duration(cell.median)} (${between(cell, duration)}), ${rate(cell)}` : words(cell.status));
+const tipped = (text) => ({ onpointermove: (e) => showTip(e, text()), onpointerleave: (e) => showTip(e, "") });
