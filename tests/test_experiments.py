@@ -78,7 +78,13 @@ def test_equal_problems_are_tuned_once():
 
 def test_variables_under_a_sweep():
     assert [(p.program, p.label) for p in problems(CLEAN, CK_WIDTH="9", CK_HEIGHT="5", CK_BSIZE="2")] == [
+        ("absdiff", "2x5x9"),
+        ("add", "2x5x9"),
         ("conv", "2x32x5x9 to 32, 3x3"),
+        ("dot", "2x5x9"),
+        ("gemv", "5x9 batch=2"),
+        ("ip", "2x9 to 5"),
+        ("scal", "2x5x9"),
         ("sgemm", "5x9x9 batch=2"),
         ("softmax", "2x5x9"),
     ]

@@ -45,6 +45,17 @@ typedef union {
     float lane[VW];
 } Lanes;
 
+// Sixteen aligned bytes in one access, which a compiler may split up if the words are used one by one.
+#if PTX
+INLINE uint4 load_16_bytes(__global const void *p) {
+    uint x, y, z, w;
+    asm("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
+    return (uint4)(x, y, z, w);
+}
+#else
+#define load_16_bytes(p) (*(__global const uint4 *)(p))
+#endif
+
 // LOAD4 and LOADV need an address aligned to the whole vector; the _ANY forms do not.
 #if CK_FLOAT16
 typedef half real;
@@ -62,6 +73,27 @@ typedef half real;
 #define STOREV_ANY(p, i, x) (vstore_half8((x).lo, 0, (p) + (i)), vstore_half8((x).hi, 1, (p) + (i)))
 #define LOADV LOADV_ANY
 #define STOREV STOREV_ANY
+#elif VW == 8 && PTX  // NVIDIA's driver does not promise that vloada_half8 is one access
+INLINE float2 widen(uint pair) {
+    float first, second;
+    asm("{.reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi;}"
+        : "=f"(first), "=f"(second) : "r"(pair));
+    return (float2)(first, second);
+}
+INLINE uint narrow(float first, float second) {
+    uint pair;
+    asm("{.reg .b16 lo, hi; cvt.rn.f16.f32 lo, %1; cvt.rn.f16.f32 hi, %2; mov.b32 %0, {lo, hi};}"
+        : "=r"(pair) : "f"(first), "f"(second));
+    return pair;
+}
+INLINE float8 widen8(uint4 v) { return (float8)(widen(v.x), widen(v.y), widen(v.z), widen(v.w)); }
+INLINE uint4 narrow8(float8 v) {
+    return (uint4)(narrow(v.s0, v.s1), narrow(v.s2, v.s3), narrow(v.s4, v.s5), narrow(v.s6, v.s7));
+}
+#define LOADV(p, i) widen8(load_16_bytes((p) + (i)))
+#define STOREV(p, i, x) (*(__global uint4 *)((p) + (i)) = narrow8(x))
+#define LOADV_ANY(p, i) vload_half8(0, (p) + (i))
+#define STOREV_ANY(p, i, x) vstore_half8(x, 0, (p) + (i))
 #else
 #define LOADV(p, i) PASTE(vloada_half, VW)(0, (p) + (i))
 #define STOREV(p, i, x) PASTE(vstorea_half, VW)(x, 0, (p) + (i))

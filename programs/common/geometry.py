@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cksweep.api import Argument, Device, Launch, round_up
+from cksweep.api import Argument, Config, Device, Launch, round_up
 
 
 def group_limit(device: Device) -> int:
@@ -21,3 +21,8 @@ def power_of_two(at_least: int) -> int:
 
 def cpu_vector_width(device: Device) -> int:
     return min(16, max(4, device.vector_width))
+
+
+def hardware(device: Device) -> Config:
+    """The defines that element.h takes. PTX allows inline assembly for NVIDIA."""
+    return {"NATIVE_VW": device.vector_width, "PTX": "nv_sm_80" in device.extensions}

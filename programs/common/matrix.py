@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from cksweep.api import Argument, Config, Device, Launch, Schedule, ceil_div
+from cksweep.api import Argument, Config, Device, Schedule, ceil_div
 
 from .geometry import flat, group_limit
 
 PACK_RUN = 64
+MOST_PARTS, FOLDED = 64, 16  # more parts of K than the first are folded onto the second
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,17 @@ class Product:
     defines: dict[str, int]  # the program's own
     element_bytes: int
     k_run: int  # B_K_RUN
-    b_image: tuple[int, int]  # the size of B as an image
+    b_image: tuple[int, int] = (0, 0)  # the size of B as an image
     bias: str | None = None
     alpha: float = 1.0
     beta: float = 0.0
     relu: bool = False
     constant_a: bool = False  # weights, which are packed ahead
+    more: tuple[Argument, ...] = ()  # MORE_PARAMETERS
 
     @property
     def operands(self) -> list[Argument]:
-        return [self.b, self.c, self.bias or self.b, self.alpha, self.beta]
+        return [self.b, self.c, self.bias or self.b, self.alpha, self.beta, *self.more]
 
     @property
     def all_defines(self) -> dict[str, int]:
@@ -43,41 +45,49 @@ class Product:
         )
 
 
-def with_packing(
-    product: Product,
-    device: Device,
-    panel: int,
-    launches: list[Launch],
-    defines: Config,
-    scratch: dict[str, int],
-) -> Schedule:
-    """Adds the packing of A, if `panel` is not 0."""
+def joined(*schedules: Schedule) -> Schedule:
+    """One after another."""
+    return Schedule(
+        [launch for s in schedules for launch in s.launches],
+        {name: value for s in schedules for name, value in s.defines.items()},
+        {name: length for s in schedules for name, length in s.scratch.items()},
+        [launch for s in schedules for launch in s.prepare],
+        {name: shape for s in schedules for name, shape in s.images.items()},
+    )
+
+
+def packing(product: Product, device: Device, panel: int) -> Schedule:
+    """The packing of A, if `panel` is not 0."""
     run = PACK_RUN if device.type == "cpu" else 1
-    defines = product.all_defines | defines | {"PANEL": panel, "PACK_RUN": run}
+    defines = {"PANEL": panel, "PACK_RUN": run}
     if not panel:
-        return Schedule(launches, defines, scratch)
+        return Schedule([], defines)
     panels = product.matrices * ceil_div(product.m, panel)
-    scratch = scratch | {"panels": panels * panel * product.k}
+    scratch = {"panels": panels * panel * product.k}
     pack = flat(
         "pack_a", [product.a, "panels"], panels * ceil_div(product.k, run), min(16, group_limit(device))
     )
     if product.constant_a:
-        return Schedule(launches, defines, scratch, prepare=[pack])
-    return Schedule([pack, *launches], defines, scratch)
+        return Schedule([], defines, scratch, prepare=[pack])
+    return Schedule([pack], defines, scratch)
 
 
 def in_parts(
     product: Product, device: Device, split: int, kernel: str, a: str, groups: int, group: int
-) -> tuple[list[Launch], dict[str, int]]:
-    """The launches and scratch of a kernel with `groups` groups for each of `split` parts of K."""
+) -> Schedule:
+    """A kernel with `groups` groups for each of `split` parts of K."""
     launch = flat(
         kernel, [a, *product.operands, "parts" if split > 1 else product.c], groups * split * group, group
     )
     if split == 1:
-        return [launch], {}
+        return Schedule([launch], product.all_defines)
     quads = product.matrices * product.m * ceil_div(product.n, 4)
     add = flat("add_parts", ["parts", *product.operands], quads, min(64, group_limit(device)))
-    return [launch, add], {"parts": split * quads * 4}
+    scratch = {"parts": split * quads * 4}
+    if split <= MOST_PARTS:
+        return Schedule([launch, add], product.all_defines, scratch)
+    fold = flat("fold_parts", ["parts"], FOLDED * quads, min(64, group_limit(device)))
+    return Schedule([launch, fold, add], product.all_defines | {"FOLDED": FOLDED}, scratch)
 
 
 class Core(Protocol):

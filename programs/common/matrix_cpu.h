@@ -135,5 +135,5 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS) {
     __local floatv panel[DEPTH * NV];
     __local floatv carried[SLICES > 1 ? MC * NV : 1];  // the sums between slices of K
-    block(a, b, c, bias, alpha, beta, panel, carried, get_global_id(0));
+    block(a, MATRIX_NAMES, panel, carried, get_global_id(0));
 }

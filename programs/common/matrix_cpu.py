@@ -3,7 +3,7 @@
 from cksweep.api import Config, Device, Schedule, ceil_div, round_up
 
 from .geometry import cpu_vector_width, flat
-from .matrix import Product, with_packing
+from .matrix import Product, joined, packing
 
 
 def _rows_per_item(product: Product, config: Config) -> int:
@@ -50,11 +50,5 @@ def schedule(product: Product, config: Config, device: Device) -> Schedule:
     rows, packed = _rows_per_item(product, config), product.constant_a or config["PACK"]
     items = product.matrices * ceil_div(product.m, rows) * ceil_div(product.n, config["NV"] * config["VW"])
     launch = flat("matrix", ["panels" if packed else product.a, *product.operands], items, 1)
-    return with_packing(
-        product,
-        device,
-        config["MR"] if packed else 0,
-        [launch],
-        {"MC": rows, "NATIVE_VW": device.vector_width},
-        {},
-    )
+    defines = product.all_defines | {"MC": rows, "NATIVE_VW": device.vector_width}
+    return joined(packing(product, device, config["MR"] if packed else 0), Schedule([launch], defines))

@@ -67,5 +67,5 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
 
     UNROLL for (int i = 0; i < WM / 16; i++)
         UNROLL for (int j = 0; j < WN / 8; j += 2)
-            deliver_16x16(b, c, bias, alpha, beta, parts, tile, top + 16 * i, left + 8 * j, sum[i][j], sum[i][j + 1]);
+            deliver_16x16(MATRIX_NAMES, parts, tile, top + 16 * i, left + 8 * j, sum[i][j], sum[i][j + 1]);
 }

@@ -75,8 +75,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     COMMIT(B, 0)
     barrier(CLK_LOCAL_MEM_FENCE);
     READ(0, 0, 0)
-    _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {
-        const int now = step & 1, next = tile.k + min(step + 1, STEPS - 1) * BK;  // the last is fetched twice
+    _Pragma("unroll 1") for (int step = 0; step < TILE_STEPS; step++) {
+        const int now = step & 1, next = STEP_K(min(step + 1, TILE_STEPS - 1));  // the last is fetched twice
         FETCH(A, a, next)
         FETCH(B, b, next)
         UNROLL for (int k = 1; k < BK; k++) {
@@ -93,7 +93,7 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     UNROLL for (int i = 0; i < TM; i++) {
         UNROLL for (int j = 0; j < TN / 4; j++) {
             const int m = tile.m + (i / 4 * ITEMS_M + row) * 4 + i % 4, n = tile.n + (j * ITEMS_N + column) * 4;
-            deliver(b, c, bias, alpha, beta, parts, tile, m, n, sum[i][j]);
+            deliver(MATRIX_NAMES, parts, tile, m, n, sum[i][j]);
         }
     }
 }

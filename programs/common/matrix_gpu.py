@@ -1,15 +1,16 @@
 """The host side of the GPU matrix cores: which tilings are valid, where to start, and the launches."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cksweep.api import Config, Device, Schedule, ceil_div
 
 from .geometry import group_limit
-from .matrix import Product, in_parts, with_packing
+from .matrix import Product, in_parts, joined, packing
 
 # The driver reports 48 KiB but grants what the hardware has: this on Hopper, at least 99 KiB since Ampere.
 NVIDIA_LOCAL_BYTES = 226 << 10
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+DEEP_SPLITS = (1, 2, 3, 4, 5, 7, 8, 11, 14, 16, 22, 29, 33, 44, 58, 66, 88, 132, 176, 264, 396, 528)
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class Tiled:
     tiles: dict[tuple[int, ...], float]
     starts: int
     defines: Config = field(default_factory=dict)
+    deep: bool = False  # for a K so long that most of the parallel work comes from splitting it
+
+    def deepened(self) -> "Tiled":
+        return replace(self, deep=True)
 
     def threads(self, config: Config) -> int:
         return config["BM"] // config["TM"] * (config["BN"] // config["TN"])
@@ -34,10 +39,11 @@ class Tiled:
 
     def valid(self, product: Product, config: Config, device: Device) -> bool:
         steps, split = ceil_div(product.k, config["BK"]), config["SPLIT"]
+        none_empty = (split - 1) * ceil_div(steps, split) < steps
         return (
             min(32, group_limit(device)) <= self.threads(config) <= min(512, group_limit(device))
             and config["BM"] * config["BN"] <= 32768  # half of a compute unit's registers
-            and (split - 1) * ceil_div(steps, split) < steps  # no part of K is empty
+            and (none_empty or (self.deep and 4 * split <= steps))
             and (split == 1 or split * product.matrices * product.m * product.n <= 2**26)
             and self.fits(product, config, device)
         )
@@ -46,7 +52,8 @@ class Tiled:
         """The most promising tiles, each with its best split of K."""
         best = []
         for tile, rate in self.tiles.items():
-            configs = (dict(zip(self.parameters, tile, strict=True), SPLIT=split) for split in SPLITS)
+            splits = DEEP_SPLITS if self.deep else SPLITS
+            configs = (dict(zip(self.parameters, tile, strict=True), SPLIT=split) for split in splits)
             costs = [
                 (self.cycles(product, c, device, rate), c) for c in configs if self.valid(product, c, device)
             ]
@@ -65,8 +72,8 @@ class Tiled:
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
         a, panel = ("panels", config["BM"]) if product.constant_a else (product.a, 0)
         groups, group = _tiles(product, config), self.threads(config)
-        launches, scratch = in_parts(product, device, config["SPLIT"], "matrix", a, groups, group)
-        return with_packing(product, device, panel, launches, self.defines, scratch)
+        multiply = in_parts(product, device, config["SPLIT"], "matrix", a, groups, group)
+        return joined(packing(product, device, panel), multiply, Schedule([], self.defines))
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,11 @@ INLINE void copy_run(uint to, __global const real *from, bool present, bool whol
     }
 
 // Starts the copies of one step, as one group of copies. Past the last step the group is empty.
-#define COPY_STEP(stage, step)                          \
-    if ((step) < STEPS) {                               \
-        COPY_OPERAND(A, a, stage, tile.k + (step) * BK) \
-        COPY_OPERAND(B, b, stage, tile.k + (step) * BK) \
-    }                                                   \
+#define COPY_STEP(stage, step)                  \
+    if ((step) < TILE_STEPS) {                  \
+        COPY_OPERAND(A, a, stage, STEP_K(step)) \
+        COPY_OPERAND(B, b, stage, STEP_K(step)) \
+    }                                           \
     asm volatile("cp.async.commit_group;");
 
 // Waits until the whole group can read the oldest step in flight, and has left the one before it.
@@ -69,6 +69,6 @@ INLINE void deliver_16x16(MATRIX_OPERANDS, __global float4 *parts, Tile tile, in
         const float2 given = odd ? own.lo : own.hi, got = {from_neighbour(given.x), from_neighbour(given.y)};
         const float4 four = odd ? (float4)(got, own.hi) : (float4)(own.lo, got);
         const int m = tile.m + top + lane / 4 + 4 * r, n = tile.n + left + 8 * odd + (lane & 2) * 2;
-        deliver(b, c, bias, alpha, beta, parts, tile, m, n, four);
+        deliver(MATRIX_NAMES, parts, tile, m, n, four);
     }
 }

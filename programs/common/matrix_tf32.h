@@ -66,7 +66,7 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
 
     UNROLL for (int step = 0; step < STAGES - 1; step++) { COPY_STEP(step, step) }
     int reading = 0, writing = STAGES - 1;
-    _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {
+    _Pragma("unroll 1") for (int step = 0; step < TILE_STEPS; step++) {
         AWAIT_STEP()
         COPY_STEP(writing, step + STAGES - 1)
         __local const float *now = steps + reading * STEP_SIZE;
@@ -110,14 +110,14 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
             const int row = q / (WN / 16), j = q % (WN / 16) / 2 * 4, e = row % 2 * 2 + q % 2;
             const float4 four = {sum[row / 2][j][e], sum[row / 2][j + 1][e],
                                  sum[row / 2][j + 2][e], sum[row / 2][j + 3][e]};
-            deliver(b, c, bias, alpha, beta, parts, tile, QUAD_M(q), QUAD_N(q), four);
+            deliver(MATRIX_NAMES, parts, tile, QUAD_M(q), QUAD_N(q), four);
         }
     } else {
         _Pragma("unroll 1") for (int q = 0; q < WM * WN / 128; q++) {
             float4 four = 0.0f;
             _Pragma("unroll 1") for (int j = 0; j < 4; j++)
                 four = (float4)(four.yzw, plain_sum(a, b, tile, QUAD_M(q), QUAD_N(q) + j));
-            deliver(b, c, bias, alpha, beta, parts, tile, QUAD_M(q), QUAD_N(q), four);
+            deliver(MATRIX_NAMES, parts, tile, QUAD_M(q), QUAD_N(q), four);
         }
     }
 }

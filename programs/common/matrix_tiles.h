@@ -23,14 +23,27 @@ INLINE Tile own_tile(void) {
     return tile;
 }
 
+// A program whose A is zero in whole steps may leave those out, except the first.
+#ifndef TILE_STEPS
+#define TILE_STEPS STEPS
+#define STEP_K(step) (tile.k + (step) * BK)
+#endif
+
 // Each operand is read along its contiguous axis, in runs of LONG_RUN where they are aligned.
 // "x" is its other axis than k: m for A, n for B.
 #define A_EXTENT BM
 #define B_EXTENT BN
+#ifdef A_K_RUN  // see the second locate_A
+#define A_ALONG_K 1
+#define B_ALONG_K 1
+#define A_RUN (A_K_RUN % LONG_RUN == 0 ? LONG_RUN : 1)
+#define B_RUN (B_K_RUN % LONG_RUN == 0 ? LONG_RUN : 1)
+#else
 #define A_ALONG_K (!PANEL && A_K_STRIDE == 1 && K > 1)
 #define B_ALONG_K (B_K_STRIDE == 1 && B_K_RUN == K && B_N_RUN == 1 && K > 1)
 #define A_RUN (PANEL || (A_ALONG_K ? K : M) % LONG_RUN == 0 ? LONG_RUN : 1)
 #define B_RUN ((B_ALONG_K ? K : B_N_RUN) % LONG_RUN == 0 ? LONG_RUN : 1)
+#endif
 
 #define RUNS(X) (X##_EXTENT * BK / X##_RUN)
 #define LOADS(X) CEIL_DIV(RUNS(X), THREADS)
@@ -47,6 +60,7 @@ INLINE Tile own_tile(void) {
 
 // Where the run at (x, k0 + dk) of the tile starts, and whether to read it; if not, it is zero.
 // Rows and columns past the edge repeat the last ones, and are never stored.
+#ifndef A_K_RUN
 INLINE bool locate_A(__global const a_element **run, Tile tile, int x, int k0, int dk) {
 #if PANEL
     *run += PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x;
@@ -64,6 +78,22 @@ INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk
     *run = *run + B_AT(tile.g, k, n) + (one_run ? dk * B_K_STRIDE : 0);
     return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k, n));
 }
+#else
+// For a k that runs over the pixels of images: it is adjacent only within runs of A_K_RUN and B_K_RUN.
+// Within each B_N_LINE columns, B_N_STRIDE leads from one to the next and B_INSIDE does not change.
+// A work-item's runs all have one k, so it works out a pixel's place once a step.
+INLINE bool locate_A(__global const a_element **run, Tile tile, int x, int k0, int dk) {
+    *run = *run + A_AT(tile.g, 0, k0 + dk) + A_AT(0, M % BM ? min(tile.m + x, M - 1) : tile.m + x, 0);
+    return K_IS_WHOLE || k0 + dk < K;
+}
+
+INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk) {
+    const bool one_line = B_N_LINE % BN == 0;
+    const int n = one_line ? tile.n : min(tile.n + x, N - 1);
+    *run = *run + B_AT(tile.g, k0 + dk, n) + (one_line ? x * B_N_STRIDE : 0);
+    return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k0 + dk, n));
+}
+#endif
 
 // Delivers the sums for columns n to n + 3 of row m; n is a multiple of 4.
 INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, int n, float4 sum) {

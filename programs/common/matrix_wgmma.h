@@ -64,5 +64,5 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     asm volatile(LATE "wgmma.wait_group.sync.aligned 0;\n" : SUMS);
 
     UNROLL for (int j = 0; j < BN / 8; j += 2)
-        deliver_16x16(b, c, bias, alpha, beta, parts, tile, id / 32 * 16, 8 * j, sum[j], sum[j + 1]);
+        deliver_16x16(MATRIX_NAMES, parts, tile, id / 32 * 16, 8 * j, sum[j], sum[j + 1]);
 }

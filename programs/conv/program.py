@@ -1,9 +1,8 @@
-"""Forward convolution (cross-correlation, as in every framework) of NCHW tensors."""
+"""Convolution of NCHW tensors: forward, and the gradients of its input and of its weights."""
 
 import numpy as np
 
 from cksweep.api import (
-    Array,
     Arrays,
     BadInput,
     Config,
@@ -17,8 +16,12 @@ from cksweep.api import (
 )
 
 from ..common import matrix_cpu, matrix_gpu, matrix_image
-from ..common.geometry import cpu_vector_width, flat, group_limit
-from ..common.matrix import Core, Product
+from ..common.bias_gradient import bias_gradient
+from ..common.geometry import cpu_vector_width, flat, group_limit, power_of_two
+from ..common.matrix import Core, in_parts, joined
+from . import definition
+from .definition import axes
+from .products import as_product, is_pointwise, phases
 
 MOST_UNROLLED_TAPS = 128
 CORES: dict[str, Core] = {
@@ -30,24 +33,11 @@ CORES: dict[str, Core] = {
     "image_half": matrix_image.HALF,
     "pointwise_cpu": matrix_cpu,
     "implicit_cpu": matrix_cpu,
+    "weights_tiled": matrix_gpu.PLAIN.deepened(),
+    "weights_tf32_bf16": matrix_gpu.TF32_BF16.deepened(),
+    "weights_tf32x3": matrix_gpu.TF32X3.deepened(),
+    "weights_cpu": matrix_cpu,
 }
-
-
-def _output_size(axis: str, size: int, kernel: int, stride: int, pad: int, dilation: int) -> int:
-    extent = (kernel - 1) * dilation + 1
-    if extent > size + 2 * pad:
-        raise BadInput(
-            f"the filter is larger than the padded input: its {axis} is {extent} (kernel {kernel}, dilation "
-            f"{dilation}), and the input's is {size + 2 * pad} ({size} with pad {pad} on each side)"
-        )
-    return (size + 2 * pad - extent) // stride + 1
-
-
-def _output(p: Inputs) -> tuple[int, int]:
-    return (
-        _output_size("height", p.height, p.kernel_h, p.stride_h, p.pad_h, p.dilation_h),
-        _output_size("width", p.width, p.kernel_w, p.stride_w, p.pad_w, p.dilation_w),
-    )
 
 
 def tensors(p: Inputs) -> dict[str, Tensor]:
@@ -55,144 +45,107 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
         raise BadInput(
             f"groups ({p.groups}) must divide channels ({p.channels}) and out_channels ({p.out_channels})"
         )
+    x, y = (p.batch, p.channels, p.height, p.width), (p.batch, p.out_channels, *(a.outputs for a in axes(p)))
+    w, bias = (p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w), (p.out_channels,)
+    if p.direction == "backward_data":
+        return {"dy": Tensor(y), "w": Tensor(w), "dx": Tensor(x, "out")}
+    if p.direction == "backward_weights":
+        dbias = {"dbias": Tensor(bias, "out")} if p.bias else {}
+        return {"x": Tensor(x), "dy": Tensor(y), "dw": Tensor(w, "out"), **dbias}
     return {
-        "x": Tensor((p.batch, p.channels, p.height, p.width)),
-        "w": Tensor((p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w)),
-        **({"bias": Tensor((p.out_channels,))} if p.bias else {}),
-        "y": Tensor((p.batch, p.out_channels, *_output(p)), "out"),
+        "x": Tensor(x),
+        "w": Tensor(w),
+        **({"bias": Tensor(bias)} if p.bias else {}),
+        "y": Tensor(y, "out"),
     }
 
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
-    x = dict(zip(("batch", "channels", "height", "width"), with_axes(shapes, "x", 4), strict=True))
-    filters, depth, kernel_h, kernel_w = with_axes(shapes, "w", 4)
-    if not depth or x["channels"] % depth:
-        raise BadInput(f"the {depth} channels of w do not divide the {x['channels']} of x")
-    w = {"out_channels": filters, "kernel_h": kernel_h, "kernel_w": kernel_w}
-    return x | w | {"groups": x["channels"] // depth, "bias": "bias" in shapes}
-
-
-def _reached(outputs: range, size: int, stride: int, offset: int) -> tuple[slice, slice]:
-    """The outputs whose input `output * stride + offset` is not padding, and those inputs."""
-    first = max(outputs.start, ceil_div(-offset, stride))
-    count = max(0, min(outputs.stop, ceil_div(size - offset, stride)) - first)
-    at, start = first - outputs.start, first * stride + offset
-    return slice(at, at + count), slice(start, start + count * stride, stride)
-
-
-def _correlate(p: Inputs, x: Array, w: Array, bias: Array | None) -> Array:
-    """A matrix product with the windows of x, a few rows of y at a time to bound the memory."""
-    height, width = _output(p)
-    w = w.reshape(p.groups, -1, terms(p))
-    y = np.empty((p.batch, *w.shape[:2], height * width))
-    step = max(1, (1 << 22) // (p.groups * terms(p) * width))
-    for top in range(0, height, step):
-        rows = range(top, min(top + step, height))
-        windows = np.zeros((p.channels, p.kernel_h, p.kernel_w, len(rows), width))
-        down = [_reached(rows, p.height, p.stride_h, i * p.dilation_h - p.pad_h) for i in range(p.kernel_h)]
-        across = [
-            _reached(range(width), p.width, p.stride_w, j * p.dilation_w - p.pad_w) for j in range(p.kernel_w)
-        ]
-        for image in range(p.batch):
-            for i, j in np.ndindex(p.kernel_h, p.kernel_w):
-                windows[:, i, j, down[i][0], across[j][0]] = x[image, :, down[i][1], across[j][1]]
-            y[image, ..., top * width : rows.stop * width] = w @ windows.reshape(p.groups, terms(p), -1)
-    shaped = y.reshape(p.batch, p.out_channels, height, width)
-    return shaped if bias is None else shaped + bias[:, None, None]
+    """A backward pass takes what its inputs leave open from the variables, or from a `dx` or `dw` array."""
+    x, w = (
+        ("dx" if p.direction == "backward_data" else "x"),
+        ("dw" if p.direction == "backward_weights" else "w"),
+    )
+    found: dict[str, int] = {"bias": "bias" in shapes} if p.direction == "forward" else {}
+    if x == "x" or x in shapes:
+        found |= zip(("batch", "channels", "height", "width"), with_axes(shapes, x, 4), strict=True)
+    if w == "w" or w in shapes:
+        filters, depth, kernel_h, kernel_w = with_axes(shapes, w, 4)
+        channels = found.setdefault("channels", depth * p.groups)
+        if not depth or channels % depth:
+            raise BadInput(f"the {depth} channels of {w} do not divide the {channels} of {x}")
+        found |= {
+            "out_channels": filters,
+            "kernel_h": kernel_h,
+            "kernel_w": kernel_w,
+            "groups": channels // depth,
+        }
+    if p.direction != "forward":
+        found |= zip(("batch", "out_channels"), with_axes(shapes, "dy", 4), strict=False)
+    return found
 
 
 def reference(p: Inputs, data: Arrays) -> Arrays:
-    y = _correlate(p, data["x"], data["w"], data.get("bias"))
-    return {"y": np.maximum(y, 0) if p.relu else y}
+    results: Arrays = getattr(definition, p.direction)(p, data)
+    return {"y": np.maximum(results["y"], 0)} if p.relu and p.direction == "forward" else results
 
 
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
-    return {
-        "y": _correlate(p, np.abs(data["x"]), np.abs(data["w"]), np.abs(data["bias"]) if p.bias else None)
-    }
+    return dict(getattr(definition, p.direction)(p, {name: np.abs(array) for name, array in data.items()}))
 
 
 def terms(p: Inputs) -> int:
-    return int(p.channels // p.groups * p.kernel_h * p.kernel_w)
+    return as_product(p, "baseline").k
 
 
 def flops(p: Inputs) -> int:
-    return 2 * tensors(p)["y"].size * terms(p)
-
-
-def _is_pointwise(p: Inputs) -> bool:
-    return (p.kernel_h, p.kernel_w, p.stride_h, p.stride_w, p.pad_h, p.pad_w) == (1, 1, 1, 1, 0, 0)
+    down, across = axes(p)
+    weights = p.out_channels * p.channels // p.groups * p.kernel_h * p.kernel_w
+    return int(2 * p.batch * down.outputs * across.outputs * weights)
 
 
 def _is_depthwise(p: Inputs) -> bool:
     return bool(p.channels == p.groups and p.kernel_h * p.kernel_w <= MOST_UNROLLED_TAPS)
 
 
-def _as_product(p: Inputs, variant: str) -> Product:
-    height, width = _output(p)
-    layout = {
-        "IMAGES": p.batch,
-        "CG": p.channels // p.groups,
-        "POINTWISE": _is_pointwise(p) and not variant.startswith("implicit"),
-    }
-    layout |= {
-        "H": p.height,
-        "OH": height,
-        "KH": p.kernel_h,
-        "SH": p.stride_h,
-        "PH": p.pad_h,
-        "DH": p.dilation_h,
-    }
-    layout |= {
-        "W": p.width,
-        "OW": width,
-        "KW": p.kernel_w,
-        "SW": p.stride_w,
-        "PW": p.pad_w,
-        "DW": p.dilation_w,
-    }
-    return Product(
-        *(p.groups, p.out_channels // p.groups, p.batch * height * width, terms(p), "w", "x", "y", layout),
-        element_bytes=np.dtype(p.dtype).itemsize,
-        k_run=layout["CG"],
-        b_image=(ceil_div(layout["CG"], 4) * p.width, p.batch * p.groups * p.height),
-        bias="bias" if p.bias else None,
-        relu=p.relu,
-        constant_a=True,
-    )
-
-
-def _span(outputs: int, stride: int, kernel: int, dilation: int) -> int:
-    """The inputs along one axis that these outputs need."""
-    return (outputs - 1) * stride + (kernel - 1) * dilation + 1
+def _serves(p: Inputs, variant: str) -> bool:
+    if variant.startswith("weights") != (p.direction == "backward_weights"):
+        return variant == "baseline"
+    if p.direction == "backward_data" and variant.startswith(("depthwise", "image")):
+        return False
+    if "depthwise" in variant:
+        return _is_depthwise(p)
+    return is_pointwise(p) or not variant.startswith("pointwise")
 
 
 def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
-    height, width = _output(p)
+    if not _serves(p, variant):
+        return False
+    down, across = axes(p)
     if variant == "baseline":
         return config["WG"] <= group_limit(device)
     if variant == "depthwise":
-        window = _span(config["TH"], p.stride_h, p.kernel_h, p.dilation_h) * (
-            _span(config["TW"], p.stride_w, p.kernel_w, p.dilation_w) + p.pad_w + p.stride_w
-        )
-        fits = config["TH"] <= height and config["TW"] <= width and config["WG"] <= group_limit(device)
-        return bool(_is_depthwise(p) and fits and window <= 1024)  # the window is unrolled
+        window = down.span(config["TH"]) * (across.span(config["TW"]) + across.pad + across.stride)
+        fits = config["TH"] <= down.outputs and config["TW"] <= across.outputs
+        return fits and config["WG"] <= group_limit(device) and window <= 1024  # the window is unrolled
     if variant == "depthwise_cpu":
-        line = p.stride_w * (round_up(width, config["VW"]) + (p.kernel_w - 1) * p.dilation_w // p.stride_w)
-        band = 4 * line * _span(min(config["ROWS"], height), p.stride_h, p.kernel_h, p.dilation_h)
-        return bool(
-            _is_depthwise(p)
-            and p.stride_w <= 8
-            and band <= device.local_bytes
-            and config["ROWS"] < 2 * height
+        line = p.stride_w * (round_up(across.outputs, config["VW"]) + (across.span(1) - 1) // p.stride_w)
+        band = 4 * line * down.span(min(config["ROWS"], down.outputs))
+        return bool(p.stride_w <= 8 and band <= device.local_bytes and config["ROWS"] < 2 * down.outputs)
+    product = as_product(p, variant)
+    if variant == "weights_depthwise":
+        return (
+            config["LANES"] <= group_limit(device)
+            and (config["SPLIT"] == 1 or config["SPLIT"] * config["LANES"] <= product.k)
+            and 4 * product.n * (config["LANES"] + 1) <= device.local_bytes
         )
-    if variant.startswith("pointwise") and not _is_pointwise(p):
-        return False
-    return CORES[variant].valid(_as_product(p, variant), config, device)
+    return product.n <= 2**30 and CORES[variant].valid(product, config, device)
 
 
 def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
-    height, width = _output(p)
+    height, width = (axis.outputs for axis in axes(p))
+    if not _serves(p, variant):
+        return []
     if variant == "baseline":
         return [{"WG": min(64, group_limit(device))}]
     if variant == "depthwise":
@@ -203,23 +156,47 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     if variant == "depthwise_cpu":
         vw = min(cpu_vector_width(device), 16 if width >= 16 else 8 if width >= 8 else 4)
         return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
-    if variant.startswith("implicit") and _is_pointwise(p):
+    if variant == "weights_depthwise":
+        lanes = 1 if device.type == "cpu" else min(128, group_limit(device))
+        split = power_of_two(ceil_div(16 * device.compute_units, p.out_channels))
+        return [{"LANES": lanes, "SPLIT": min(split, p.batch * height * width // (8 * lanes))}]
+    if variant.startswith("implicit") and is_pointwise(p):
         return []  # the pointwise variant is the same with less indexing
-    starts = CORES[variant].defaults(_as_product(p, variant), device)
+    starts = CORES[variant].defaults(as_product(p, variant), device)
     if _is_depthwise(p) and p.groups > 1:  # a matrix product is only the fallback there
         return starts[: variant.startswith("implicit")]
     return starts
 
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
-    product, (height, width) = _as_product(p, variant), _output(p)
+    passes = _main_passes(p, variant, config, device)
+    (down, across), size = axes(p), p.batch * p.channels * p.height * p.width
+    if p.direction == "backward_data" and variant != "baseline":
+        if any(phases(axis).phases < axis.stride for axis in (down, across)):
+            run, group = (4096, 1) if device.type == "cpu" else (4, min(256, group_limit(device)))
+            clear = flat("clear", ["dx"], ceil_div(size, run), group)
+            passes = joined(Schedule([clear], {"CLEAR_RUN": run}), passes)
+    elif variant == "weights_cpu":
+        rows = p.batch * down.span(down.outputs)
+        copy = flat("channels_last", ["x", "x_copy"], rows * p.groups, 1)
+        scratch = {"x_copy": rows * across.span(across.outputs) * p.channels}
+        passes = joined(Schedule([copy], scratch=scratch), passes)
+    if p.direction == "backward_weights" and p.bias:
+        passes = joined(passes, bias_gradient(p.batch, p.out_channels, down.outputs * across.outputs, device))
+    return passes
+
+
+def _main_passes(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
+    product, (height, width) = as_product(p, variant), (axis.outputs for axis in axes(p))
     planes = p.batch * p.out_channels
     if variant == "baseline":
-        items, group = planes * height * width, config["WG"]
+        items, group = tensors(p)[product.c].size, config["WG"]
     elif variant == "depthwise":
         items, group = planes * ceil_div(height, config["TH"]) * ceil_div(width, config["TW"]), config["WG"]
     elif variant == "depthwise_cpu":
         items, group = planes * ceil_div(height, config["ROWS"]), 1
-    else:
-        return CORES[variant].schedule(product, config, device)
-    return Schedule([flat(variant, ["w", *product.operands], items, group)], product.all_defines)
+    elif variant == "weights_depthwise":
+        return in_parts(product, device, config["SPLIT"], variant, "dy", p.out_channels, config["LANES"])
+    else:  # a CPU can only take dy packed
+        return CORES[variant].schedule(product, config | {"PACK": 1}, device)
+    return Schedule([flat(variant, [product.a, *product.operands], items, group)], product.all_defines)

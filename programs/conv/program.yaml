@@ -1,4 +1,8 @@
-summary: Forward 2D convolution in NCHW, with groups, bias and an optional ReLU
+summary: 2D convolution in NCHW, with groups, bias and an optional ReLU; forward or backward
+tensors: >-
+  x is [batch, channels, height, width], w is [out_channels, channels / groups, kernel_h, kernel_w] and bias is
+  [out_channels]; they give y. backward_data takes dy and w, and gives dx. backward_weights takes x and dy, and
+  gives dw and dbias.
 label: "{batch}x{channels}x{height}x{width} to {out_channels}, {kernel_h}x{kernel_w}"
 dtypes: [float32, float16]
 
@@ -15,19 +19,41 @@ inputs:
   stride_h: {default_from: stride, max: 16384, variables: [CK_CONV_STRIDE_H]}
   stride_w: {default_from: stride, max: 16384, variables: [CK_CONV_STRIDE_W]}
   pad: {help: zeros on each side, default: 0, min: 0, max: 16384, shorthand: true, variables: [CK_CONV_PAD]}
-  pad_h: {default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_H]}
-  pad_w: {default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_W]}
+  pad_h: {help: zeros above, default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_H]}
+  pad_w: {help: zeros on the left, default_from: pad, min: 0, max: 16384, variables: [CK_CONV_PAD_W]}
+  pad_bottom:
+    {help: zeros below; if negative then rows left unused, default_from: pad_h, min: -16384, max: 16384,
+     variables: [CK_CONV_PAD_BOTTOM]}
+  pad_right:
+    {help: likewise on the right, default_from: pad_w, min: -16384, max: 16384, variables: [CK_CONV_PAD_RIGHT]}
+  padding:
+    help: >-
+      explicit takes the pads above and valid has none; same gives ceil(size / stride) outputs, with one zero
+      less than the filter's extent in all and the larger half in front
+    type: choice
+    choices: [explicit, same, valid]
+    default: explicit
+    variables: [CK_CONV_PADDING]
   dilation:
     {help: step between taps; 1 is dense, default: 1, max: 16384, shorthand: true, variables: [CK_CONV_DILATION]}
   dilation_h: {default_from: dilation, max: 16384, variables: [CK_CONV_DILATION_H]}
   dilation_w: {default_from: dilation, max: 16384, variables: [CK_CONV_DILATION_W]}
   groups: {help: channel groups; as many as channels is depthwise, default: 1, variables: [CK_CONV_GROUPS]}
-  bias: {help: add a bias, type: bool, default: true, variables: [CK_CONV_BIAS]}
-  relu: {help: clamp at zero, type: bool, default: false, variables: [CK_CONV_RELU]}
+  bias: {help: add a bias or give its gradient, type: bool, default: true, variables: [CK_CONV_BIAS]}
+  relu: {help: clamp at zero; forward only, type: bool, default: false, variables: [CK_CONV_RELU]}
+  direction:
+    help: which pass; with benchdnn's spellings too, only `bias` says whether there is one
+    type: choice
+    choices: [forward, backward_data, backward_weights]
+    spellings:
+      {fwd_b: forward, fwd_d: forward, fwd_i: forward, bwd_d: backward_data, bwd_w: backward_weights,
+       bwd_wb: backward_weights}
+    default: forward
+    variables: [CK_DIRECTION]
 
 variants:
   depthwise:
-    summary: For one input channel a group; a block of outputs in registers.
+    summary: Forward, for one input channel a group; a block of outputs in registers.
     source: depthwise.cl
     devices: [gpu, accelerator]
     parameters:
@@ -46,7 +72,7 @@ variants:
       TN: [4, 8, 16]
       SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
   implicit:
-    summary: Implicit GEMM; the tiled matrix product gathers its input from x.
+    summary: Implicit GEMM; the tiled matrix product gathers its input from x, or from dy for backward_data.
     source: tiled.cl
     devices: [gpu, accelerator]
     parameters: *tiled
@@ -72,7 +98,7 @@ variants:
     arithmetic: tf32x3
     parameters: *warps
   image:
-    summary: Reads both operands through the texture cache, with no local memory; made for phones.
+    summary: Forward; reads both operands through the texture cache, with no local memory; made for phones.
     source: image.cl
     devices: [gpu]
     parameters: &texels
@@ -89,7 +115,7 @@ variants:
     tolerance: 8
     parameters: *texels
   depthwise_cpu:
-    summary: For one input channel a group; vectors along a padded copy of the rows.
+    summary: Forward, for one input channel a group; vectors along a padded copy of the rows.
     source: depthwise_cpu.cl
     devices: [cpu]
     parameters:
@@ -106,7 +132,50 @@ variants:
       KC: [128, 256, 512, 1024, 2048]
       MSPLIT: [1, 2, 4, 8, 16, 32, 64]
   implicit_cpu:
-    summary: Implicit GEMM; the packed matrix product gathers each panel from x.
+    summary: Implicit GEMM; the packed matrix product gathers each panel from x, or from dy for backward_data.
+    source: packed.cl
+    devices: [cpu]
+    parameters: *packed
+  weights_depthwise:
+    summary: backward_weights for one input channel a group; a sum for each tap in registers.
+    source: weights_depthwise.cl
+    parameters:
+      LANES: [1, 16, 32, 64, 128, 256]
+      SPLIT: [1, 2, 4, 8, 16, 32, 64]
+  weights_tiled:
+    summary: backward_weights as the tiled matrix product, with the pixels split into many parts.
+    source: tiled.cl
+    devices: [gpu, accelerator]
+    parameters:
+      BM: [16, 32, 64, 128, 256]
+      BN: [16, 32, 64, 128, 256]
+      BK: [8, 16, 32]
+      TM: [4, 8, 16]
+      TN: [4, 8, 16]
+      SPLIT: &deep [1, 2, 3, 4, 5, 7, 8, 11, 14, 16, 22, 29, 33, 44, 58, 66, 88, 132, 176, 264, 396, 528]
+  weights_tf32_bf16:
+    summary: The same on NVIDIA's matrix units, as tf32_bf16.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    arithmetic: tf32_bf16
+    parameters: &deep_warps
+      BM: [32, 64, 128, 256]
+      BN: [32, 64, 128, 256]
+      BK: [16, 32, 64]
+      WM: [32, 64]
+      WN: [32, 64]
+      STAGES: [2, 3, 4, 5]
+      SPLIT: *deep
+  weights_tf32x3:
+    summary: The same as tf32x3.
+    source: tf32.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    arithmetic: tf32x3
+    parameters: *deep_warps
+  weights_cpu:
+    summary: backward_weights as the packed matrix product, from a padded copy of x with its channels last.
     source: packed.cl
     devices: [cpu]
     parameters: *packed

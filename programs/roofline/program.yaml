@@ -1,4 +1,5 @@
 summary: Probes a device's limits; one float gives its launch latency, no steps its bandwidth, many its peak
+tensors: x and y are [width].
 label: "{width} floats, {steps} steps"
 
 inputs:

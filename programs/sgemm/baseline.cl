@@ -1,5 +1,5 @@
 // One element of c a work-item, straight from the definition.
-#include "layout.h"
+#include "dense.h"
 #include "matrix.h"
 
 __kernel void baseline(__global const real *restrict a, MATRIX_ARGUMENTS) {

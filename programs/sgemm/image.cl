@@ -1,2 +1,2 @@
-#include "layout.h"
+#include "dense.h"
 #include "matrix_image.h"

@@ -1,4 +1,5 @@
 summary: Batched matrix product, c = alpha a b + beta c
+tensors: a is [batch, m, k], b is [batch, k, n] and c is [batch, m, n].
 label: "{m}x{n}x{k}"
 dtypes: [float32, float16]
 

@@ -3,14 +3,18 @@
 
 __kernel void baseline(SOFTMAX_ARGUMENTS) {
     if (get_global_id(0) >= ROWS) return;
-    x += get_global_id(0) * WIDTH;
-    y += get_global_id(0) * WIDTH;
+    const int start = get_global_id(0) / INNER * (WIDTH * INNER) + get_global_id(0) % INNER;
+    x += start;
+    y += start;
     float top = LOWEST, sum = 0.0f, lost = 0.0f;
-    for (int i = 0; i < WIDTH; i++) top = fmax(top, SIGNED(LOAD(x, i)));
-    for (int i = 0; i < WIDTH; i++) {
+    for (int i = 0; i < WIDTH * INNER; i += INNER) top = fmax(top, SIGNED(LOAD(x, i)));
+    for (int i = 0; i < WIDTH * INNER; i += INNER) {
         const float term = exp(scale * (SIGNED(LOAD(x, i)) - top)) - lost, next = sum + term;
         lost = (next - sum) - term;
         sum = next;
     }
-    for (int i = 0; i < WIDTH; i++) STORE(y, i, exp(scale * (SIGNED(LOAD(x, i)) - top)) / sum);
+    for (int i = 0; i < WIDTH * INNER; i += INNER) {
+        const float exponent = scale * (SIGNED(LOAD(x, i)) - top);
+        STORE(y, i, LOG ? exponent - log(sum) : exp(exponent) / sum);
+    }
 }

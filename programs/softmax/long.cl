@@ -1,7 +1,7 @@
 // For rows too long for registers. A group of LANES work-items takes one of a row's PARTS, and finds its
 // maximum and sum in one pass, rescaling the sum as the maximum grows. A second pass writes y.
 //   HELD  loads that a work-item has in flight     VW  elements in one load, which divides WIDTH
-#include "team.h"
+#include "softmax.h"
 
 #define STRIDE (LANES * HELD * VW)
 #define STEPS CEIL_DIV(CEIL_DIV(WIDTH, STRIDE), PARTS)
@@ -13,11 +13,11 @@
 
 INLINE void write_part(SOFTMAX_OPERANDS, float top, float sum) {
     const int lane = get_local_id(0), row = get_group_id(0) / PARTS;
-    const float share = 1.0f / sum;
+    const float share = SHARE(sum);
     for (int step = STEPS - 1; step >= 0; step--) {  // backwards: what was read last is likeliest to be cached
         floatv v[HELD];
         LOAD_STEP(v, step)
-        FOR_HELD(i) if (IN_ROW(step, i)) STOREV(y, row * WIDTH + AT(step, i), exp(scale * (v[i] - top)) * share);
+        FOR_HELD(i) if (IN_ROW(step, i)) STOREV(y, row * WIDTH + AT(step, i), RESULT(scale * (v[i] - top), share));
     }
 }
 

@@ -1,4 +1,6 @@
-"""Softmax along the last axis of [batch, height, width]."""
+"""Softmax along one axis of [batch, height, width]."""
+
+import math
 
 import numpy as np
 
@@ -21,23 +23,32 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
 
 def _exponents(p: Inputs, x: Array) -> Array:
     scaled: Array = p.beta * x
-    scaled -= scaled.max(axis=-1, keepdims=True)
+    scaled -= scaled.max(axis=p.axis, keepdims=True)
     return scaled
 
 
 def reference(p: Inputs, data: Arrays) -> Arrays:
-    y = np.exp(_exponents(p, data["x"]))
-    y /= y.sum(axis=-1, keepdims=True)
-    return {"y": y}
+    exponents = _exponents(p, data["x"])
+    y = np.exp(exponents, out=None if p.log else exponents)
+    sums = y.sum(axis=p.axis, keepdims=True)
+    return {"y": exponents - np.log(sums) if p.log else np.divide(y, sums, out=y)}
 
 
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     """exp turns the rounding of its argument into a relative error, in proportion to that argument."""
+    if p.log:  # the sum's relative error becomes an absolute one
+        return {"y": 1 - reference(p, data)["y"]}
     return {"y": np.nan_to_num(reference(p, data)["y"] * (1 - _exponents(p, data["x"])), copy=False)}
 
 
+def _layout(p: Inputs) -> tuple[int, int, int]:
+    """How many softmaxes there are, their length, and the step between the elements of one."""
+    shape = (p.batch, p.height, p.width)
+    return math.prod(shape) // shape[p.axis], shape[p.axis], math.prod(shape[p.axis % 3 + 1 :])
+
+
 def terms(p: Inputs) -> int:
-    return int(p.width)
+    return _layout(p)[1]
 
 
 def flops(p: Inputs) -> int:
@@ -48,58 +59,90 @@ def flops(p: Inputs) -> int:
 def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
     if variant == "baseline":
         return config["WG"] <= group_limit(device)
+    rows, width, inner = _layout(p)
+    if variant.endswith("columns") != (inner > 1):
+        return False
+    if variant == "vector_columns":
+        return config["BAND"] == 1 or config["BAND"] * config["VW"] < 4 * inner
+    if variant == "columns":
+        group = config["LANES"] * config["COLUMNS"]
+        return (
+            inner % config["VW"] == 0
+            and group <= min(512, group_limit(device))
+            and 8 * group * config["VW"] <= device.local_bytes
+            and config["LANES"] * config["HELD"] < 2 * width
+        )
     if variant == "vector":
-        return bool(config["BATCH"] <= p.batch * p.height)
+        return config["BATCH"] <= rows
     if variant == "vector_long":
-        return bool(config["PARTS"] == 2 or config["PARTS"] * 256 <= p.width)
-    lanes, width = config["LANES"], config["VW"]
-    if p.width % width or lanes * config.get("TEAMS", 1) > min(1024, group_limit(device)):
+        return config["PARTS"] == 2 or config["PARTS"] * 256 <= width
+    lanes, vw = config["LANES"], config["VW"]
+    if width % vw or lanes * config.get("TEAMS", 1) > min(1024, group_limit(device)):
         return False  # loads are whole, aligned vectors
     if variant == "joint":  # all of a row's groups must fit on the device at once
         shared = lanes * config["PARTS"]
-        return bool(config["PARTS"] <= device.compute_units // 2 and shared <= p.width <= shared * MOST_HELD)
+        return config["PARTS"] <= device.compute_units // 2 and shared <= width <= shared * MOST_HELD
     if variant == "long":
-        return bool(config["PARTS"] == 1 or (config["PARTS"] - 1) * lanes * config["HELD"] * width < p.width)
-    return bool(p.width <= lanes * MOST_HELD and (lanes <= 16 or lanes * width < 2 * p.width))
+        return config["PARTS"] == 1 or (config["PARTS"] - 1) * lanes * config["HELD"] * vw < width
+    return width <= lanes * MOST_HELD and (lanes <= 16 or lanes * vw < 2 * width)
 
 
 def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
-    rows, limit = p.batch * p.height, group_limit(device)
+    (rows, width, inner), limit = _layout(p), group_limit(device)
     if variant == "baseline":
         return [{"WG": 1 if device.type == "cpu" else min(64, limit)}]
+    if variant == "vector_columns":
+        vw = min(cpu_vector_width(device), power_of_two(inner))
+        band = min(inner // vw, rows // (4 * vw * device.compute_units))
+        return [{"VW": vw, "BAND": min(band, most)} for most in (2**17 // (width * vw), 64)]
+    if variant == "columns":
+        vw, starts = next(w for w in (4, 2, 1) if inner % w == 0), []
+        for held, fewest in ((8, 8), (16, 4), (4, 32)):  # a short axis stays in registers
+            held = min(held, power_of_two(width))
+            lanes = min(power_of_two(ceil_div(width, held)), max(1, min(256, limit) // fewest))
+            starts.append({"LANES": lanes, "COLUMNS": min(256, limit) // lanes, "HELD": held, "VW": vw})
+        return starts
     if variant.startswith("vector"):
-        widths = dict.fromkeys(min(w, power_of_two(p.width)) for w in (cpu_vector_width(device), 8))
+        widths = dict.fromkeys(min(w, power_of_two(width)) for w in (cpu_vector_width(device), 8))
         if variant == "vector":
             return [
-                {"VW": w, "BATCH": min(2**18 // p.width, rows // (4 * device.compute_units))} for w in widths
+                {"VW": w, "BATCH": min(2**18 // width, rows // (4 * device.compute_units))} for w in widths
             ]
-        parts = max(ceil_div(4 * device.compute_units, rows), p.width >> 16)
-        return [{"VW": w, "PARTS": parts} for w in widths if p.width >= 8192]
-    vw = next(w for w in (4, 2, 1) if p.width % w == 0)
+        parts = max(ceil_div(4 * device.compute_units, rows), width >> 16)
+        return [{"VW": w, "PARTS": parts} for w in widths if width >= 8192]
+    vw = next(w for w in (4, 2, 1) if width % w == 0)
     if variant == "long":
-        parts = min(power_of_two(ceil_div(4 * device.compute_units, rows)), max(1, p.width // (1024 * vw)))
-        shapes = [(256, parts), (1024, 1), (256, p.width // 8192)] if p.width >= 4096 else []
+        parts = min(power_of_two(ceil_div(4 * device.compute_units, rows)), max(1, width // (1024 * vw)))
+        shapes = [(256, parts), (1024, 1), (256, width // 8192)] if width >= 4096 else []
         return [{"LANES": min(lanes, limit), "HELD": 4, "PARTS": n, "VW": vw} for lanes, n in shapes]
     if variant == "joint":
-        shapes = [(256, 64), (512, 32), (128, 32)] if p.width > 16384 else []
+        shapes = [(256, 64), (512, 32), (128, 32)] if width > 16384 else []
         return [
-            {"LANES": n, "PARTS": power_of_two(ceil_div(p.width, n * held)), "VW": vw} for n, held in shapes
+            {"LANES": n, "PARTS": power_of_two(ceil_div(width, n * held)), "VW": vw} for n, held in shapes
         ]
-    teams = [min(power_of_two(ceil_div(p.width, held)), 1024, limit) for held in (16, 8, 32, 4)]
+    teams = [min(power_of_two(ceil_div(width, held)), 1024, limit) for held in (16, 8, 32, 4)]
     if variant == "medium":
         return [{"LANES": lanes, "VW": vw} for lanes in teams if lanes >= 64]
     return [{"LANES": lanes, "TEAMS": min(128, limit) // lanes, "VW": vw} for lanes in teams if lanes <= 64]
 
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
-    rows = p.batch * p.height
-    defines = {"ROWS": rows, "WIDTH": p.width, "SIGN": int(np.sign(p.beta)), "NATIVE_VW": device.vector_width}
+    rows, width, inner = _layout(p)
+    defines = {"ROWS": rows, "WIDTH": width, "SIGN": int(np.sign(p.beta)), "NATIVE_VW": device.vector_width}
+    defines |= {"INNER": inner, "LOG": p.log}
     args: list[Argument] = ["x", "y", abs(p.beta) or 1.0]
     if variant == "baseline":
         return Schedule([flat("baseline", args, rows, config["WG"])], defines)
     if variant == "vector":
         return Schedule([flat("rows", args, ceil_div(rows, config["BATCH"]), 1)], defines)
+    if variant == "vector_columns":
+        bands = rows // inner * ceil_div(inner, config["BAND"] * config["VW"])
+        return Schedule([flat(variant, args, bands, 1)], defines)
     lanes = config.get("LANES", 1)
+    if variant == "columns":
+        return Schedule(
+            [flat(variant, args, rows // config["VW"] * lanes, lanes * config["COLUMNS"])], defines
+        )
     if variant in ("short", "medium"):
         teams = config.get("TEAMS", 1)
         return Schedule(

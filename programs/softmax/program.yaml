@@ -1,4 +1,5 @@
-summary: Stable softmax of each row, y = exp(beta x) / sum
+summary: Stable softmax along one axis, y = exp(beta x) / sum, or its logarithm
+tensors: x and y are [batch, height, width].
 label: "{batch}x{height}x{width}"
 dtypes: [float32, float16]
 
@@ -7,6 +8,10 @@ inputs:
   height: {help: rows, default: 256, variables: [CK_HEIGHT]}
   batch: {help: matrices, default: 1, variables: [CK_BSIZE, CK_BATCH]}
   beta: {help: factor of x, type: float, default: 1, variables: [CK_SOFTMAX_BETA]}
+  axis:
+    {help: "0 is batch, 1 height and 2 width; negative ones count from the end", default: -1, min: -3, max: 2,
+     variables: [CK_SOFTMAX_AXIS]}
+  log: {help: give the logarithm, type: bool, default: false, variables: [CK_SOFTMAX_LOG]}
 
 variants:
   short:
@@ -56,8 +61,24 @@ variants:
     parameters:
       VW: [4, 8, 16]
       PARTS: [2, 4, 8, 16, 32, 64, 128, 256]
+  columns:
+    summary: For the other axes; LANES work-items share each of COLUMNS neighbouring vectors.
+    source: columns.cl
+    devices: [gpu, accelerator]
+    parameters:
+      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
+      COLUMNS: [2, 4, 8, 16, 32, 64, 128]
+      HELD: [1, 2, 4, 8, 16]
+      VW: [1, 2, 4]
+  vector_columns:
+    summary: For the other axes; a work-item takes a band of BAND vectors, row by row.
+    source: vector_columns.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      BAND: [1, 4, 16, 64]
   baseline:
-    summary: One row a work-item.
+    summary: One row or column a work-item.
     source: baseline.cl
     parameters:
       WG: [1, 16, 64, 256]

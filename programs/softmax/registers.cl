@@ -2,7 +2,7 @@
 //   TEAMS  rows in a group     VW  elements in one load, which divides WIDTH
 // With PARTS, that many groups share a row and wait for each other's maximum and sum. OpenCL does not
 // promise that neighbouring groups run at the same time; NVIDIA's GPUs start them in order, so they do.
-#include "team.h"
+#include "softmax.h"
 
 #ifdef PARTS
 #define SHARERS PARTS
@@ -36,7 +36,11 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     FOLD_LANES(top, fmax, tops_here)
     TEAM_REDUCE(top, fmax, tops[team], lane)
 
+#if LOG
+    FOR_HELD(i) sums_here += exp(scale * (v[i] - top));
+#else
     FOR_HELD(i) sums_here += v[i] = exp(scale * (v[i] - top));
+#endif
     FOLD_LANES(sum, ADD, sums_here)
     TEAM_REDUCE(sum, ADD, sums[team], lane)
 
@@ -53,9 +57,11 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     barrier(CLK_LOCAL_MEM_FENCE);
     float2 whole;
     JOIN_PARTS(whole, all)
-    const float share = exp(scale * (top - whole.x)) / whole.y;
+    const float share = LOG ? log(whole.y) : exp(scale * (top - whole.x)) / whole.y;
+    top = whole.x;
 #else
-    const float share = 1.0f / sum;
+    const float share = SHARE(sum);
 #endif
-    FOR_HELD(i) if (row < ROWS && IN_ROW(i)) STOREV(y, row * WIDTH + AT(i), v[i] * share);
+    FOR_HELD(i) if (row < ROWS && IN_ROW(i))
+        STOREV(y, row * WIDTH + AT(i), LOG ? RESULT(scale * (v[i] - top), share) : v[i] * share);
 }

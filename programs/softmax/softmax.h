@@ -1,7 +1,8 @@
 // x and y are [ROWS, WIDTH]. With v = SIGN * x and scale = |beta|, y = exp(scale * (v - max v)) / their sum,
 // so no exponent is positive, whatever the sign of beta. For beta = 0, SIGN is 0 and scale is 1.
+// LOG gives log y instead. For another axis than the last, they are [ROWS / INNER, WIDTH, INNER].
 #pragma once
-#include "element.h"
+#include "team.h"
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
 #define SOFTMAX_ARGUMENTS __global const real *restrict x, __global real *restrict y, float scale
@@ -11,16 +12,15 @@
 #define LOWEST (-FLT_MAX)
 // For floats or vectors. A NaN may be lost here; it still reaches the sum.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define ADD(a, b) ((a) + (b))
 
-// Folds the lanes of a vector into `result`.
-#define FOLD_LANES(result, combine, vector)                                                                       \
-    {                                                                                                             \
-        Lanes lanes = {vector};                                                                                   \
-        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                                        \
-            UNROLL for (int i = 0; i < half_; i++) lanes.lane[i] = combine(lanes.lane[i], lanes.lane[i + half_]); \
-        result = lanes.lane[0];                                                                                   \
-    }
+// y from its exponent, given SHARE of the row's sum.
+#if LOG
+#define SHARE(sum) log(sum)
+#define RESULT(exponent, share) ((exponent) - (share))
+#else
+#define SHARE(sum) (1.0f / (sum))
+#define RESULT(exponent, share) (exp(exponent) * (share))
+#endif
 
 // A row split in PARTS has a maximum and a sum for each part. This joins them.
 #define JOIN_PARTS(whole, stats)                                                 \

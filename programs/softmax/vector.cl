@@ -1,24 +1,9 @@
 // For CPUs: a work-item, alone in its group, runs along a row with vectors of VW floats.
 //   BATCH  whole rows for one work-item, or     PARTS  work-items for one row, when rows are few and long
-#include "softmax.h"
+#include "exponential.h"
 
 #define AHEAD (WIDTH < 1024 ? 1024 : WIDTH)  // the next row arrives while this one is in the arithmetic units
 #define BLOCK (256 * VW)  // summed by itself first, which keeps long sums accurate
-
-// e^v for v <= 0, within 2 ulp: v = n ln 2 + r, then a polynomial in r, then n into the exponent's bits.
-// Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits.
-INLINE void exponential(floatv *v) {
-    const floatv shifted = *v * M_LOG2E_F + 12582912.0f, n = shifted - 12582912.0f;
-    const floatv r = (*v - n * 0.693359375f) + n * 2.12194440e-4f;
-    floatv e = r * 1.38145597e-03f + 8.36873558e-03f;
-    e = e * r + 4.16683899e-02f;
-    e = e * r + 1.66665205e-01f;
-    e = e * r + 4.99999934e-01f;
-    e = e * r + 1.0f;
-    e = e * r + 1.0f;
-    e *= PASTE(as_float, VW)((PASTE(as_int, VW)(shifted) + 127) << 23);
-    *v = *v < -87.3f ? 0.0f : e;
-}
 
 // Runs `body` with each vector `v` of x[first..end), which starts at `at` and has `count` real elements.
 #define FOR_VECTORS(first, end, body)                                                      \
@@ -72,16 +57,16 @@ INLINE float2 summarise(SOFTMAX_OPERANDS, int first, int end, bool keep) {
 }
 
 INLINE void write_range(SOFTMAX_OPERANDS, int first, int end, float2 whole) {
-    const float share = 1.0f / whole.y;
-    FOR_VECTORS(first, end, v = scale * (v - whole.x); exponential(&v); v *= share; WRITE(v))
+    const floatv share = SHARE(whole.y);
+    FOR_VECTORS(first, end, v = scale * (v - whole.x); conclude(&v, &share); WRITE(v))
 }
 
 #ifdef BATCH
 HOT void whole_rows(SOFTMAX_OPERANDS, int first) {
     for (int row = first; row < min(first + BATCH, ROWS); row++) {
         __global real *out = y + row * WIDTH;
-        const float2 whole = summarise(x + row * WIDTH, out, scale, 0, WIDTH, !CK_FLOAT16);
-        if (CK_FLOAT16) {  // kept exponentials would be rounded twice
+        const float2 whole = summarise(x + row * WIDTH, out, scale, 0, WIDTH, !CK_FLOAT16 && !LOG);
+        if (CK_FLOAT16 || LOG) {  // exponentials kept as halves would be rounded twice
             write_range(x + row * WIDTH, out, scale, 0, WIDTH, whole);
         } else {
             const float share = 1.0f / whole.y;

@@ -1,7 +1,7 @@
 """What a program's `program.py` is written against; docs/programs.md explains each piece."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -37,15 +37,20 @@ Argument = str | int | float | np.generic  # a buffer's or image's name, an int,
 
 @dataclass(frozen=True)
 class Tensor:
-    """A row-major buffer of the problem's dtype. Seeded inputs are uniform in `span`."""
+    """A row-major buffer. Seeded inputs are uniform in `span`; by default in -1 to 1, or in all integers."""
 
     shape: tuple[int, ...]
     role: Literal["in", "out", "inout"] = "in"
-    span: tuple[float, float] = (-1.0, 1.0)
+    span: tuple[float, float] | None = None
+    dtype: str | None = None  # None: the problem's. Integer outputs must be exact
+    values: Callable[[], Array] | None = None  # gives a fixed input, in place of a seeded one
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def element(self, problem_dtype: str) -> np.dtype[Any]:
+        return np.dtype(self.dtype or problem_dtype)
 
 
 @dataclass(frozen=True)

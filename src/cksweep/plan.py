@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import psutil
 from pydantic import BaseModel, ConfigDict
 
@@ -100,8 +99,8 @@ def make_task(
     caches: Caches = "warm",
 ) -> Task:
     refusal = None
-    if problem.dtype not in program.description.dtypes:
-        refusal = Refusal(status="unsupported", reason=f"{program.name} has no {problem.dtype} kernels")
+    if reason := program.unsupported(problem.p):
+        refusal = Refusal(status="unsupported", reason=reason)
     elif reason := _too_large(program, problem, device):
         refusal = Refusal(status="too_large", reason=reason)
     return Task(
@@ -117,9 +116,10 @@ def make_task(
 
 def device_bytes(program: Program, problem: Problem) -> int:
     """The tensors, and for each output its reference, its limits and, if it is also read, a copy."""
-    itemsize = np.dtype(problem.dtype).itemsize
-    per_element = {"in": itemsize, "out": itemsize + 8, "inout": 2 * itemsize + 8}
-    once = sum(t.size * per_element[t.role] for t in program.tensors(problem.p).values())
+    once = 0
+    for tensor in program.tensors(problem.p).values():
+        itemsize = tensor.element(problem.dtype).itemsize
+        once += tensor.size * {"in": itemsize, "out": itemsize + 8, "inout": 2 * itemsize + 8}[tensor.role]
     return once * (2 if problem.own_data else 1)
 
 
@@ -133,7 +133,7 @@ def host_memory() -> int:
 def _too_large(program: Program, problem: Problem, device: Device) -> str | None:
     tensors = program.tensors(problem.p)
     for name, tensor in tensors.items():
-        size = tensor.size * (np.dtype(problem.dtype).itemsize if tensor.role == "in" else 4)
+        size = tensor.size * (tensor.element(problem.dtype).itemsize if tensor.role == "in" else 4)
         if tensor.size > MAX_ELEMENTS:
             return f"{name} has {tensor.size:,} elements; the limit for one tensor is {MAX_ELEMENTS:,}"
         if size >= device.max_buffer_bytes - (1 << 16):

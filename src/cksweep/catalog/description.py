@@ -8,12 +8,15 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from cksweep.devices.device import Device, DeviceType
 from cksweep.documents import Section
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput, located, unknown
 
-Value = bool | int | float
-Dtype = Literal["float32", "float16"]
+Value = bool | int | float | str
+Dtype = Literal["float32", "float16", "int8", "uint8", "int16", "int32"]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 InputName = Annotated[Name, BeforeValidator(lambda name: str(name).lower())]
+Word = Annotated[
+    str, StringConstraints(pattern=r"^[a-z0-9_]+$"), BeforeValidator(lambda word: str(word).lower())
+]
 
 MAX_INT = 2**31 - 1
 MAX_FLOAT = 3.4e38
@@ -34,7 +37,9 @@ def parse_int(given: object, low: float, high: float) -> int:
 
 class InputSpec(Section):
     help: str = ""
-    type: Literal["int", "float", "bool"] = "int"
+    type: Literal["int", "float", "bool", "choice"] = "int"
+    choices: list[Word] = Field(default_factory=list)
+    spellings: dict[Word, Word] = Field(default_factory=dict)  # other ways to write a choice
     default: Any = None
     default_from: InputName | None = None  # an earlier input, whose value is the default
     min: float | None = None
@@ -48,11 +53,20 @@ class InputSpec(Section):
         low, high = (1, MAX_INT) if self.type == "int" else (-MAX_FLOAT, MAX_FLOAT)
         return low if self.min is None else self.min, high if self.max is None else min(self.max, high)
 
+    @property
+    def is_size(self) -> bool:
+        return self.type == "int" and self.bounds[0] >= 0
+
     def parse(self, given: object) -> Value:
         text = str(given).strip().lower()
         low, high = self.bounds
         if self.type == "int":
             return parse_int(given, low, high)
+        if self.type == "choice":
+            word = text.replace("-", "_")
+            if (word := self.spellings.get(word, word)) not in self.choices:
+                raise BadInput(f"must be one of {', '.join(self.choices)}")
+            return word
         if self.type == "bool":
             if text not in TRUTH:
                 raise BadInput("must be 0 or 1 (or true, false, yes, no, on, off)")
@@ -85,6 +99,7 @@ class VariantSpec(Section):
 
 class Description(Section):
     summary: str
+    tensors: str = ""  # their names and shapes, in words
     label: str = ""  # how a problem is named, such as "{m}x{n}x{k}"
     dtypes: list[Dtype] = Field(default=["float32"], min_length=1)
     inputs: dict[InputName, InputSpec] = Field(default_factory=dict)
@@ -97,6 +112,11 @@ class Description(Section):
             with located(f"input {name}"):
                 if name in RESERVED:
                     raise BadInput("this name is reserved")
+                if (spec.type == "choice") != bool(spec.choices):
+                    raise BadInput("the type choice and a list of choices go together")
+                for word in spec.spellings.values():
+                    if word not in spec.choices:
+                        raise unknown("choice", word, spec.choices)
                 if spec.default is not None:
                     with located(f"default {spec.default}"):
                         spec.parse(spec.default)

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from cksweep.api import Arrays, Config, Inputs, Schedule, Tensor
-from cksweep.catalog.description import Description
+from cksweep.catalog.description import Description, Dtype, Value
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 
@@ -55,7 +55,18 @@ class Program:
             and any(t.role != "in" for t in tensors.values()),
             "tensors() must return a dict of non-empty Tensors, at least one with the role out or inout",
         )
+        self._expect(
+            all(t.dtype in (None, *get_args(Dtype)) for t in tensors.values()),
+            f"a Tensor's dtype must be None or one of {', '.join(get_args(Dtype))}",
+        )
         return dict(tensors)
+
+    def unsupported(self, p: Inputs) -> str | None:
+        """Why there are no kernels for these inputs, if there are none."""
+        if p.dtype not in self.description.dtypes:
+            return f"{self.name} has no {p.dtype} kernels"
+        reason = self._call("unsupported", p)
+        return str(reason) if reason else None
 
     def reference(self, p: Inputs, data: Arrays) -> Arrays:
         return self._outputs("reference", p, data)
@@ -70,10 +81,11 @@ class Program:
         return int(self._call("flops", p))
 
     def bytes_moved(self, p: Inputs) -> int:
-        elements = sum(t.size * (2 if t.role == "inout" else 1) for t in self.tensors(p).values())
-        return int(self._call("bytes_moved", p, default=elements * np.dtype(p.dtype).itemsize))
+        tensors = self.tensors(p).values()
+        once = sum(t.size * t.element(p.dtype).itemsize * (2 if t.role == "inout" else 1) for t in tensors)
+        return int(self._call("bytes_moved", p, default=once))
 
-    def sizes(self, p: Inputs, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    def sizes(self, p: Inputs, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Value]:
         self._expect(hasattr(self.module, "sizes"), "--input needs a function sizes()")
         return dict(self._call("sizes", p, shapes))
 

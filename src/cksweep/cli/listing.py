@@ -82,9 +82,10 @@ def describe(args: Namespace) -> int:
 
 
 def _input(name: str, spec: InputSpec) -> list[str]:
-    default = f"same as {spec.default_from}" if spec.default is None else f"{spec.parse(spec.default):g}"
+    value = f"same as {spec.default_from}" if spec.default is None else spec.parse(spec.default)
+    default = value if isinstance(value, str) else f"{value:.10g}"
     low, high = (f"{bound:.0f}" if spec.type == "int" else f"{bound:g}" for bound in spec.bounds)
-    span = "0 or 1" if spec.type == "bool" else f"{low} to {high}"
+    span = "0 or 1" if spec.type == "bool" else ", ".join(spec.choices) or f"{low} to {high}"
     return [", ".join([name, *spec.aliases]), ", ".join(spec.variables), default, span, spec.help]
 
 

@@ -102,6 +102,9 @@ def _label(description: Description, inputs: Mapping[str, Value]) -> str:
     """The program's own pattern, then each other input that is not at its default."""
     in_pattern = re.findall(r"\{(\w+)\}", description.label)
     defaults = with_defaults(description, {name: inputs[name] for name in in_pattern})
+    for name, spec in description.inputs.items():
+        if spec.default is None and spec.default_from and spec.default_from in inputs:
+            defaults[name] = inputs[spec.default_from]
     rest = {
         name: value
         for name, value in inputs.items()
@@ -113,5 +116,6 @@ def _label(description: Description, inputs: Mapping[str, Value]) -> str:
         siblings = [other for other, spec in description.inputs.items() if spec.default_from == parent]
         if parent and description.inputs[parent].shorthand and all(rest.get(s) == value for s in siblings):
             name = parent
-        parts.append(f"{name}={int(value) if value == int(value) and abs(value) < 2**31 else value}")
+        whole = not isinstance(value, str) and value == int(value) and abs(value) < 2**31
+        parts.append(f"{name}={int(value) if whole else value}")
     return " ".join(dict.fromkeys(parts)).strip() or "default"

@@ -12,7 +12,8 @@ from cksweep.problems.problem import MAX_SEED, Given, parse_dtype
 
 GENERAL = {
     "CK_SEED": "seed of the inputs and of the search",
-    "CK_DTYPE": "float32 or float16",
+    "CK_DTYPE": "one of the program's types, by default its first; under `snakemake all`, a program "
+    "without it gets an `unsupported` row",
     "CK_DEVICE": "a device's id, or part of its name",
     "CK_COMPUTE_PLATFORM_ID": "a platform's number in `cksweep devices`",
     "CK_COMPUTE_DEVICE_ID": "a device's number within its platform",
@@ -44,7 +45,7 @@ class Variables:
         ]
 
     def set_a_size(self, description: Description) -> bool:
-        return any(description.inputs[given.input].type == "int" for given in self.given(description))
+        return any(description.inputs[given.input].is_size for given in self.given(description))
 
 
 def named_remotes(environment: Mapping[str, str]) -> list[Remote]:

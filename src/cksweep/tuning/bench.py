@@ -52,8 +52,8 @@ class Bench:
         self, worker: Worker, screen: Screen, tensors: Mapping[str, Tensor], dtype: str, case: Case
     ) -> None:
         self.worker, self.screen = worker, screen
-        self._tensors, self._dtype = tensors, np.dtype(dtype)
-        self.buffers = {name: screen.allocate(t.size * self._dtype.itemsize) for name, t in tensors.items()}
+        self._tensors, self._dtypes = tensors, {name: t.element(dtype) for name, t in tensors.items()}
+        self.buffers = {n: screen.allocate(t.size * self._dtypes[n].itemsize) for n, t in tensors.items()}
         self._originals = {
             name: worker.allocate(self.buffers[name].size) for name, t in tensors.items() if t.role == "inout"
         }
@@ -70,7 +70,8 @@ class Bench:
         for name, array in case.inputs.items():
             self.worker.write(self._originals.get(name, self.buffers[name].handle), array.data)
         for name, (reference, limits) in self._answers.items():
-            self.worker.write(reference, case.expected[name].reference.astype(np.float32).data)
+            word = np.float32 if self._dtypes[name].kind == "f" else np.int32
+            self.worker.write(reference, case.expected[name].reference.astype(word).data)
             self.worker.write(limits, case.expected[name].limits.data)
         read_only = [name for name, tensor in self._tensors.items() if tensor.role == "in"]
         self.seals = Seals(self.screen, self.buffers, read_only)
@@ -84,7 +85,9 @@ class Bench:
     def check_on_device(self, looseness: float) -> float:
         """The relative error, unless the outputs are wrong."""
         comparisons = {
-            name: self.screen.compare(self.buffers[name].handle, *self._answers[name], expected, looseness)
+            name: self.screen.compare(
+                self.buffers[name].handle, self._dtypes[name].name, *self._answers[name], expected, looseness
+            )
             for name, expected in self.case.expected.items()
         }
         return self._judge(comparisons, looseness)
@@ -106,14 +109,13 @@ class Bench:
             expected = self.case.expected[name]
             if message := complaint(name, comparison, expected, looseness):
                 if comparison.wrong:
-                    at, size = comparison.first_wrong, self._dtype.itemsize
-                    got = np.frombuffer(
-                        self.worker.read(self.buffers[name].handle, size, at * size), self._dtype
-                    )
-                    message += f": {got.item():.9g} instead of {expected.reference[at]:.9g}"
+                    at, dtype = comparison.first_wrong, self._dtypes[name]
+                    data = self.worker.read(self.buffers[name].handle, dtype.itemsize, at * dtype.itemsize)
+                    got = np.frombuffer(data, dtype).item()
+                    message += f": {got:.10g} instead of {expected.reference[at]:.10g}"
                 raise Rejected("wrong", message)
         return max(self.case.expected[name].relative(c.error_norm) for name, c in comparisons.items())
 
     def _download(self, name: str) -> Array:
         data = self.worker.read(self.buffers[name].handle, self.buffers[name].size)
-        return np.frombuffer(data, self._dtype).reshape(self._tensors[name].shape)
+        return np.frombuffer(data, self._dtypes[name]).reshape(self._tensors[name].shape)

@@ -55,8 +55,9 @@ def _compute(program: Program, problem: Problem, inputs: Arrays) -> dict[str, Ex
     references = program.reference(problem.p, wide)
     magnitudes = program.magnitudes(problem.p, wide) or {}
     terms, seeded = program.terms(problem.p), problem.own_data is None
+    dtypes = {name: tensor.dtype or problem.dtype for name, tensor in program.tensors(problem.p).items()}
     return {
-        name: expect(reference, magnitudes.get(name), terms, problem.dtype, seeded=seeded)
+        name: expect(reference, magnitudes.get(name), terms, dtypes[name], seeded=seeded)
         for name, reference in references.items()
     }
 

@@ -44,7 +44,7 @@ class Recipe:
         self.build = Build(self.source, self.options)
         self.launches = [*self.schedule.prepare, *self.schedule.launches]
         self.images = {name: (int(w), int(h)) for name, (w, h) in self.schedule.images.items()}
-        self.channel_bytes = np.dtype(task.problem.dtype).itemsize
+        self.channel_bytes = 2 if task.problem.dtype == "float16" else 4
         # In floats: a pixel's four channels take as many as one channel has bytes.
         lengths = [
             *self.schedule.scratch.values(),

@@ -1,5 +1,6 @@
 // The engine's own kernels: they check a trial where its tensors are, so that none has to travel.
-// RUN: consecutive elements a work-item takes at a time (1 on a GPU, many on a CPU). HALF: the dtype.
+// RUN: consecutive elements a work-item takes at a time (1 on a GPU, many on a CPU).
+// HALF or INTEGER: the type of the output to compare.
 
 #define FOR_EACH(i, first, end)                                                                     \
     for (uint run = (first) + get_global_id(0) * RUN; run < (end); run += get_global_size(0) * RUN) \
@@ -17,7 +18,9 @@ __kernel void fingerprint(__global const uint *words, uint first, uint end, uint
     if (sum) atomic_add(sums + slot, sum);
 }
 
-#if HALF
+#ifdef INTEGER
+typedef INTEGER element;
+#elif HALF
 typedef half element;
 #define LOAD(p, i) vload_half(i, p)
 #else
@@ -33,8 +36,12 @@ __kernel void compare(__global const element *output, __global const float *refe
     uint wrong = 0, first = ~0u;
     float squares = 0.0f;
     FOR_EACH(i, 0u, size) {
+#ifdef INTEGER  // the reference holds ints
+        const float error = output[i] == ((__global const int *)reference)[i] ? 0.0f : INFINITY;
+#else
         const float got = LOAD(output, i), want = reference[i];
         const float error = got == want || (got != got && want != want) ? 0.0f : fabs(got - want);
+#endif
         if (error < INFINITY && error <= limits[i] * looseness) {
             squares += (error * scale) * (error * scale);
         } else {
@@ -50,8 +57,9 @@ __kernel void compare(__global const element *output, __global const float *refe
 }
 
 // Puts back a tensor that the operation both reads and writes.
-__kernel void restore(__global ushort *target, __global const ushort *source, uint halves) {
-    FOR_EACH(i, 0u, halves) target[i] = source[i];
+__kernel void restore(__global uint *target, __global const uint *source, uint words, uint odd_bytes) {
+    FOR_EACH(i, 0u, words) target[i] = source[i];
+    FOR_EACH(i, 0u, odd_bytes) ((__global uchar *)(target + words))[i] = ((__global const uchar *)(source + words))[i];
 }
 
 // Keeps a GPU busy while the host queues launches, so that no time includes waiting for the host.

@@ -19,6 +19,14 @@ GUARD_BYTES = 16384
 POISON = 0x7FA07D00
 FLUSH_BYTES, MOBILE_FLUSH_BYTES = 256 << 20, 32 << 20
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
+ELEMENTS = {
+    "float32": "-DHALF=0",
+    "float16": "-DHALF=1",
+    "int8": "-DINTEGER=char",
+    "uint8": "-DINTEGER=uchar",
+    "int16": "-DINTEGER=short",
+    "int32": "-DINTEGER=int",
+}
 
 
 def _uints(*values: int) -> list[bytes]:
@@ -56,8 +64,8 @@ class Screen:
         self._guard = 0 if device.is_simulator else GUARD_BYTES
         self._group = 1 if self._on_cpu else min(64, device.max_group_size, device.max_group_shape[0])
         self._items = device.compute_units * 8 * self._group
-        options = f"-DRUN={4096 if self._on_cpu else 1} -DHALF={int(dtype == 'float16')}"
-        self._program = worker.build(SOURCE.read_text(), options)
+        self._programs: dict[str, int] = {}
+        self._program = self._built_for(dtype)
         self._notes_size = 4 * max(self._items + 2, 1024)
         self._notes = worker.allocate(self._notes_size)
 
@@ -88,7 +96,7 @@ class Screen:
         return list(np.frombuffer(self._run(calls, 4 * len(zones)), np.uint32).tolist())
 
     def compare(
-        self, output: int, reference: int, limits: int, expected: Expected, looseness: float
+        self, output: int, dtype: str, reference: int, limits: int, expected: Expected, looseness: float
     ) -> Comparison:
         unit = min(max(expected.norm_limit, 1e-30), 1e30)  # keeps the squares within float32's range
         scalars = [
@@ -96,14 +104,15 @@ class Screen:
             struct.pack("<f", looseness),
             struct.pack("<f", 1 / unit),
         ]
-        call = self._call("compare", output, reference, limits, *scalars, self._notes)
+        args: list[int | bytes] = [output, reference, limits, *scalars, self._notes]
+        call = Call(self._built_for(dtype), "compare", args, [self._items], [self._group])
         notes = self._run([call], 4 * (2 + self._items))
         wrong, flipped = struct.unpack_from("<II", notes)
         squares = np.frombuffer(notes, np.float32, offset=8).sum(dtype=np.float64)
         return Comparison(wrong, flipped ^ 0xFFFFFFFF, math.sqrt(squares) * unit)
 
     def restore(self, buffer: Guarded, copy: int) -> Call:
-        return self._call("restore", buffer.handle, copy, *_uints(buffer.size // 2))
+        return self._call("restore", buffer.handle, copy, *_uints(*divmod(buffer.size, 4)))
 
     def flush(self) -> Call:
         """Reads enough other memory to push every tensor out of the caches."""
@@ -116,6 +125,12 @@ class Screen:
     def hold(self, launches: int) -> list[Call]:
         call = Call(self._program, "hold", [self._notes, *_uints(HOLD_STEPS * launches)], [1], [1])
         return [] if self._on_cpu else [call]
+
+    def _built_for(self, dtype: str) -> int:
+        if dtype not in self._programs:
+            options = f"-DRUN={4096 if self._on_cpu else 1} {ELEMENTS[dtype]}"
+            self._programs[dtype] = self._worker.build(SOURCE.read_text(), options)
+        return self._programs[dtype]
 
     def _call(self, kernel: str, *args: int | bytes) -> Call:
         return Call(self._program, kernel, args, [self._items], [self._group])

@@ -35,7 +35,12 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
     Seeded terms have random signs, so a plain float32 sum is off by about 0.3 sqrt(terms) roundings of a
     typical result; the limit is some 7 times that. The user's own data may round the same way every time,
     so it gets the worst-case bound, and is checked in addition to seeded data, never instead of it.
+    Integers must be exact.
     """
+    if np.dtype(dtype).kind != "f":
+        return Expected(
+            reference.ravel(), np.zeros(reference.size, np.float32), 0.0, _norm(reference.ravel())
+        )
     with np.errstate(over="ignore", invalid="ignore"):
         reference = reference.ravel()
         stored = reference.astype(dtype)

@@ -1,3 +1,4 @@
+// The layout (see matrix.h) of plain row-major matrices.
 // a is [batch, M, K], or [batch, K, M] if TRANS_A. b is [batch, K, N], or [batch, N, K] if TRANS_B.
 #pragma once
 

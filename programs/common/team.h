@@ -1,6 +1,17 @@
-// Reductions over the LANES work-items that share a row.
+// Reductions over the lanes of a vector, and over a team of LANES work-items.
 #pragma once
-#include "softmax.h"
+#include "element.h"
+
+#define ADD(a, b) ((a) + (b))
+
+// Folds the lanes of a vector into `result`.
+#define FOLD_LANES(result, combine, vector)                                                                       \
+    {                                                                                                             \
+        Lanes lanes = {vector};                                                                                   \
+        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                                        \
+            UNROLL for (int i = 0; i < half_; i++) lanes.lane[i] = combine(lanes.lane[i], lanes.lane[i + half_]); \
+        result = lanes.lane[0];                                                                                   \
+    }
 
 #define LEADERS MIN(LANES, 16)
 #define TEAM_FLOATS (LANES + LEADERS)

@@ -1,0 +1,52 @@
+"""The host side of matrix_skinny.h."""
+
+from cksweep.api import Config, Device, Schedule, ceil_div
+
+from .geometry import cpu_vector_width, group_limit, power_of_two
+from .matrix import Product, in_parts
+
+MOST_ROWS = 8
+
+
+def _along_k(product: Product) -> bool:
+    return bool(product.defines["TRANS_B"])
+
+
+def _contiguous(product: Product) -> int:
+    return product.k if _along_k(product) else product.n
+
+
+def _columns(product: Product, config: Config) -> int:
+    return config["COLUMNS"] * (1 if _along_k(product) else config["VW"])
+
+
+def valid(product: Product, config: Config, device: Device) -> bool:
+    return (
+        product.m <= MOST_ROWS
+        and _contiguous(product) % config["VW"] == 0  # whole, aligned vectors
+        and (config["SPLIT"] == 1 or config["SPLIT"] * config["LANES"] <= product.k)
+        and config["LANES"] * config["COLUMNS"] <= min(1024, group_limit(device))
+        and 4 * config["LANES"] * (product.m * _columns(product, config) + 1) <= device.local_bytes
+    )
+
+
+def vector_width(product: Product, widest: int) -> int:
+    return next(w for w in (16, 8, 4, 1) if w <= widest and _contiguous(product) % w == 0)
+
+
+def defaults(product: Product, device: Device) -> list[Config]:
+    if device.type == "cpu":
+        return [{"LANES": 1, "COLUMNS": 1, "VW": vector_width(product, cpu_vector_width(device)), "SPLIT": 1}]
+    along_k = [(32, 4, 1), (64, 2, 1), (128, 1, 1)]
+    shapes = along_k if _along_k(product) else [(128, 4, 1), (128, 8, 1), (32, 16, 16)]
+    return [
+        {"LANES": min(lanes, power_of_two(product.k), group_limit(device) // columns), "COLUMNS": columns}
+        | {"VW": vector_width(product, 4), "SPLIT": split}
+        for lanes, columns, split in [*shapes, (16, 4, 1)]
+    ]
+
+
+def schedule(product: Product, config: Config, device: Device) -> Schedule:
+    groups = product.matrices * ceil_div(product.n, _columns(product, config))
+    group = config["LANES"] * config["COLUMNS"]
+    return in_parts(product, device, config["SPLIT"], "skinny", product.a, groups, group)

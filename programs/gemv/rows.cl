@@ -1,0 +1,2 @@
+#include "dense.h"
+#include "matrix_rows.h"

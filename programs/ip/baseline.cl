@@ -1,0 +1,25 @@
+// One element of the result a work-item, straight from the definition.
+#include "element.h"
+
+#ifdef OUT_BYTES
+#include "int8.h"
+
+__kernel void baseline(INT8_PARAMETERS(restrict)) {
+    const int m = get_global_id(0) / N, n = get_global_id(0) % N;
+    if (m >= M) return;
+    uint sum = 0;
+    for (int k = 0; k < K; k++) sum += x[m * K + k] * w[n * K + k];
+    finish(INT8_NAMES, m, n, sum);
+}
+#else
+#include "layout.h"
+#include "matrix.h"
+
+__kernel void baseline(__global const real *restrict a, MATRIX_ARGUMENTS) {
+    const int m = get_global_id(0) / N, n = get_global_id(0) % N;
+    if (m >= M) return;
+    float sum = 0.0f;
+    for (int k = 0; k < K; k++) sum += LOAD(a, A_AT(0, m, k)) * LOAD(b, B_AT(0, k, n));
+    FINISH(finish, 0, m, n, &sum);
+}
+#endif

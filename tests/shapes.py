@@ -1,0 +1,136 @@
+"""The problems that every variant is run on: awkward ones, and seeded random ones."""
+
+import random
+
+HALF, INT8 = {"dtype": "float16"}, {"dtype": "int8"}
+DATA, WEIGHTS = {"direction": "backward_data"}, {"direction": "backward_weights"}
+
+
+def gemm(m, n, k, **more):
+    return "sgemm", {"m": m, "n": n, "k": k, **more}
+
+
+def conv(batch, channels, height, width, out_channels, **more):
+    shape = {"batch": batch, "channels": channels, "height": height, "width": width}
+    return "conv", {**shape, "out_channels": out_channels, **more}
+
+
+def ip(batch, channels, out_channels, **more):
+    return "ip", {"batch": batch, "channels": channels, "out_channels": out_channels, **more}
+
+
+def flat(name, height, width, **more):
+    return name, {"height": height, "width": width, **more}
+
+
+# Too slow to simulate; they reach the variants for matrix units with several tiles and steps.
+GPU_SHAPES = [
+    gemm(136, 72, 200, **HALF),
+    gemm(72, 129, 104, trans_a=True, trans_b=True, batch=2, beta=1.0, **HALF),
+    gemm(257, 131, 263, batch=2),
+    gemm(260, 132, 516, trans_a=True, trans_b=True),
+    conv(3, 48, 13, 15, 70, pad=1, relu=True),
+    flat("softmax", 150, 50257),
+    flat("softmax", 20, 50257, log=True),
+    conv(3, 64, 14, 13, 96, pad=1, stride=2, **DATA),
+    conv(5, 64, 14, 14, 72, pad=1, **WEIGHTS),
+    conv(32, 40, 28, 28, 72, kernel=1, **WEIGHTS),
+    ip(72, 200, 136, scale_mode="per_oc", sum=0.5, relu=True, **HALF),
+    ip(70, 1040, 130, out_type="int8", scale=0.01, **INT8),
+    flat("dot", 1001, 1003, **HALF),
+    flat("gemv", 2100, 1032, trans=True, **HALF),
+]
+SHAPES = [
+    gemm(1, 1, 1),
+    gemm(4, 5, 4),
+    gemm(31, 33, 17, batch=2, alpha=-0.5, beta=2.0),
+    *(gemm(3, 7, 5, trans_a=a, trans_b=b) for a in (False, True) for b in (False, True)),
+    gemm(8, 68, 140, beta=1.0),
+    gemm(36, 20, 132, trans_a=True, trans_b=True, batch=2),
+    gemm(2, 19, 272, trans_b=True),
+    gemm(5, 36, 44, beta=0.5, **HALF),
+    conv(1, 1, 1, 1, 1, kernel=1),
+    conv(1, 3, 7, 9, 5, kernel_h=2, kernel_w=3, stride=2, pad=1),
+    conv(2, 6, 9, 11, 10, groups=2, dilation_h=2, pad_h=3, stride_w=3, relu=True),
+    conv(2, 16, 5, 7, 9, pad=1, bias=False),
+    conv(3, 10, 3, 4, 14, kernel=1, groups=2, relu=True),
+    conv(2, 5, 7, 8, 5, groups=5, pad=1),
+    conv(1, 3, 11, 37, 6, groups=3, stride=2, pad=2, dilation_w=2, relu=True),
+    conv(2, 4, 4, 20, 4, groups=4, kernel=1, **HALF),
+    flat("softmax", 1, 1),
+    flat("softmax", 7, 13, batch=3, beta=-2.5),
+    flat("softmax", 5, 256, beta=0.0),
+    flat("softmax", 3, 1000, beta=20.0),
+    flat("softmax", 2, 4099),
+    flat("softmax", 3, 136, **HALF),
+    conv(1, 16, 5, 6, 16, stride=2, pad=1, **DATA),
+    conv(2, 5, 4, 6, 3, kernel=1, stride=2, **DATA),
+    conv(3, 16, 4, 6, 5, kernel=1, **WEIGHTS),
+    conv(2, 3, 9, 8, 6, groups=3, padding="same", kernel=2, stride_h=2, **WEIGHTS, **HALF),
+    flat("softmax", 13, 20, batch=2, axis=1),
+    flat("softmax", 2, 700, log=True),
+    ip(3, 40, 20, scale_mode="per_oc", scale=2.25, sum=0.5, relu=True),
+    ip(5, 80, 7, out_type="uint8", scale_mode="per_oc", sum=0.5, **INT8),
+    flat("scal", 3, 1501, **HALF),
+    flat("add", 3, 1501),
+    flat("dot", 3, 1501),
+    flat("gemv", 75, 36, trans=True, batch=2, beta=2.0),
+    flat("gemv", 7, 264, **HALF),
+    flat("absdiff", 3, 1501),
+    flat("absdiff", 3, 1501, b_type="int16"),
+    ("roofline", {"width": 1, "steps": 0}),
+    ("roofline", {"width": 1008, "steps": 37}),
+]
+
+
+def random_conv(rng, direction):
+    groups = rng.choice([1, 1, 2, 3])
+    inputs = {"groups": groups, "direction": direction, "bias": rng.random() < 0.7}
+    inputs |= {"batch": rng.randint(1, 3), "channels": groups * rng.choice([1, 2, 5])}
+    inputs["out_channels"] = groups * rng.randint(1, 6)
+    padding = inputs["padding"] = rng.choice(["explicit", "explicit", "same", "valid"])
+    for size, axis, trailing in (("height", "h", "pad_bottom"), ("width", "w", "pad_right")):
+        kernel, dilation = rng.randint(1, 3), rng.randint(1, 3)
+        inputs |= {
+            f"kernel_{axis}": kernel,
+            f"dilation_{axis}": dilation,
+            f"stride_{axis}": rng.randint(1, 4),
+        }
+        inputs[size] = (kernel - 1) * dilation + rng.randint(2, 7)
+        if padding == "explicit":
+            inputs |= {f"pad_{axis}": rng.randint(0, 3), trailing: rng.randint(-1, 3)}
+    return "conv", inputs
+
+
+def random_ip(rng, **more):
+    post = {"relu": rng.random() < 0.5, "relu_first": rng.random() < 0.5, "sum": rng.choice([0.0, -0.75])}
+    post |= {"scale_mode": rng.choice(["common", "per_oc"]), "scale": rng.choice([1.0, 0.3])}
+    sizes = rng.randint(1, 8), rng.randint(1, 70), rng.randint(1, 12)
+    return ip(*sizes, bias=rng.random() < 0.7, **post, **more)
+
+
+def random_shapes(seed):
+    """One of each kind of problem."""
+    rng = random.Random(seed)
+
+    def dtype():
+        return rng.choice([{}, HALF])
+
+    def sized(name, widest, **more):
+        return flat(name, rng.randint(2, 9), rng.randint(2, widest), batch=rng.randint(1, 3), **more)
+
+    directions = ("forward", "backward_data", "backward_weights")
+    pairings = [("uint8", "uint8", "uint8"), ("uint8", "uint8", "int16"), ("uint8", "int16", "int16")]
+    a, b, out = [*pairings, ("int16", "uint8", "int16"), ("int16", "int16", "int16")][seed % 5]
+    return [
+        gemm(*(rng.randint(1, 20) for _ in "mnk"), trans_a=seed % 2, trans_b=seed // 2 % 2, **dtype()),
+        *(random_conv(rng, direction) for direction in directions),
+        *(random_ip(rng, direction=direction, **dtype()) for direction in directions),
+        random_ip(rng, out_type=["int32", "uint8", "int8", "float32"][seed % 4], **INT8),
+        sized("softmax", 40, axis=seed % 3, log=rng.random() < 0.5, beta=rng.choice([1.0, -3.0]), **dtype()),
+        *(sized(name, 400, **dtype()) for name in ("scal", "add", "dot")),
+        sized(
+            "gemv", 90, trans=seed % 2, alpha=rng.choice([1.0, -0.5]), beta=rng.choice([0.0, 2.0]), **dtype()
+        ),
+        sized("absdiff", 600, dtype=a, b_type=b, out_type=out),
+    ]
