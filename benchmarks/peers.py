@@ -5,13 +5,15 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rivals import RIVALS, Absent
+from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Workload
 
 from cksweep.catalog.folders import Catalog
@@ -24,10 +26,13 @@ from cksweep.problems.variables import Variables
 from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.report.terminal import show
-from cksweep.store.models import config_text
+from cksweep.store.models import Candidate, Trial, config_text
 from cksweep.tuning.finals import check_in_full
+from cksweep.tuning.operation import Operation
 from cksweep.tuning.session import Session
+from cksweep.tuning.space import Space
 from cksweep.tuning.timing import Timer
+from cksweep.tuning.trials import run_trial
 from cksweep.tuning.tuner import tune
 
 CATALOG = Catalog()
@@ -54,43 +59,94 @@ def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle
     return {name: statistics.median(taken) for name, taken in samples.items()}
 
 
-def measure(workload: Workload, task: Task, args: argparse.Namespace, absent: dict[str, str]) -> Row:
-    program, problem, on_cpu = CATALOG.program(task.problem.program), task.problem, task.device.type == "cpu"
-    record = tune(program, task, args.results).record
-    if not (best := record.best):
-        raise DeviceError(f"{problem.program} {problem.label}: {record.message}")
-    with reserved(task.device), closing(Session(program, task, args.results)) as session:
-        (bench,), (case,) = session.benches(), session.cases
-        operation, error, _ = check_in_full(session, [bench], best)
-        bench.worker.link.allow(3600)
-        timer, calls = Timer(), operation.calls(bench)
-        timer.clock = "wall" if on_cpu else "event"
-        samplers = {"cksweep": lambda: timer.sample(bench, calls, 6)}
-        errors: dict[str, float | None] = {"cksweep": error}
-        (expected,) = case.expected.values()
-        for name in workload.targets:
-            try:
-                rival = RIVALS[name](problem.program, problem.p, case.inputs, task.device)
-            except Absent as reason:
-                absent[name] = str(reason)
-                continue
-            count = 6 if rival.seconds() < 0.1 else 2
-            samplers[name] = lambda rival=rival, count=count: [rival.seconds() for _ in range(count)]
-            output = rival.output()
-            errors[name] = (
-                None
-                if output is None
-                else expected.relative(np.linalg.norm(output.ravel() - expected.reference))
-            )
-        seconds = in_turns(samplers, args.rounds, SETTLE_S if on_cpu else 0)
-    row = {
-        "problem": problem.label,
+class Entrant(NamedTuple):
+    """Our side of one comparison, checked in full and ready to launch."""
+
+    session: Session
+    best: Candidate
+    operation: Operation
+    error: float
+    trials: Sequence[Trial]
+
+
+def checked(session: Session, best: Candidate, trials: Sequence[Trial]) -> Entrant:
+    return Entrant(session, best, *check_in_full(session, session.benches(), best)[:2], trials)
+
+
+def tuned(tasks: list[Task], args: argparse.Namespace) -> Iterator[Entrant]:
+    for task in tasks:
+        program = CATALOG.program(task.problem.program)
+        record = tune(program, task, args.results).record
+        if not record.best:
+            raise DeviceError(f"{task.problem.program} {task.problem.label}: {record.message}")
+        with reserved(task.device), closing(Session(program, task, args.results)) as session:
+            yield checked(session, record.best, record.trials)
+
+
+def untuned(tasks: list[Task], args: argparse.Namespace) -> Iterator[Entrant]:
+    """The fastest of each problem's first starting points. Several problems share the time that references,
+    builds and checks take; none of that runs beside a time that counts."""
+
+    def first_trials(session: Session) -> list[Trial]:
+        starts = Space(session.program, session.task).starts()[: args.trials]
+        return [run_trial(session, Timer(), start, None) for start in starts]
+
+    def fastest(session: Session, trials: list[Trial]) -> Trial:
+        again = [run_trial(session, Timer(), trial.candidate, None) for trial in trials if trial.median_s]
+        if not (passed := [trial for trial in again if trial.median_s]):
+            raise DeviceError(f"{session.task.problem.label}: no trial passed: {trials[0].message}")
+        return min(passed, key=lambda trial: trial.median_s or 0)
+
+    for first in range(0, len(tasks), args.quick):
+        with reserved(tasks[0].device), ThreadPoolExecutor(args.quick) as pool, ExitStack() as stack:
+            sessions = [
+                stack.enter_context(
+                    closing(Session(CATALOG.program(task.problem.program), task, args.results))
+                )
+                for task in tasks[first : first + args.quick]
+            ]
+            with threadpool_limits(1):
+                trials = list(pool.map(first_trials, sessions))
+            winners = list(map(fastest, sessions, trials))
+            yield from list(pool.map(checked, sessions, winners, trials))
+
+
+def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, str]) -> Row:
+    session, best = ours.session, ours.best
+    problem, device, on_cpu = session.task.problem, session.task.device, session.task.device.type == "cpu"
+    (bench,), (case,) = session.benches(), session.cases
+    bench.worker.link.allow(3600)
+    timer, calls = Timer(), ours.operation.calls(bench)
+    timer.clock = "wall" if on_cpu else "event"
+    samplers = {"cksweep": lambda: timer.sample(bench, calls, 6)}
+    errors: dict[str, float | None] = {"cksweep": ours.error}
+    (expected,) = case.expected.values()
+    for name in workload.targets:
+        try:
+            rival = RIVALS[name](problem, case.inputs, device)
+        except Absent as reason:
+            absent[name] = str(reason)
+            continue
+        count = 6 if rival.seconds() < 0.1 else 2
+        samplers[name] = lambda rival=rival, count=count: [rival.seconds() for _ in range(count)]
+        output = rival.output()
+        errors[name] = (
+            None if output is None else expected.relative(np.linalg.norm(output.ravel() - expected.reference))
+        )
+    seconds = in_turns(samplers, rounds, SETTLE_S if on_cpu else 0)
+    arithmetic = session.program.description.variants[best.variant].arithmetic
+    return {
+        "problem": problem.label + (f" {problem.dtype}" if problem.dtype != "float32" else ""),
         "repeats": problem.repeats,
         "flops": problem.flops,
         "bytes": problem.bytes_moved,
+        "variant": best.variant + (f" ({arithmetic})" if arithmetic not in ("", best.variant) else ""),
+        "config": config_text(best.config),
+        "trials": len(ours.trials),
+        "failed": {trial.name: f"{trial.status}: {trial.message}" for trial in ours.trials if trial.failed},
+        "seconds": seconds,
+        "errors": errors,
     }
-    row |= {"variant": cells.variant(best), "config": config_text(best.config), "trials": len(record.trials)}
-    return row | {"seconds": seconds, "errors": errors}
 
 
 def ratios(workload: Workload, rows: list[Row]) -> Iterator[Row]:
@@ -101,7 +157,14 @@ def ratios(workload: Workload, rows: list[Row]) -> Iterator[Row]:
             each = [theirs / ours for theirs, ours, _ in pairs]
             total = sum(theirs * n for theirs, _, n in pairs) / sum(ours * n for _, ours, n in pairs)
             ratio = total if workload.total else statistics.geometric_mean(each)
-            yield {"work": workload.name, "peer": peer, "ratio": ratio, "least": min(each), "target": target}
+            line = {"work": workload.name, "peer": peer, "ratio": ratio, "least": min(each), "target": target}
+            errors = [(r["errors"]["cksweep"], r["errors"][peer]) for r in rows if r["errors"].get(peer)]
+            # The most, over the shapes, of our error over the peer's: at 1 or less, ours is never larger.
+            yield line | {"error_ratio": max((ours / theirs for ours, theirs in errors), default=None)}
+
+
+def verdict(error_ratio: float | None) -> str:
+    return "" if error_ratio is None else f"{'yes' if error_ratio <= 1 else 'no'} ({error_ratio:.2f}x)"
 
 
 def detail(name: str, rows: list[Row]) -> Table:
@@ -131,6 +194,13 @@ def main() -> None:
     )
     parser.add_argument("--device", help="default: the first GPU, else the first device")
     parser.add_argument("--trials", type=int, default=40, help="tuning budget for each shape")
+    parser.add_argument(
+        "--quick",
+        type=int,
+        default=0,
+        metavar="N",
+        help="no search: take the best of the first --trials starting points, preparing N shapes at once",
+    )
     parser.add_argument("--rounds", type=int, default=7, help="turns that each side gets")
     parser.add_argument("--results", type=Path, default=Path("results"))
     parser.add_argument("--json", action="store_true")
@@ -141,24 +211,34 @@ def main() -> None:
     chosen = [w for w in WORKLOADS if w.device_type == device.type and (w.name in args.work or not args.work)]
     if unknown := set(args.work) - {workload.name for workload in chosen}:
         parser.error(f"no such work for a {device.type}: {', '.join(sorted(unknown))}")
-    tasks = {w.name: tasks_of(w, device, Budget(trials=args.trials, seconds=1e6)) for w in chosen}
+    if min(args.trials, args.rounds, args.quick + 1) < 1:
+        parser.error("--trials, --rounds and --quick take positive numbers")
+    budget = Budget(trials=args.trials, seconds=1e6)
+    work = [(workload, task) for workload in chosen for task in tasks_of(workload, device, budget)]
+    entrants = (untuned if args.quick else tuned)([task for _, task in work], args)
     absent: dict[str, str] = {}
     shapes: dict[str, list[Row]] = {workload.name: [] for workload in chosen}
-    for workload in chosen:
-        for task in tasks[workload.name]:
-            shapes[workload.name].append(measure(workload, task, args, absent))
-            print(workload.name, json.dumps(shapes[workload.name][-1]), file=sys.stderr)
+    for (workload, _), ours in zip(work, entrants, strict=True):
+        shapes[workload.name].append(measure(workload, ours, args.rounds, absent))
+        print(workload.name, json.dumps(shapes[workload.name][-1]), file=sys.stderr)
     for name, reason in absent.items():
         warn(f"skipped {name}: {reason}")
     lines = [line for workload in chosen for line in ratios(workload, shapes[workload.name])]
     if args.json:
         about = {"device": device.name, "driver": device.driver, "trials": args.trials, "skipped": absent}
+        about["searched"] = not args.quick
         print(json.dumps(about | {"ratios": lines, "shapes": shapes}, indent=1))
         return
     body = [
-        [x["work"], x["peer"], *(f"{x[key]:.2f}x" for key in ("ratio", "least", "target"))] for x in lines
+        [
+            x["work"],
+            x["peer"],
+            *(f"{x[key]:.2f}x" for key in ("ratio", "least", "target")),
+            verdict(x["error_ratio"]),
+        ]
+        for x in lines
     ]
-    header = ["work", "peer", "speed-up", "on the worst shape", "target"]
+    header = ["work", "peer", "speed-up", "on the worst shape", "target", "error no larger"]
     show(
         *(detail(*item) for item in shapes.items()),
         Table(f"{device.name} ({device.driver})", header, body, "", {2, 3, 4}),

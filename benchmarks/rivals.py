@@ -4,11 +4,13 @@ import ctypes
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cksweep.api import Array, Arrays, Device, Inputs
+from cksweep.problems.problem import Problem
 
 HOLD = "__kernel void hold(__global uint *p, uint n) { uint x = n; while (n--) x = x * x + n; *p = x; }"
 
@@ -28,12 +30,27 @@ def wall_time(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def numpy_rival(program: str, p: Inputs, data: Arrays, device: Device) -> Rival:
-    a, b, c = data["a"][0], data["b"][0], np.empty((p.m, p.n), np.float32)
-    return Rival(lambda: wall_time(lambda: np.matmul(a, b, out=c)), lambda: c)
+def numpy_rival(problem: Problem, data: Arrays, device: Device) -> Rival:
+    p = problem.p
+    if problem.program == "scal":
+        x = data["x"].copy()
+
+        def seconds() -> float:
+            np.copyto(x, data["x"])  # as ours is restored before each run
+            return wall_time(lambda: np.multiply(x, p.alpha, out=x))
+
+        return Rival(seconds, lambda: x)
+    if problem.program == "sgemm":
+        function, left, right = np.matmul, data["a"][0], data["b"][0]
+    elif problem.program == "gemv":
+        function, left, right = np.matmul, data["a"][0].T if p.trans else data["a"][0], data["x"][0]
+    else:
+        function, left, right = getattr(np, problem.program), data["x"].ravel(), data["y"].ravel()
+    out = np.asarray(function(left, right))
+    return Rival(lambda: wall_time(lambda: function(left, right, out=out)), lambda: out)
 
 
-def torch_rival(program: str, p: Inputs, data: Arrays, device: Device, copy: bool = False) -> Rival:
+def torch_rival(problem: Problem, data: Arrays, device: Device, copy: bool = False) -> Rival:
     try:
         import torch
     except ImportError:
@@ -44,10 +61,15 @@ def torch_rival(program: str, p: Inputs, data: Arrays, device: Device, copy: boo
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cudnn.benchmark = True
-    t = {name: torch.from_numpy(array).to("cuda" if on_gpu else "cpu") for name, array in data.items()}
-    call = _torch_call(torch, "copy" if copy else program, p, t)
+    place = "cuda" if on_gpu else "cpu"
+    if copy:  # it moves as many bytes as the problem must, so the ratio of times is that of bandwidths
+        source = torch.rand(problem.bytes_moved // 8, device=place)
+        call = partial(torch.empty_like(source).copy_, source)
+    else:
+        tensors = {name: torch.from_numpy(array).to(place) for name, array in data.items()}
+        call = _torch_call(torch, problem.program, problem.p, tensors)
     if not on_gpu:
-        return Rival(lambda: wall_time(call), lambda: call().numpy())
+        return Rival(lambda: wall_time(call), lambda: None if copy else call().numpy())
     return Rival(_graph_timer(torch, call), lambda: None if copy else call().cpu().numpy())
 
 
@@ -57,6 +79,8 @@ def _torch_call(torch: Any, program: str, p: Inputs, t: dict[str, Any]) -> Calla
         return lambda: torch.mm(t["a"][0], t["b"][0], out=c)
     if program == "conv":
         geometry = (p.stride_h, p.stride_w), (p.pad_h, p.pad_w), (p.dilation_h, p.dilation_w), p.groups
+        if p.direction != "forward":
+            return _conv_backward(torch, p, t, geometry)
         if t["x"].is_cuda:
             return lambda: torch.nn.functional.conv2d(t["x"], t["w"], None, *geometry)
         # oneDNN gets its weights reordered ahead, as ours are; x and y stay NCHW on both sides.
@@ -70,7 +94,16 @@ def _torch_call(torch: Any, program: str, p: Inputs, t: dict[str, Any]) -> Calla
         ]
         return min(calls, key=lambda call: min(wall_time(call) for _ in range(10)))
     y = torch.empty_like(t["x"])
-    return (lambda: y.copy_(t["x"])) if program == "copy" else lambda: torch.softmax(t["x"], -1, out=y)
+    return lambda: torch.softmax(t["x"], p.axis, out=y)
+
+
+def _conv_backward(torch: Any, p: Inputs, t: dict[str, Any], geometry: tuple[Any, ...]) -> Callable[[], Any]:
+    """Just the one gradient. The tensor that it does not depend on gives only its shape."""
+    dy, weights = t["dy"], p.direction == "backward_weights"
+    x = t["x"] if weights else dy.new_zeros(p.batch, p.channels, p.height, p.width)
+    w = dy.new_zeros(p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w) if weights else t["w"]
+    arguments = (dy, x, w, None, *geometry[:3], False, (0, 0), p.groups, (not weights, weights, False))
+    return lambda: torch.ops.aten.convolution_backward(*arguments)[weights]
 
 
 def _graph_timer(torch: Any, call: Callable[[], Any]) -> Callable[[], float]:
@@ -96,8 +129,9 @@ def _graph_timer(torch: Any, call: Callable[[], Any]) -> Callable[[], float]:
     return seconds
 
 
-def clblast_rival(program: str, p: Inputs, data: Arrays, device: Device) -> Rival:
+def clblast_rival(problem: Problem, data: Arrays, device: Device) -> Rival:
     """CLBlast with its own default parameters, on the same driver, with its scratch buffer made ahead."""
+    p = problem.p
     os.environ.pop("OCL_ICD_FILENAMES", None)
     os.environ["OCL_ICD_VENDORS"] = device.library  # one driver a process, so peers.py takes one device
     import pyopencl as cl
@@ -148,9 +182,9 @@ def clblast_rival(program: str, p: Inputs, data: Arrays, device: Device) -> Riva
     return Rival(seconds, output)
 
 
-RIVALS: dict[str, Callable[[str, Inputs, Arrays, Device], Rival]] = {
+RIVALS: dict[str, Callable[[Problem, Arrays, Device], Rival]] = {
     **dict.fromkeys(("cuBLAS", "cuDNN", "oneDNN", "PyTorch"), torch_rival),
-    "copy": lambda *problem: torch_rival(*problem, copy=True),
+    "copy": partial(torch_rival, copy=True),
     "NumPy": numpy_rival,
     "CLBlast": clblast_rival,
 }

@@ -30,13 +30,24 @@ def rows(elements: int, *widths: int) -> list[Shape]:
     return [{"program": "softmax", "width": width, "height": -(-elements // width)} for width in widths]
 
 
-def convolutions(suite: str, batch: int) -> list[Shape]:
+def convolutions(suite: str, batch: int, **more: Any) -> list[Shape]:
     """Without bias and ReLU, for each of which PyTorch would make a pass of its own."""
     layers = load_suite(suite).problems
     return [
-        layer | {"batch": batch, "bias": False, "relu": False}
+        layer | {"batch": batch, "bias": False, "relu": False, **more}
         for layer in layers
         if layer["program"] == "conv"
+    ]
+
+
+def vectors(program: str, **lengths: int) -> list[Shape]:
+    """One for each dtype."""
+    return [{"program": program, "height": 1, "width": n, "dtype": dtype} for dtype, n in lengths.items()]
+
+
+def matrices(*sizes: tuple[int, int], **more: Any) -> list[Shape]:
+    return [
+        {"program": "gemv", "height": h, "width": w, "trans": t, **more} for h, w in sizes for t in (0, 1)
     ]
 
 
@@ -65,9 +76,26 @@ WORKLOADS = [
     Workload("resnet50-batch32", "gpu", convolutions("resnet50", 32), {"cuDNN": 1.1}, total=True),
     Workload("resnet50-batch1", "gpu", convolutions("resnet50", 1), {"cuDNN": 1.1}, total=True),
     Workload("depthwise", "gpu", DEPTHWISE, {"cuDNN": 1.2}),
+    *(
+        Workload(name, "gpu", convolutions("resnet50", 32, direction=name), {"cuDNN": 0.7}, total=True)
+        for name in ("backward-data", "backward-weights")
+    ),
+    # The inputs of each come to 256 MiB, or twice that for dot.
+    Workload("scal", "gpu", vectors("scal", float32=1 << 26, float16=1 << 27), {"copy": 0.85}),
+    Workload("add", "gpu", vectors("add", float32=1 << 25, float16=1 << 26), {"copy": 0.85}),
+    Workload("dot", "gpu", vectors("dot", float32=1 << 26, float16=1 << 27), {"copy": 0.85}),
+    Workload(
+        "gemv", "gpu", matrices((8192, 8192)) + matrices((8192, 16384), dtype="float16"), {"copy": 0.85}
+    ),
+    Workload("absdiff", "gpu", vectors("absdiff", uint8=1 << 27, int16=1 << 26), {"copy": 0.85}),
     Workload(
         "sgemm", "cpu", cubes(512, 1024, 1536, 2048) + gemms((1000, 1001, 999)), {"NumPy": 1, "CLBlast": 4}
     ),
     Workload("softmax", "cpu", rows(1 << 22, 128, 1024, 4096, 32768), {"PyTorch": 1.0}),
     Workload("resnet50-batch1", "cpu", convolutions("resnet50", 1), {"oneDNN": 0.9}, total=True),
+    *(
+        Workload(name, "cpu", vectors(name, float32=1 << 22) + vectors(name, float32=1 << 25), {"NumPy": 0.9})
+        for name in ("scal", "add", "dot")
+    ),
+    Workload("gemv", "cpu", matrices((2048, 2048), (4096, 8192)), {"NumPy": 0.9}),
 ]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -30,13 +31,32 @@ def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, ca
     assert "toy / NumPy" in "".join(ElementTree.fromstring(__import__("chart").chart([run])).itertext())
 
 
+def test_a_quick_comparison_gives_each_peer_the_same_problem(peers, monkeypatch, capsys):
+    shapes = [{"program": name, "width": 300, "height": 3} for name in ("scal", "add", "dot")]
+    shapes.append({"program": "gemv", "width": 20, "height": 9, "trans": True})
+    monkeypatch.setattr(peers, "WORKLOADS", [peers.Workload("toy", "cpu", shapes, {"NumPy": 1})])
+    monkeypatch.setattr(peers, "SETTLE_S", 0)
+    monkeypatch.setattr(sys, "argv", ["peers.py", "--quick", "3", "--trials", "1", "--rounds", "1", "--json"])
+    peers.main()
+    rows = json.loads(capsys.readouterr().out)["shapes"]["toy"]
+    assert [row["problem"] for row in rows] == ["1x3x300"] * 3 + ["9x20 trans=1"]
+    assert all(row["errors"]["NumPy"] < 1e-5 and not row["failed"] for row in rows)
+    assert not list(Path("results").rglob("journal.jsonl"))
+
+
 def test_a_total_counts_repeats(peers):
     rows = [
-        {"seconds": {"cksweep": 1, "peer": peer}, "repeats": repeats} for peer, repeats in ((1, 3), (9, 1))
+        {
+            "seconds": {"cksweep": 1, "peer": peer},
+            "errors": {"cksweep": 3, "peer": 2 * peer},
+            "repeats": repeats,
+        }
+        for peer, repeats in ((1, 3), (9, 1))
     ]
     for total, ratio in ((True, 12 / 4), (False, 9**0.5)):
         (line,) = peers.ratios(peers.Workload("w", "cpu", [], {"peer": 1}, total), rows)
         assert (line["ratio"], line["least"]) == (pytest.approx(ratio), 1)
+        assert peers.verdict(line["error_ratio"]) == "no (1.50x)"
 
 
 def test_every_workload_is_a_valid_experiment(peers, pocl):

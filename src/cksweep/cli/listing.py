@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 from argparse import Namespace
+from collections.abc import Mapping
 
-from cksweep.catalog.description import InputSpec, VariantSpec
+from cksweep.catalog.description import Description, InputSpec, VariantSpec
 from cksweep.catalog.folders import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.devices.discovery import NO_DEVICE
@@ -14,10 +16,18 @@ from cksweep.problems.variables import GENERAL, named_remotes
 from cksweep.report.tables import Table, device_table
 from cksweep.report.terminal import show
 
+REFERENCE_NOTE = """\
+`cksweep programs --markdown` writes this page from each `program.yaml`. An input is set by one of its
+variables, or by its name in an experiment file. Tensors are row-major, and `--input` and `--save` use their
+names. float16 is a storage type, which needs no extension: sums are float32 unless a variant says otherwise.\
+"""
+
 
 def add_commands(commands: Commands) -> None:
     commands.add(devices, "json")
-    commands.add(programs, "json")
+    commands.add(programs, "json").add_argument(
+        "--markdown", action="store_true", help="print the reference page on all programs and variables"
+    )
     commands.add(describe, "json").add_argument("program", metavar="PROGRAM")
 
 
@@ -47,6 +57,8 @@ def programs(args: Namespace) -> int:
             )
     if args.json:
         print(json.dumps(entries, indent=1))
+    elif args.markdown:
+        print(_reference_page(catalog.readable()), end="")
     else:
         rows = [[str(e["name"]), str(e["summary"]), ", ".join(e["variants"])] for e in entries]
         show(Table("Programs", ["name", "summary", "variants"], rows, "`cksweep describe NAME` says more."))
@@ -64,21 +76,51 @@ def describe(args: Namespace) -> int:
         }
         print(json.dumps({"name": program.name, **about.model_dump(), "inputs": inputs}, indent=1))
         return 0
-    print(f"{program.name}: {about.summary}\nTypes: {', '.join(about.dtypes)}. Folder: {program.folder}\n")
-    show(
-        Table(
-            "Inputs",
-            ["name", "variables", "default", "range", "meaning"],
-            [_input(*i) for i in about.inputs.items()],
-        ),
-        Table(
-            "Variants",
-            ["name", "devices", "summary", "parameters"],
-            [_variant(*v) for v in about.variants.items()],
-        ),
-        Table("Variables of every program", ["name", "meaning"], [[*item] for item in GENERAL.items()]),
-    )
+    lines = [f"{program.name}: {about.summary}", about.tensors]
+    print(*filter(None, lines), f"Types: {', '.join(about.dtypes)}. Folder: {program.folder}\n", sep="\n")
+    show(*_tables(about), _general_table())
     return 0
+
+
+def _tables(about: Description) -> list[Table]:
+    inputs = [_input(*item) for item in about.inputs.items()]
+    variants = [_variant(*item) for item in about.variants.items()]
+    return [
+        Table("Inputs", ["name", "variables", "default", "range", "meaning"], inputs),
+        Table("Variants", ["name", "devices", "summary", "parameters"], variants),
+    ]
+
+
+def _general_table() -> Table:
+    return Table("Variables of every program", ["name", "meaning"], [[*item] for item in GENERAL.items()])
+
+
+def _reference_page(descriptions: Mapping[str, Description]) -> str:
+    def block(table: Table) -> str:
+        rows = [table.header, ["---"] * len(table.header), *table.rows]
+        cells = ([_escaped(cell).replace("\n", "<br>") for cell in row] for row in rows)
+        return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+    general, index = (
+        _general_table(),
+        [f"- [{n}](#{n}): {_escaped(d.summary)}" for n, d in descriptions.items()],
+    )
+    blocks = [
+        "# Programs and variables",
+        REFERENCE_NOTE,
+        "\n".join(index),
+        f"## {general.title}",
+        block(general),
+    ]
+    for name, about in descriptions.items():
+        blocks += [f"## {name}", _escaped(f"{about.summary}. {about.tensors}".strip())]
+        blocks.append(f"Types: {', '.join(about.dtypes)}.")
+        blocks += [part for table in _tables(about) for part in (f"### {table.title}", block(table))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|*<]", r"\\\g<0>", text)
 
 
 def _input(name: str, spec: InputSpec) -> list[str]:
@@ -86,6 +128,7 @@ def _input(name: str, spec: InputSpec) -> list[str]:
     default = value if isinstance(value, str) else f"{value:.10g}"
     low, high = (f"{bound:.0f}" if spec.type == "int" else f"{bound:g}" for bound in spec.bounds)
     span = "0 or 1" if spec.type == "bool" else ", ".join(spec.choices) or f"{low} to {high}"
+    span += f"; also {', '.join(spec.spellings)}" if spec.spellings else ""
     return [", ".join([name, *spec.aliases]), ", ".join(spec.variables), default, span, spec.help]
 
 
