@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import Namespace
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,25 @@ from cksweep.catalog.description import MAX_INT, parse_int
 from cksweep.catalog.folders import Catalog
 from cksweep.catalog.program import Program
 from cksweep.cli.arguments import Commands
+from cksweep.cli.problems import add_reading, read_entries, reading_of
 from cksweep.devices.selection import select, usable_devices
 from cksweep.documents import validate
 from cksweep.errors import BadInput, located, warn
-from cksweep.plan import Plan, Restriction, make_task
-from cksweep.problems.experiment import Budget
+from cksweep.formats.descriptors import START
+from cksweep.formats.tunes import Named, Tune, fastest_tunes, read_tunes, tuned_tasks
+from cksweep.plan import Plan, Restriction
+from cksweep.planning import note_networks, plan_task
+from cksweep.problems.experiment import Budget, Work, warn_of_sizes
 from cksweep.problems.problem import make_problem, parse_inputs
 from cksweep.problems.tensors import load_own, save
-from cksweep.problems.variables import read_variables
+from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.report.progress import Watcher
-from cksweep.report.tables import Grid, Table, comparison, missing
+from cksweep.report.tables import Grid, Table, comparison, missing, networks
 from cksweep.report.terminal import show
+from cksweep.report.tunes import tune_tables
 from cksweep.search.strategies import STRATEGIES
+from cksweep.store.folders import note_asked
 from cksweep.store.models import Record, config_text
 from cksweep.store.records import reopen
 from cksweep.tuning.space import Space, allowed_variants
@@ -33,51 +40,143 @@ SHOWN_TRIALS = 8
 
 
 def add_commands(commands: Commands) -> None:
-    add = commands.add(run, "json", "device", "results").add_argument
-    add("program", metavar="PROGRAM")
+    command = commands.add(run, "json", "device", "results")
+    add = command.add_argument
+    add("--problems", type=Path, metavar="FILE", help="the problems of an ONNX, Caffe, benchdnn or Boda file")
+    add(
+        "--op-tunes",
+        metavar="TUNES",
+        help="compare these in place of a search, as in '(a=(MNt=4:4),b=(MNt=8:8))'",
+    )
     add("--trials", metavar="N", help="most trials on each device (default 40)")
     add("--seconds", metavar="S", help="most search time on each device (default 60; none with --trials)")
     add("--timeout", metavar="SECONDS", help="deadline of a trial's build, and its run (default 20 and up)")
     add("--variant", metavar="NAME", help="only this variant")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a parameter (repeatable)")
     add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
-    add("--strategy", type=str.lower, choices=STRATEGIES, default="model", help="default: model")
-    add("--caches", type=str.lower, choices=("warm", "cold"), default="warm", help="default: warm")
+    add(
+        "--strategy",
+        type=str.lower,
+        choices=STRATEGIES,
+        default="model",
+        help="how to search (default model)",
+    )
+    add(
+        "--caches",
+        type=str.lower,
+        choices=("warm", "cold"),
+        default="warm",
+        help="cold flushes them before each timed run (default warm)",
+    )
     add("--input", type=Path, metavar="F.npz", help="your own tensors, which set the sizes")
     add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
     add("--fresh", action="store_true", help="measure again")
     add("--retry-failed", action="store_true", help="retry the trials that failed")
+    about = "a program, optional with --problems or descriptors; then benchdnn's options and descriptors"
+    add_reading(command, "[PROGRAM] [DESCRIPTOR ...]", about)
 
 
 def run(args: Namespace) -> int:
-    """Tune one problem, set by CK_* variables, on every selected device."""
+    """Tune one problem set by CK_* variables, or those of a file or descriptors, on every selected device."""
     catalog = Catalog()
-    program = catalog.program(args.program)
-    plan, own = _plan(args, catalog, program)
+    plan, own, named = _plan(args, catalog)
     for task in plan.runnable:
         reopen(task, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     with Watcher(plan):
-        outcomes = [tune(program, task, plan.results, own) for task in plan.tasks]
+        outcomes = [
+            tune(catalog.program(task.problem.program), task, plan.results, own) for task in plan.tasks
+        ]
     records = [tuned.record for tuned in outcomes]
+    # Of several tunes of one problem, reports and exports are to take the fastest.
+    asked = fastest_tunes(records) if named else plan.tasks
+    note_asked(plan.model_copy(update={"tasks": asked}))
+    note_networks(plan)
     if args.json:
-        print(json.dumps({"results": [_as_json(tuned) for tuned in outcomes]}, indent=1))
+        extras = [{"tune": each.tag, "tune_note": each.note} for each in named] or [{}] * len(outcomes)
+        results = [_as_json(tuned) | extra for tuned, extra in zip(outcomes, extras, strict=True)]
+        print(json.dumps({"results": results, **plan.model_dump(include={"networks"})}, indent=1))
         for record in records:
             if not record.best:
-                warn(f"{record.task.device.id}: {record.status}: {record.message}")
+                warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
+    elif named:
+        show(*tune_tables(records, named))
     else:
-        show(*map(_trials, outcomes), comparison(Grid(records)), missing(Grid(records)))
+        grid = Grid(records, networks=plan.networks)
+        show(*map(_trials, outcomes if len(grid.rows) == 1 else ()), comparison(grid), missing(grid))
+        show(*networks(grid))
     if args.save:
         fastest = min(records, key=lambda record: record.best.median_s if record.best else float("inf"))
         if not fastest.best:
             warn(f"there is no winner, so {args.save} was not written")
             return 1
-        save(args.save, *run_winner(program, fastest, plan.results, own))
+        save(
+            args.save, *run_winner(catalog.program(fastest.task.problem.program), fastest, plan.results, own)
+        )
     return int(any(record.status == "failed" for record in records))
 
 
-def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Arrays | None]:
+def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[Named]]:
     """Refuses all bad input before anything is measured."""
     variables = read_variables(os.environ, catalog)
+    tunes = _tunes(args)
+    work, own = _work(args, catalog, variables)
+    problems = work.problems
+    if args.save and len(problems) > 1:
+        raise BadInput(f"--save writes one problem's tensors, and there are {len(problems)} problems")
+    if args.save and (args.save.is_dir() or (args.input and args.save.resolve() == args.input.resolve())):
+        raise BadInput(
+            f"--save {args.save}: that is {'a folder' if args.save.is_dir() else 'the input file'}"
+        )
+    programs = {problem.program: catalog.program(problem.program) for problem in problems}
+    if len(programs) > 1 and (args.variant or args.set):
+        raise BadInput(
+            f"--variant and --set are for one program; name one of {', '.join(programs)} after `run`"
+        )
+    budget, only = _budget(args), {name: _restriction(program, args) for name, program in programs.items()}
+    devices = select(
+        usable_devices(variables.remotes),
+        args.device or variables.devices,
+        variables.platform_id,
+        variables.device_id,
+    )
+    tasks = [
+        plan_task(programs[p.program], p, d, budget, only[p.program], args.caches)
+        for p in problems
+        for d in devices
+    ]
+    named: list[Named] = []
+    if tunes:
+        tasks, named = tuned_tasks(tasks, tunes, catalog)
+    plan = Plan(results=args.results, tasks=tasks, networks=work.networks)
+    if plan.runnable and all(Space(programs[t.problem.program], t).is_empty() for t in plan.runnable):
+        raise BadInput(f"{NO_CONFIGURATION}; see `cksweep describe {plan.runnable[0].problem.program}`")
+    return plan, own, named
+
+
+def _tunes(args: Namespace) -> dict[str, Tune]:
+    if args.op_tunes is None:
+        return {}
+    if args.variant or args.set:
+        raise BadInput(
+            "--op-tunes chooses the variants and parameters, so --variant and --set do not go with it"
+        )
+    return read_tunes(args.op_tunes)
+
+
+def _work(args: Namespace, catalog: Catalog, variables: Variables) -> tuple[Work, Arrays | None]:
+    words = list(args.words)
+    name = catalog.canonical(words.pop(0)) if words and _names_a_program(words[0], catalog) else None
+    if args.problems or words:
+        if args.input:
+            raise BadInput("--input sets the sizes, so --problems and descriptors do not go with it")
+        return _listed(args, words, name, catalog, variables), None
+    if not name:
+        raise BadInput(
+            f"name a program ({', '.join(catalog.folders)}), or give --problems FILE or descriptors"
+        )
+    if stated := reading_of(args).model_fields_set:
+        raise BadInput(f"--{min(stated).replace('_', '-')} goes with --problems or descriptors")
+    program = catalog.program(name)
     given, own = variables.given(program.description), None
     if args.input:
         problem, own = load_own(args.input, program, given, variables.dtype, variables.seed)
@@ -87,24 +186,39 @@ def _plan(args: Namespace, catalog: Catalog, program: Program) -> tuple[Plan, Ar
         )
     if problem.dtype not in program.description.dtypes:
         raise BadInput(f"{program.name} has no {problem.dtype} kernels")
-    if args.save and (args.save.is_dir() or (args.input and args.save.resolve() == args.input.resolve())):
-        raise BadInput(
-            f"--save {args.save}: that is {'a folder' if args.save.is_dir() else 'the input file'}"
-        )
-    budget, restriction = _budget(args), _restriction(program, args)
-    devices = select(
-        usable_devices(variables.remotes),
-        args.device or variables.devices,
-        variables.platform_id,
-        variables.device_id,
-    )
-    plan = Plan(
-        results=args.results,
-        tasks=[make_task(program, problem, d, budget, restriction, args.caches) for d in devices],
-    )
-    if plan.runnable and all(Space(program, task).is_empty() for task in plan.runnable):
-        raise BadInput(f"{NO_CONFIGURATION}; see `cksweep describe {program.name}`")
-    return plan, own
+    return Work([problem], []), own
+
+
+def _names_a_program(word: str, catalog: Catalog) -> bool:
+    """Anything but an option or a descriptor is taken for one, so that a misspelt name gets a hint."""
+    if word.lower() in map(str.lower, catalog.folders):
+        return True
+    if Path(word).is_file():
+        raise BadInput(f"{word} is a file; write --problems {word}")
+    return not (word.startswith("-") or START.match(word))
+
+
+def _listed(
+    args: Namespace, words: list[str], name: str | None, catalog: Catalog, variables: Variables
+) -> Work:
+    from cksweep.formats.networks import gather, network_name
+
+    warn_of_sizes(variables, catalog)
+    reading = reading_of(args).with_batch_of(variables)
+    entries = read_entries(args.problems, words, reading, catalog)
+    title = network_name(args.problems.name if args.problems else "the command line", reading, variables)
+    found = gather(title, entries, catalog, variables, name)
+    others = Counter(entry.program for entry in entries if entry.program not in ("", name))
+    listing = ", ".join(f"{count} for {program}" for program, count in others.items())
+    if not (problems := [*found.problems, *found.refused]):
+        raise BadInput(f"{title} has no problems for {name or 'any program'}; it has {listing}")
+    if name and others:
+        warn(f"only the problems for {name} run; {title} also has {listing}")
+    for note, count in Counter(
+        layer.note for layer in found.network.layers if layer.problem and layer.note
+    ).items():
+        warn(f"{count} of the problems: {note}")
+    return Work(problems, [found.network] if args.problems else [])
 
 
 def _budget(args: Namespace) -> Budget:
@@ -141,7 +255,7 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
     return {
         "program": problem.program,
         "problem": problem.label,
-        **problem.model_dump(include={"inputs", "dtype", "seed", "flops"}),
+        **problem.model_dump(include={"name", "repeats", "inputs", "dtype", "seed", "flops"}),
         "device": record.task.device.model_dump(),
         "caches": record.task.caches,
         "reused": tuned.reused,

@@ -1,6 +1,69 @@
-"""A network as reports see it: its layers in order, and which problem times each."""
+"""How to read a network's file; and the network as reports see it, with the problem of each layer."""
 
-from pydantic import BaseModel
+import re
+from collections.abc import Mapping
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from cksweep.catalog.description import MAX_INT, parse_int
+from cksweep.documents import Section
+from cksweep.errors import BadInput, located
+from cksweep.problems.variables import Variables
+
+Format = Literal["onnx", "caffe", "benchdnn", "boda"]
+Driver = Literal["conv", "ip", "matmul", "softmax"]
+FORMATS, DRIVERS = get_args(Format), get_args(Driver)
+BATCH_VARIABLES = ("CK_BSIZE", "CK_BATCH")
+MAX_PROBLEMS = 10_000
+# Among the inputs of a file's problem that cannot run, the reason. No program's input can have this name.
+REFUSAL = "unsupported because"
+LOWER = BeforeValidator(lambda value: str(value).strip().lower())
+Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+
+
+def _shapes(given: object) -> dict[str, tuple[int, ...]]:
+    """From `1x3x8x8` or `name=1,3,8,8`, several of those, a list or a mapping. No name: the first input."""
+
+    def text(value: object) -> str:
+        return " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+    if isinstance(given, Mapping):
+        pairs = [(str(name), text(sizes)) for name, sizes in given.items()]
+    else:
+        parts = re.split(r"([^\s=,;]+)\s*=", text(given))
+        pairs = [("", parts[0])] * bool(parts[0].strip() or not parts[1:]) + [
+            *zip(parts[1::2], parts[2::2], strict=True)
+        ]
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, sizes in pairs:
+        with located(f"input-shape {name}{'=' * bool(name)}{sizes.strip():.60}: each size"):
+            words = re.findall(r"[^\sxX,;()\[\]]+", sizes) or [""]
+            shape = tuple(parse_int(word, 1, MAX_INT) for word in words)
+        if shapes.setdefault(name, shape) != shape:
+            raise BadInput(f"input-shape: {name} is given twice")
+    return shapes
+
+
+class Reading(Section):
+    """What a file may leave open."""
+
+    format: Annotated[Format, LOWER] | None = None
+    batch: int | None = Field(default=None, ge=1, le=MAX_INT)
+    input_shape: Annotated[dict[str, tuple[int, ...]], BeforeValidator(_shapes)] = Field(default_factory=dict)
+    phase: Annotated[Literal["test", "train"], LOWER] = "test"
+    stage: Texts = Field(default_factory=list)
+    driver: Annotated[Driver, LOWER] | None = None
+
+    def with_batch_of(self, variables: Variables) -> "Reading":
+        """CK_BSIZE or CK_BATCH gives the batch size, unless this has one."""
+        sizes = set()
+        for name in variables.values.keys() & BATCH_VARIABLES:
+            with located(f"{name}={variables.values[name]:.40}"):
+                sizes.add(parse_int(variables.values[name], 1, MAX_INT))
+        if len(sizes) > 1:
+            raise BadInput(f"{' and '.join(BATCH_VARIABLES)} disagree: both set batch")
+        return self.model_copy(update={"batch": sizes.pop()}) if sizes and not self.batch else self
 
 
 class Layer(BaseModel, frozen=True):
@@ -10,6 +73,7 @@ class Layer(BaseModel, frozen=True):
     flops: int = 0
     problem: str | None = None  # the key of the problem that times it
     left_out: str = ""  # why there is no such problem
+    note: str = ""  # how that problem differs from the file's layer
 
 
 class Network(BaseModel, frozen=True):

@@ -1,0 +1,161 @@
+"""`cksweep problems`, and the options of every command that reads a network's file."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cksweep.catalog.folders import Catalog
+from cksweep.cli.arguments import Commands
+from cksweep.documents import validate
+from cksweep.errors import BadInput
+from cksweep.formats.descriptors import START, descriptor, options_text, sizes_text
+from cksweep.formats.entries import Entry
+from cksweep.problems.network import DRIVERS, FORMATS, Reading
+
+WIDEST_COLUMN = 60
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add(problems, "json")
+    command.add_argument("--descriptors", action="store_true", help="print them as a benchdnn batch file")
+    about = "an ONNX, Caffe, benchdnn or Boda file; or benchdnn's options and descriptors"
+    add_reading(command, "FILE | DESCRIPTOR ...", about)
+
+
+def add_reading(command: ArgumentParser, words: str = "", about: str = "") -> None:
+    """`words` names positional arguments, among which benchdnn's options then keep their places."""
+    add = command.add_argument_group("reading a network's file").add_argument
+    add("--format", type=str.lower, choices=FORMATS, help="the file's format (default: told by its content)")
+    add("--batch", metavar="N", help="replace the batch size (default: the file's, or 1 if it is symbolic)")
+    add(
+        "--input-shape",
+        action="append",
+        metavar="[NAME=]NxCxHxW",
+        help="the shape of the first input or of the tensor NAME, or a symbolic size of ONNX (repeatable)",
+    )
+    add("--phase", type=str.lower, choices=("test", "train"), help="of a Caffe net (default test)")
+    add("--stage", action="append", metavar="NAME", help="switch on a stage of a Caffe net (repeatable)")
+    add(
+        "--driver",
+        type=str.lower,
+        choices=DRIVERS,
+        help="of benchdnn's descriptors (default: told by their form)",
+    )
+    if words:
+        command.add_argument("words", nargs="*", metavar=words, help=about)
+        command.usage = f"%(prog)s [options] {words}"
+        _keep_order(command)
+
+
+def _keep_order(command: ArgumentParser) -> None:
+    """argparse takes only one run of positional arguments, and none that starts with `-`."""
+    parse = command.parse_known_args
+
+    def parse_words(args: Sequence[str], namespace: Namespace | None) -> tuple[Namespace, list[str]]:
+        from cksweep.formats.benchdnn_options import is_option
+
+        found, rest = parse([f" {arg}" if is_option(arg) else arg for arg in args], namespace)
+        words = [*found.words, *(arg for arg in rest if not arg.startswith("-"))]
+        found.words = [word[1:] if word.startswith(" --") else word for word in words]
+        return found, [arg for arg in rest if arg.startswith("-")]
+
+    command.parse_known_args = parse_words  # type: ignore[method-assign, assignment]
+
+
+def reading_of(args: Namespace) -> Reading:
+    try:
+        return validate(Reading, {name: getattr(args, name) for name in Reading.model_fields})
+    except BadInput as error:
+        raise BadInput(f"--{error}") from None
+
+
+def read_entries(path: Path | None, words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:
+    """Of a file, under any of benchdnn's options among the words; or else of the words alone."""
+    from cksweep.formats.reading import read_descriptors, read_file
+
+    tokens = [token for word in words for token in ([word] if word.startswith("--batch=") else word.split())]
+    if not path:
+        return read_descriptors(tokens, reading, catalog)
+    if extra := [token for token in tokens if not token.startswith("-")]:
+        raise BadInput(f"give one file or descriptors, not both {path} and {extra[0]:.60}")
+    return read_file(path, reading, catalog, tokens)
+
+
+def _is_file(word: str) -> bool:
+    with suppress(OSError):  # such as a descriptor too long for a file's name
+        if Path(word).exists():
+            return True
+    sizes = word.partition("n")[0]
+    return not word.startswith("-") and (not START.match(word) or "." in sizes or "/" in sizes)
+
+
+def problems(args: Namespace) -> int:
+    """List the problems in an ONNX, Caffe, benchdnn or Boda file, or in benchdnn's descriptors."""
+    words = list(args.words)
+    if not words:
+        raise BadInput("give a FILE, or descriptors such as mb1ic3ih224oc64kh7sh2ph3")
+    path = next((Path(words.pop(at)) for at, word in enumerate(words) if _is_file(word)), None)
+    entries = read_entries(path, words, reading_of(args), Catalog())
+    listed = [entry for entry in entries if entry.program]
+    if args.json:
+        text = "[\n" + ",\n".join(map(_as_json, listed)) + "\n]"
+    else:
+        lines = map(_batch_line, listed) if args.descriptors else [*_table(listed), "", *_summary(entries)]
+        text = "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+    with suppress(BrokenPipeError):  # as under `| head`
+        print(text, flush=True)
+        return 0
+    sys.stdout = None  # or Python complains when it flushes again
+    return 0
+
+
+def _as_json(entry: Entry) -> str:
+    return json.dumps(
+        {
+            "program": entry.program,
+            "name": entry.name,
+            "inputs": entry.inputs,
+            "dtype": entry.dtype,
+            "repeats": entry.repeats,
+            "flops": entry.flops,
+            "unsupported": entry.unsupported,
+            "note": entry.note,
+            "descriptor": descriptor(entry),
+            "place": entry.place,
+        }
+    )
+
+
+def _batch_line(entry: Entry) -> str:
+    text = descriptor(entry)
+    return f"--reset {text}" if text else f"# {entry.name or entry.place}: {entry.unsupported}"
+
+
+def _table(entries: Sequence[Entry]) -> Iterator[str]:
+    """Laid out here, since rich would take minutes over the longest files."""
+    rows = [("name", "program", "problem", "repeats", "FLOPs", "")]
+    for entry in entries:
+        problem = " ".join([*options_text(entry), sizes_text(entry)])
+        remark = f"cannot run: {entry.unsupported}" if entry.unsupported else entry.note
+        name = entry.name or entry.place.rpartition(", ")[2]
+        rows.append((name, entry.program, problem, str(entry.repeats), f"{entry.flops:,}", remark))
+    a, b, c, d, e = (min(WIDEST_COLUMN, max(len(row[at]) for row in rows)) for at in range(5))
+    for name, program, problem, repeats, flops, remark in rows:
+        yield f"{name:{a}}  {program:{b}}  {problem:{c}}  {repeats:>{d}}  {flops:>{e}}  {remark}".rstrip()
+
+
+def _summary(entries: Sequence[Entry]) -> Iterator[str]:
+    listed = [entry for entry in entries if entry.program]
+    runnable = [entry for entry in listed if not entry.unsupported]
+    distinct = {(entry.program, entry.dtype, *entry.inputs.values()) for entry in runnable}
+    flops, repeated = sum(e.flops for e in listed), sum(e.flops * e.repeats for e in listed)
+    refused = len(listed) - len(runnable)
+    yield f"Problems: {len(listed):,}. Distinct ones to tune: {len(distinct):,}. Cannot run: {refused:,}."
+    more = f", or {repeated:,} with repeats" * (repeated != flops)
+    yield f"FLOPs: {flops:,}{more} (2 for a multiply-add; none for bias or softmax)."
+    if others := Counter(entry.kind for entry in entries if not entry.program).most_common():
+        yield f"Layers that only carry shapes: {', '.join(f'{n} {kind}' for kind, n in others)}."

@@ -1,0 +1,1 @@
+"""Other tools' files, read as problems: ONNX, Caffe, benchdnn and Boda."""

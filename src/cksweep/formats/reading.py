@@ -1,0 +1,112 @@
+"""Tells the formats apart, reads them, and finds what the programs cannot run."""
+
+import importlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from cksweep.api import Inputs
+from cksweep.catalog.folders import Catalog
+from cksweep.catalog.program import Program
+from cksweep.errors import BadInput
+from cksweep.formats import benchdnn, descriptors
+from cksweep.formats.entries import Entry
+from cksweep.formats.text import ONNX_START, decode, read_bytes
+from cksweep.problems.network import FORMATS, Reading
+from cksweep.problems.problem import with_defaults
+
+NO_ONNX = "reading ONNX needs the onnx package: pip install 'cksweep[onnx]'"
+ONLY_FOR = {
+    "input_shape": ("onnx", "caffe"),
+    "phase": ("caffe",),
+    "stage": ("caffe",),
+    "driver": ("benchdnn",),
+}
+_FIRST_LINE = re.compile(r"(?:\s++|#.*+)*+(.{0,200})(?:\s++|#.*+)*+(.?)")
+
+
+def detect(path: Path, text: str) -> str:
+    start, following = match.groups() if (match := _FIRST_LINE.match(text)) else ("", "")
+    if not start:
+        raise BadInput(f"{path}: there are no problems in it")
+    if start.lower().startswith(("(", "op_wisdom_t")):
+        return "boda"
+    if start.startswith("-") or descriptors.START.match(start):
+        return "benchdnn"
+    if re.match(r"\w+\s*(#.*)?[:{<]", start + following):
+        return "caffe"
+    line = text.count("\n", 0, text.find(start)) + 1
+    raise BadInput(
+        f"{path}, line {line}: {start!r:.50} does not begin an ONNX, Caffe, benchdnn or Boda file; "
+        f"--format {'|'.join(FORMATS)} reads it as one"
+    )
+
+
+def read_file(path: Path, reading: Reading, catalog: Catalog, options: Sequence[str] = ()) -> list[Entry]:
+    """Every layer or line in order. `options` are benchdnn's, in force at the start of the file."""
+    data = read_bytes(path)
+    name: str = reading.format or ("onnx" if data.startswith(ONNX_START) else "")
+    text = "" if name == "onnx" else decode(path, data)
+    name = name or detect(path, text)
+    for option, formats in ONLY_FOR.items():
+        if name not in formats and getattr(reading, option) != getattr(Reading(), option):
+            raise BadInput(
+                f"{path} is a {name} file, and --{option.replace('_', '-')} is for {' and '.join(formats)}"
+            )
+    if options and name != "benchdnn":
+        raise BadInput(f"{path} is a {name} file, and {options[0]:.40} is one of benchdnn's options")
+    try:
+        reader = importlib.import_module(f"cksweep.formats.{name.replace('onnx', 'onnx_model')}")
+    except ModuleNotFoundError:
+        raise BadInput(f"{path}: {NO_ONNX}") from None
+    if options:
+        entries = benchdnn.read_words([*options, f"--batch={path}"], reading)
+    else:
+        entries = reader.read(path, data if name == "onnx" else text, reading)
+    return _checked(entries, catalog, str(path))
+
+
+def read_descriptors(words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:
+    """Of a benchdnn command line."""
+    return _checked(benchdnn.read_words(words, reading), catalog, "the command line")
+
+
+class _Fit:
+    """A program's defaults and limits, gathered once for files of very many problems."""
+
+    def __init__(self, program: Program) -> None:
+        specs = program.description.inputs
+        self._program, self._defaults = program, with_defaults(program.description, {})
+        self._derived = {
+            name: spec.default_from
+            for name, spec in specs.items()
+            if spec.default is None and spec.default_from and spec.default_from in self._defaults
+        }
+        self._bounds = {name: spec.bounds for name, spec in specs.items() if spec.type in ("int", "float")}
+        self._choices = {name: spec.choices for name, spec in specs.items() if spec.choices}
+
+    def complete(self, entry: Entry) -> str | None:
+        """Fills in the entry's other inputs, or says why it cannot run."""
+        program, given = self._program, entry.inputs
+        for name, value in given.items():
+            if bounds := self._bounds.get(name):
+                if isinstance(value, str) or not bounds[0] <= value <= bounds[1]:
+                    return f"{name} is {value}, and {program.name} takes {bounds[0]:.10g} to {bounds[1]:.10g}"
+            elif name not in self._defaults or (name in self._choices and value not in self._choices[name]):
+                return f"{program.name} does not take {name}={value}"
+        inputs = entry.inputs = self._defaults | given
+        for name, source in self._derived.items():
+            if name not in given:
+                inputs[name] = inputs[source]
+        return program.unsupported(Inputs(**inputs, dtype=entry.dtype))
+
+
+def _checked(entries: list[Entry], catalog: Catalog, source: str) -> list[Entry]:
+    if not (names := {entry.program for entry in entries} - {""}):
+        raise BadInput(f"{source}: there is no convolution, inner product, matrix product or softmax in it")
+    fits = {name: _Fit(catalog.program(name)) for name in names & catalog.folders.keys()}
+    for entry in entries:
+        if entry.program and not entry.unsupported:
+            fit = fits.get(entry.program)
+            entry.unsupported = fit.complete(entry) if fit else f"there is no program {entry.program}"
+    return entries
