@@ -87,6 +87,7 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = args.keep or Path(scratch, "results")
     if not folder.exists():
         invent(folder, args.devices, args.problems, args.transfers)
+    build(folder)  # brings the files into the page cache
     timed(f"cksweep report, {args.devices} x {args.problems}", build, folder)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
     print(f"memory {peak:.0f} MiB; report.html {(folder / 'report.html').stat().st_size / 2**20:.1f} MiB")

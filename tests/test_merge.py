@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import zipfile
 from pathlib import Path
 
 import made_up
@@ -136,6 +137,7 @@ def test_recorded_runs_join_on_shared_problems_marked_and_outside_the_tables(her
     assert "recorded" not in here.cksweep("report", "--results", "mine", "--no-recorded").out
     here.cksweep("report", shipped / "apart", shipped / "itself")
     assert len(section("Comparison")[0]) == 4 and here.table() == []
+    assert "@part (recorded" in here.cksweep("report", "mine/recorded").out
 
 
 def test_the_shipped_runs_are_readable(here, monkeypatch):
@@ -221,3 +223,12 @@ def test_a_results_command_states_its_very_problem(program, inputs):
     loaded = catalog.program(program)
     values = parse_inputs(loaded.description, variables.given(loaded.description))
     assert make_problem(loaded, values, variables.dtype, variables.seed) == result.task.problem
+
+
+def test_snakemakes_own_report_holds_ours(here):
+    here.experiment("problems: [{program: sgemm, m: 1000000, n: 1000000}]")
+    here.snakemake()
+    here.snakemake("--report", "all.zip")
+    with zipfile.ZipFile("all.zip") as archive:
+        ours = [archive.read(name) for name in archive.namelist() if "/data/raw/" in name]
+    assert Path("results/report.html").read_bytes() in ours

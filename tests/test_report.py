@@ -147,6 +147,7 @@ def test_a_long_table_comes_in_pages_and_a_report_of_failures_alone_opens(page):
 def test_the_commands_beside_a_real_result_reproduce_it(here, demo, page):
     best = here.run("demo", "--trials", 1, CK_WIDTH=77, CK_SEED=3)["best"]
     browser = page()
+    assert browser.texts("h1")[0].endswith("completed 1 of 1 problem")
     browser.click("#overview .tile")
     assert "95% interval" in browser.texts("dialog .score")[0]
     replay, run = map(shlex.split, browser.texts("dialog .command pre"))

@@ -35,34 +35,38 @@ def add_commands(commands: Commands) -> None:
 
 def report(args: Namespace) -> int:
     """Merge other results folders into this one, and write the report and tables of all that it holds."""
-    from cksweep.report.files import write_reports  # the other commands need no templates
-
     results = args.results
-    with uncollected():
-        given = [_read(path) for path in _others(args.folders, results)]
-        named = [folder for folder in given if folder.recorded]
-        if not (given or has_results(results) or copies.merged_paths(results)):
-            raise BadInput(f"{results} holds no results; run `snakemake all`, or name folders to merge")
-        with locked(results / "sweep" / "lock", f"the folder {results}"):
-            own = _read(results) if has_results(results) else Folder(results, [])
-            fresh = {copy.path: copy for copy in (copies.merge(f, results) for f in given if not f.recorded)}
-            merged = [fresh.get(path) or _read(path) for path in copies.merged_paths(results)]
-            known = recorded_runs(results) if (own.records or merged) and not args.no_recorded else []
-            grid = combine(own, merged, list({run.path.resolve(): run for run in (*named, *known)}.values()))
-            write_reports(grid, results)
-        show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS))
+    _report(args.folders, results, join_recorded=not args.no_recorded)
     wrote = f"Wrote {results / 'report.md'}, {results / 'report.html'} and {results / 'tables' / 'all.csv'}"
     console().print(wrote, soft_wrap=True)
     return 0
 
 
+@uncollected()
+def _report(paths: list[Path], results: Path, *, join_recorded: bool) -> None:
+    from cksweep.report.files import write_reports  # the other commands need no templates
+
+    given = [_read(path) for path in _others(paths, results)]
+    if not (given or has_results(results) or copies.merged_paths(results)):
+        raise BadInput(f"{results} holds no results; run `snakemake all`, or name folders to merge")
+    with locked(results / "sweep" / "lock", f"the folder {results}"):
+        own = _read(results) if has_results(results) else Folder(results, [])
+        fresh = {copy.path: copy for copy in (copies.merge(f, results) for f in given if not f.recorded)}
+        merged = [fresh.get(path) or _read(path) for path in copies.merged_paths(results)]
+        runs = [folder for folder in given if folder.recorded]
+        runs += recorded_runs(results) if join_recorded and (own.records or merged) else []
+        grid = combine(own, merged, list({run.path.resolve(): run for run in runs}.values()))
+        write_reports(grid, results)
+    show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS))
+
+
 def _others(paths: list[Path], results: Path) -> list[Path]:
-    """With the folders merged into each, and without those that are part of `results` already."""
+    """With the merged folders or recorded runs in each, and without what is part of `results` already."""
     found = []
     for path in paths:
         inner = path if has_results(path) or not (path / "results").is_dir() else path / "results"
-        merged = copies.merged_paths(inner)
-        found += [inner] * (has_results(inner) or not merged) + merged
+        parts = [*copies.merged_paths(inner), *(run.parent for run in sorted(inner.glob(f"*/{RUN}")))]
+        found += [inner] * (has_results(inner) or not parts) + parts
     present = {path.resolve() for path in (results, *copies.merged_paths(results))}
     return [path for real, path in {path.resolve(): path for path in found}.items() if real not in present]
 

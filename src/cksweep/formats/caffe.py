@@ -1,6 +1,6 @@
 """Caffe's prototxt files: the inputs, the layers of one phase, and the shapes that flow through them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from cksweep.catalog.description import MAX_INT
@@ -28,6 +28,12 @@ def read(path: Path, text: str, reading: Reading) -> list[Entry]:
         raise BadInput(f"{path}, line {error.line}: {error}") from None
 
 
+def _possible(shape: Shape | str) -> Shape | str:
+    if isinstance(shape, str) or (len(shape) <= MAX_AXES and all(0 < size <= MAX_INT for size in shape)):
+        return shape
+    raise BadInput(f"its top would be {shape_text(shape):.200}; sizes go from 1 to {MAX_INT}")
+
+
 class _Net:
     def __init__(self, path: Path, net: Message, reading: Reading) -> None:
         self._path, self._net, self._reading = path, net, reading
@@ -44,17 +50,18 @@ class _Net:
                 raise BadInput("there are no layers" + f"; this is a solver, for {named}" * bool(named))
             self._inputs(self._net.texts("input"), self._stated_shapes(), batch=1)
         except BadInput as error:
-            raise Misread(1, error) from None
+            raise Misread(getattr(error, "line", 1), error) from None
         found: list[Entry] = []
         for layer in layers:
             name = ""
             try:
                 name = layer.text("name")
-                for entry in self._layer(layer) if self._kept(layer) else ():
+                if self._kept(layer) and (entry := self._layer(layer)):
                     entry.name, entry.place = name, f"{self._path}, line {layer.line}"
                     found.append(entry)
             except BadInput as error:
-                raise Misread(layer.line, f"layer {name!r:.60}: {error}" if name else error) from None
+                line = getattr(error, "line", layer.line)
+                raise Misread(line, f"layer {name!r:.60}: {error}" if name else error) from None
         for name in self._given:
             raise BadInput(f"{self._path}: --input-shape: {unknown('input', name, [*self._blobs][:8])}")
         if self._strangers:
@@ -64,7 +71,8 @@ class _Net:
     def _stated_shapes(self) -> list[Shape]:
         sizes, count = self._net.numbers("input_dim", 1), len(self._net.texts("input"))
         if sizes and len(sizes) != 4 * count:
-            raise BadInput(f"each input needs four input_dim; there are {len(sizes)} for {count}")
+            cause = f"each input needs four input_dim; there are {len(sizes)} for {count}"
+            raise Misread(self._net.line_of("input_dim"), cause)
         fours = [tuple(sizes[at : at + 4]) for at in range(0, len(sizes), 4)]
         return fours or [dims(shape) for shape in self._net.blocks("input_shape")]
 
@@ -90,7 +98,7 @@ class _Net:
     def _matches(self, rule: Message) -> bool:
         state, phase = self._net.block("state"), rule.text("phase", self._reading.phase).lower()
         if phase not in PHASES:
-            raise BadInput(f"phase must be TRAIN or TEST, not {phase!r:.40}")
+            raise Misread(rule.line_of("phase"), f"phase must be TRAIN or TEST, not {phase!r:.40}")
         stages, level = {*state.texts("stage"), *self._reading.stage}, state.number("level", 0, -MAX_INT)
         return (
             PHASES[phase] == self._reading.phase
@@ -101,51 +109,43 @@ class _Net:
             <= rule.number("max_level", level, -MAX_INT)
         )
 
-    def _layer(self, layer: Message) -> Iterator[Entry]:
+    def _layer(self, layer: Message) -> Entry | None:
+        """Sets the shapes of its tops. None for an input."""
         if "layer" in layer.fields:
             raise BadInput("this is Caffe's V0 format; convert it with Caffe's upgrade_net_proto_text")
         if not (word := layer.text("type")):
             raise BadInput("it has no type")
         kind, tops = word.lower().replace("_", ""), layer.texts("top")
         if kind in ("input", "dummydata", *DATA_BLOCKS):
-            return self._source(kind, layer, tops)
-        bottoms = [self._bottom(name) for name in layer.texts("bottom")]
-        known = [shape for shape in bottoms if not isinstance(shape, str)]
+            self._source(kind, layer, tops)
+            return None
+        bottoms = [self._bottom(name, layer.line_of("bottom")) for name in layer.texts("bottom")]
         if not bottoms and (kind in PROBLEMS or kind in RULES or kind in SAME_SHAPE):
             raise BadInput("it has no bottom")
-        results: list[Shape | str] = []
+        entry = Entry("", kind=word)
+        results: Sequence[Shape | str]
         if kind in PROBLEMS:
-            for shape in bottoms if kind == "convolution" else bottoms[:1]:  # one filter may serve several
-                if isinstance(shape, str):
-                    raise BadInput(shape)
-                entry, result = PROBLEMS[kind](layer, shape)
-                results.append(result)
-                yield entry
+            if isinstance(bottoms[0], str):
+                raise BadInput(bottoms[0])
+            entry, *results = PROBLEMS[kind](layer, bottoms[0])
+            entry.repeats = len(bottoms) if entry.program == "conv" else 1  # its bottoms have one shape
+        elif kind in SCALAR or kind in SAME_SHAPE:
+            results = [() if kind in SCALAR else bottoms[0]]
+        elif kind in RULES:
+            known = [shape for shape in bottoms if not isinstance(shape, str)]
+            results = [why for why in bottoms if isinstance(why, str)][:1] or RULES[kind](layer, known)
         else:
-            yield Entry("", kind=word)
-            if kind in SCALAR or kind in SAME_SHAPE:
-                results.append(() if kind in SCALAR else bottoms[0])
-            elif kind in RULES and len(known) == len(bottoms):
-                results += RULES[kind](layer, known)
-            elif kind in RULES:
-                results += [why for why in bottoms if isinstance(why, str)][:1]
-            else:
-                self._strangers[word] = None
-                cause = f"its shape depends on the unknown layer type {word!r:.60} on line {layer.line}"
-                results += [self._given.pop(top, ()) or f"{cause}; {ask_for(top)}" for top in tops]
+            self._strangers[word] = None
+            cause = f"its shape depends on the unknown layer type {word!r:.60} on line {layer.line}"
+            results = [self._given.pop(top, ()) or f"{cause}; {ask_for(top)}" for top in tops]
         for at, top in enumerate(tops):
-            shape = self._blobs[top] = results[min(at, len(results) - 1)]
-            if (
-                shape
-                and not isinstance(shape, str)
-                and not (len(shape) <= MAX_AXES and 0 < min(shape) <= max(shape) <= MAX_INT)
-            ):
-                raise BadInput(f"its top would be {shape_text(shape):.200}; sizes go from 1 to {MAX_INT}")
+            self._blobs[top] = _possible(results[min(at, len(results) - 1)])
+        return entry
 
-    def _bottom(self, name: str) -> Shape | str:
+    def _bottom(self, name: str, line: int) -> Shape | str:
         if name not in self._blobs:
             if self._blobs and name not in self._given and name != "label":
-                raise unknown("bottom", name, [*self._blobs][-8:])
+                raise Misread(line, unknown("bottom", name, [*self._blobs][-8:]))
             self._inputs([name], [], batch=1)  # a file that states no input
         return self._blobs[name]
 
@@ -162,9 +162,15 @@ class _Net:
             transform.number("crop_size", block.number("crop_size", 0)),
         )
         gray = transform.flag("force_gray", False) or not block.flag("is_color", True)
-        channels = block.number("channels", 1 if gray else 3, 1)  # a database's are not in the file
+        channels = block.number("channels", 1 if gray else 3, 1)
         sizes = [block.number(key, crop or block.number(f"new_{key}", 0)) for key in ("height", "width")]
+        unstated = kind not in ("imagedata", "memorydata") and not gray  # a database holds its channels
+        guessed = unstated and all(sizes) and self._given.keys().isdisjoint(["", *tops[:1]])
         self._inputs(tops[:1], [(batch, channels, *sizes)] if all(sizes) else [], batch)
         data = self._blobs[tops[0]] if tops else ""
+        if guessed:
+            warn(
+                f"{self._path}, line {layer.line}: taking 3 channels for the data; --input-shape gives others"
+            )
         for label in tops[1:]:
             self._blobs[label] = self._given.pop(label, ()) or (data if isinstance(data, str) else data[:1])

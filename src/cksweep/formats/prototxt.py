@@ -19,28 +19,30 @@ class Misread(BadInput):
 
 
 class Message:
-    """Each key, in lower case, with its values in order."""
+    """Each key, in lower case, with its values in order and the lines that they are on."""
 
     __slots__ = ("fields", "line")
 
     def __init__(self, line: int = 0) -> None:
         self.line = line
-        self.fields: dict[str, list[str | Message]] = {}
+        self.fields: dict[str, list[tuple[int, str | Message]]] = {}
 
     def _all(self, key: str, kind: type[T]) -> list[T]:
-        values = self.fields.get(key, ())
-        found = [value for value in values if isinstance(value, kind)]
-        if len(found) < len(values):
-            raise BadInput(f"{key} must be {'a value, not a block' if kind is str else 'a block in braces'}")
+        found = []
+        for line, value in self.fields.get(key, ()):
+            if not isinstance(value, kind):
+                raise Misread(line, f"{key} must be {'a value' if kind is str else 'a block in braces'}")
+            found.append(value)
         return found
 
-    def _one(self, key: str, kind: type[T], default: T) -> T:
-        if key not in self.fields:
-            return default
-        found = self._all(key, kind)
-        if any(value != found[0] for value in found):
-            raise BadInput(f"{key} is given twice")
-        return found[0]
+    def _one(self, key: str, kind: type[T]) -> T:
+        first, *others = self._all(key, kind)
+        if others and any(other != first for other in others):
+            raise Misread(self.line_of(key), f"{key} is given twice")
+        return first
+
+    def line_of(self, key: str) -> int:
+        return self.fields[key][-1][0]
 
     def texts(self, key: str) -> list[str]:
         return self._all(key, str)
@@ -49,17 +51,24 @@ class Message:
         return self._all(key, Message)
 
     def text(self, key: str, default: str = "") -> str:
-        return self._one(key, str, default)
+        return self._one(key, str) if key in self.fields else default
 
     def block(self, key: str) -> "Message":
-        return self._one(key, Message, _EMPTY)
+        return self._one(key, Message) if key in self.fields else _EMPTY
 
     def numbers(self, key: str, low: int = 0) -> list[int]:
-        return [whole(text, key, low) for text in self.texts(key)] if key in self.fields else []
+        found: list[int] = []
+        for text in self._all(key, str):
+            try:
+                found.append(whole(text, key, low))
+            except BadInput as error:
+                raise Misread(self.fields[key][len(found)][0], error) from None
+        return found
 
     def number(self, key: str, default: int | None = None, low: int = 0) -> int:
         if key in self.fields:
-            return whole(self.text(key), key, low)
+            self._one(key, str)
+            return self.numbers(key, low)[0]
         if default is None:
             raise BadInput(f"{key} is missing")
         return default
@@ -69,7 +78,7 @@ class Message:
             return default
         text = self.text(key).lower()
         if (truth := TRUTH.get({"t": "1", "f": "0"}.get(text, text))) is None:
-            raise BadInput(f"{key} must be true or false, not {text!r:.40}")
+            raise Misread(self.line_of(key), f"{key} must be true or false, not {text!r:.40}")
         return truth
 
 
@@ -101,7 +110,7 @@ def parse(text: str) -> Message:
                     message, key, _, listing = outer.pop()
                     key, colon = key if listing else "", True
                 elif quoted and string:  # neighbouring strings are one
-                    string[-1] = f"{string[-1]}{token[1:-1]}"
+                    string[-1] = number, f"{string[-1][1]}{token[1:-1]}"
                     continue
                 elif token not in (",", ";"):
                     raise _unexpected(number, token, "a field's name")
@@ -110,13 +119,13 @@ def parse(text: str) -> Message:
                 colon = True
             elif colon and (quoted or first.isalnum() or first in "_.+-"):
                 values = message.fields.setdefault(key, [])
-                values.append(token[1:-1] if quoted else token)
+                values.append((number, token[1:-1] if quoted else token))
                 key, string = key if listing else "", values if quoted else None
             elif token in _CLOSERS:
                 if len(outer) == MAX_NESTING:
                     raise Misread(number, f"blocks nest deeper than the limit of {MAX_NESTING}")
                 outer.append((message, key, _CLOSERS[token], listing))
-                message.fields.setdefault(key, []).append(message := Message(key_line))
+                message.fields.setdefault(key, []).append((key_line, message := Message(key_line)))
                 key, listing, string = "", False, None
             elif token == "[" and not listing:
                 listing = colon = True

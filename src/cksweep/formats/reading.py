@@ -14,6 +14,7 @@ from cksweep.formats.entries import Entry
 from cksweep.formats.text import ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
+from cksweep.store.folders import uncollected
 
 NO_ONNX = "reading ONNX needs the onnx package: pip install 'cksweep[onnx]'"
 ONLY_FOR = {
@@ -59,11 +60,12 @@ def read_file(path: Path, reading: Reading, catalog: Catalog, options: Sequence[
         reader = importlib.import_module(f"cksweep.formats.{name.replace('onnx', 'onnx_model')}")
     except ModuleNotFoundError:
         raise BadInput(f"{path}: {NO_ONNX}") from None
-    if options:
-        entries = benchdnn.read_words([*options, f"--batch={path}"], reading)
-    else:
-        entries = reader.read(path, data if name == "onnx" else text, reading)
-    return _checked(entries, catalog, str(path))
+    with uncollected():
+        if options:
+            entries = benchdnn.read_words([*options, f"--batch={path}"], reading)
+        else:
+            entries = reader.read(path, data if name == "onnx" else text, reading)
+        return _checked(entries, catalog, str(path))
 
 
 def read_descriptors(words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:

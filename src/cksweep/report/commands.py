@@ -12,12 +12,12 @@ from cksweep.report.grid import Grid
 from cksweep.store import recorded
 from cksweep.store.models import Record
 
-SCRATCH = "--fresh --results again"  # so that the report's own results stay as they are
-
 
 class Commands:
     def __init__(self, grid: Grid, results: Path) -> None:
         self._grid, self._results, self._catalog = grid, results, Catalog()
+        # In a folder of its own, so that the report's results stay as they are.
+        self._afresh = f"--fresh --results {_path(results / 'again')}"
         self._variables: dict[str, str | None] = {}
 
     def replay(self, record: Record) -> list[str]:
@@ -26,7 +26,7 @@ class Commands:
             return []
         if not origin.recorded:
             return ["cksweep replay", _path(self._results / file)]
-        folder = Path(f"recorded-{origin.name}")
+        folder = self._results / "unpacked" / origin.name
         run = Path(origin.name) if origin.path.parent == recorded.SHIPPED else origin.path
         return [f"cksweep unpack {_path(run)} {_path(folder)} && cksweep replay", _path(folder / file)]
 
@@ -45,7 +45,7 @@ class Commands:
             chosen += ["--set", f"{name}={value}"]
         remote = f"CK_REMOTES={shlex.quote(str(task.device.remote))}" if task.device.remote else ""
         program = shlex.join(["cksweep", "run", task.problem.program, *flags])
-        return [piece for piece in (remote, variables, program, shlex.join(chosen), SCRATCH) if piece]
+        return [piece for piece in (remote, variables, program, shlex.join(chosen), self._afresh) if piece]
 
     def _problem(self, problem: Problem) -> str | None:
         """None if variables cannot state it: its program is not here, or it has the user's own tensors."""

@@ -38,8 +38,8 @@ def write_reports(grid: Grid, results: Path) -> None:
     first = [tables.ranking(grid), tables.comparison(whole), *tables.networks(grid), tables.missing(whole)]
     compromises = [portability.across_devices(basis), portability.across_shapes(basis)]
     rest = [*(tables.winners(whole, d) for d in whole.devices), portability.transfer_matrix(basis)]
-    rest += [*compromises, _effects(effects), tables.limits(whole)]
-    last = [tables.device_table(whole.devices), tables.sources(whole)]
+    rest += [*compromises, _effects(whole, effects), tables.limits(whole)]
+    last = [tables.device_table(whole.devices, whole), tables.sources(whole)]
     sections = (_markdown(table) for table in (*first, *rest, *last) if table.rows)
     write_text(results / "report.md", "\n".join(["# cksweep report\n", *sections]))
     write_text(results / "report.html", page(grid, results, effects, compromises, [*first[:2], *last]))
@@ -66,11 +66,15 @@ def _write_tables(grid: Grid, folder: Path) -> None:
         write_text(folder / "transfer.csv", text)
 
 
-def _effects(effects: dict[tuple[str, str], list[Effect]]) -> Table:
+def _effects(grid: Grid, effects: dict[tuple[str, str], list[Effect]]) -> Table:
     def text(effect: Effect) -> str:
         return f"{effect.variant} {effect.parameter} {effect.share:.0%} ({effect.trials} trials)".lstrip()
 
-    rows = [[*key, ", ".join(map(text, found[:SHOWN_EFFECTS]))] for key, found in effects.items()]
+    labels = {device.id: grid.label(device) for device in grid.devices}
+    rows = [
+        [labels[id_], program, ", ".join(map(text, found[:SHOWN_EFFECTS]))]
+        for (id_, program), found in effects.items()
+    ]
     note = "The share of the trials' variance in log time that one parameter explains by itself."
     return Table("Parameters that mattered", ["device", "program", "parameters"], rows, note)
 

@@ -98,12 +98,12 @@ def differences(row: Sequence[Record]) -> list[str]:
     """What is not the same for all of a row's results."""
     run = [record for record in row if record.ended_by]
     texts = {pair for record in run for pair in record.sources.items()}
-    searches = {r.task.budget.model_dump_json() + r.task.restriction.model_dump_json() for r in run}
+    searches = [vars(record.task.budget) | vars(record.task.restriction) for record in run]
     found = {
         "kernels": len(texts) > len(dict(texts)) or len({r.program_digest for r in run} - {""}) > 1,
         "seed": len({(r.task.problem.seed, r.task.problem.own_data) for r in run}) > 1,
         "method": len({(r.method, r.task.caches) for r in run}) > 1,
-        "budget": len(searches) > 1,
+        "budget": any(search != searches[0] for search in searches),
     }
     return [name for name, differs in found.items() if differs]
 

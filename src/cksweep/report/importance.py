@@ -1,11 +1,12 @@
 """Which parameters mattered: the share of the trials' spread in log time that each explains by itself."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from cksweep.report.grid import Grid
-from cksweep.store.models import Record
+from cksweep.store.models import Record, Trial
 
 CHOICE = "variant"
 LEAST_FREEDOM = 3  # trials that repeat a value; with fewer, any parameter seems to explain everything
@@ -26,13 +27,14 @@ class _Variance:
         self.trials = self.total_freedom = self.within_freedom = 0
 
     def add(self, values: Iterable[Hashable], logs: Sequence[float]) -> None:
-        groups: dict[Hashable, list[float]] = {}
+        """`logs` have a mean of zero."""
+        groups: dict[Hashable, list[float]] = defaultdict(list)
         for value, log in zip(values, logs, strict=True):
-            groups.setdefault(value, []).append(log)
+            groups[value].append(log)
         if 1 < len(groups) < len(logs):
-            squares = sum(log * log for log in logs)
-            self.total += squares - sum(logs) ** 2 / len(logs)
-            self.within += squares - sum(sum(group) ** 2 / len(group) for group in groups.values())
+            squares = math.hypot(*logs) ** 2
+            self.total += squares
+            self.within += squares - sum([sum(group) ** 2 / len(group) for group in groups.values()])
             self.trials += len(logs)
             self.total_freedom += len(logs) - 1
             self.within_freedom += len(logs) - len(groups)
@@ -44,18 +46,24 @@ class _Variance:
         return min(1, max(0, 1 - (self.within / self.within_freedom) / (self.total / self.total_freedom)))
 
 
+def _centred(trials: Sequence[Trial]) -> list[float]:
+    logs = [math.log(trial.median_s) for trial in trials if trial.median_s]
+    mean = sum(logs) / (len(logs) or 1)
+    return [log - mean for log in logs]
+
+
 def effects(records: Iterable[Record]) -> list[Effect]:
     """For one program on one device; the largest first."""
-    pools: dict[tuple[str, str], _Variance] = {}
+    pools: dict[tuple[str, str], _Variance] = defaultdict(_Variance)
     for record in records:
-        passed = [(trial, math.log(trial.median_s)) for trial in record.trials if trial.median_s]
-        variants = [trial.variant for trial, _ in passed]
-        pools.setdefault(("", CHOICE), _Variance()).add(variants, [log for _, log in passed])
+        passed = [trial for trial in record.trials if trial.median_s]
+        variants = [trial.variant for trial in passed]
+        pools["", CHOICE].add(variants, _centred(passed))
         for variant in dict.fromkeys(variants):
-            configs = [trial.config for trial, _ in passed if trial.variant == variant]
-            logs = [log for trial, log in passed if trial.variant == variant]
+            own = [trial for trial in passed if trial.variant == variant]
+            configs, logs = [trial.config for trial in own], _centred(own)
             for name in configs[0]:
-                pools.setdefault((variant, name), _Variance()).add([c.get(name) for c in configs], logs)
+                pools[variant, name].add([config.get(name) for config in configs], logs)
     found = [
         Effect(*key, share, pool.trials) for key, pool in pools.items() if (share := pool.share()) is not None
     ]

@@ -171,7 +171,7 @@ class _Data:
         cell = Cell(
             status=record.status,
             message=self._text(record.message[:MAX_LOG]),
-            trials=[_short(t.median_s and t.median_s / unit, 3) or t.status for t in record.trials],
+            trials=[round(t.median_s / unit, 3) if t.median_s else t.status for t in record.trials],
             counts=trial_counts(record),
             failures=self._failures(record.trials),
             replay=[*map(self._text, self._commands.replay(record))],

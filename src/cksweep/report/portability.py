@@ -51,18 +51,15 @@ def visits(grid: Grid) -> Iterator[tuple[Record, list[tuple[Record, Guest]]]]:
             yield source, [(target, known[name]) for target, known in hosts if name in known]
 
 
-def transfer_rows(grid: Grid) -> Iterator[list[object]]:
+def transfer_rows(grid: Grid) -> Iterator[tuple[object, ...]]:
     """In the order of TRANSFER_COLUMNS."""
     for source, trips in visits(grid):
-        problem, config = source.task.problem, config_text(trips[0][1].config)
+        problem, first = source.task.problem, trips[0][1]
+        whose = problem.program, problem.label, problem.dtype, source.task.device.id
+        what = first.variant, config_text(first.config)
         for target, visit in trips:
-            yield [
-                *(problem.program, problem.label, problem.dtype),
-                *(source.task.device.id, target.task.device.id),
-                *(visit.variant, config, visit.arithmetic, visit.status, visit.median_s),
-                *(visit.slowdown or (None,) * 3),
-                " ".join(visit.message.split()),
-            ]
+            how = visit.arithmetic, visit.status, visit.median_s, *(visit.slowdown or (None,) * 3)
+            yield *whose, target.task.device.id, *what, *how, " ".join(visit.message.split())
 
 
 def transfer_matrix(grid: Grid) -> Table:

@@ -210,17 +210,17 @@ def trial_counts(record: Record) -> str:
     return ", ".join(f"{n} {status}" for status, n in Counter(t.status for t in record.trials).most_common())
 
 
-def device_table(devices: Sequence[Device]) -> Table:
+def device_table(devices: Sequence[Device], grid: Grid | None = None) -> Table:
     rows = [
         [
-            d.id,
+            grid.label(d) if grid else d.id,
             d.name,
             d.type,
             d.platform,
             d.driver,
             f"{d.platform_id}:{d.device_id}",
             str(d.compute_units),
-            cells.host(d),
+            "another machine" if grid and grid.origin(d).name and not d.host else cells.host(d),
         ]
         for d in devices
     ]

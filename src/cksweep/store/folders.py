@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cksweep.errors import BadInput, warn
 from cksweep.files import digest, locked, write_text
-from cksweep.plan import Plan
+from cksweep.plan import Plan, Task
 from cksweep.problems.experiment import PROBE_SUITE, load_suite
 from cksweep.problems.network import Network
 from cksweep.problems.problem import Problem
@@ -65,7 +65,7 @@ def read_sweep(plan: Plan) -> Folder:
     """The plan's own results, and no others."""
     with uncollected():
         records, probes = (
-            [_light(outcome(task, plan.results)) for task in tasks] for tasks in (plan.tasks, plan.probes)
+            [_light(_outcome(task, plan.results)) for task in tasks] for tasks in (plan.tasks, plan.probes)
         )
     transfers = read_transfers(records, plan.results).values() if plan.portability else ()
     visits = {key: guests for each in transfers for key, guests in each.visits.items()}
@@ -149,6 +149,15 @@ def _asked(path: Path) -> dict[str, str]:
         require_known_format(document, path / ASKED)
         return dict(document["asked"])
     return {}
+
+
+def _outcome(task: Task, results: Path) -> Record:
+    """`outcome`, with a sound record parsed and checked in one pass, which takes half the time."""
+    with suppress(FileNotFoundError, ValueError):
+        record = Record.model_validate_json(task.record_path(results).read_bytes())
+        if record.format <= FORMAT and not task.refusal:
+            return record.model_copy(update={"task": task})
+    return outcome(task, results)
 
 
 def _light(record: Record) -> Record:

@@ -109,6 +109,7 @@ class StoredTensor(Frozen):
     role: Literal["in", "out", "inout"]
     span: tuple[float, float] | None = None  # of a seeded input
     digest: str = ""  # of an input's bytes
+    data: str = ""  # those bytes in base64, if they are few and no seed gives them
     answer: Answer | None = None
 
 

@@ -1,16 +1,18 @@
 """What a record keeps of its tensors, so that it can be run again and judged without any stored Python."""
 
+import base64
 import hashlib
 import math
 
 import numpy as np
 
-from cksweep.api import Arrays
+from cksweep.api import Array, Arrays
 from cksweep.store.models import Answer, StoredTensor
 from cksweep.tuning.session import Session
 from cksweep.tuning.tolerance import Expected
 
 SPOTS = 32
+MOST_DATA = 1 << 16
 GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, and line up with no tile
 
 
@@ -28,10 +30,15 @@ def stored_tensors(session: Session) -> dict[str, StoredTensor]:
             role=tensor.role,
             span=tensor.span if name in inputs else None,
             digest=inputs.get(name, ""),
+            data=_encoded(case.inputs[name]) if name in inputs and getattr(tensor, "values", None) else "",
             answer=_answer(case.expected[name]) if name in case.expected else None,
         )
         for name, tensor in session.program.tensors(problem.p).items()
     }
+
+
+def _encoded(array: Array) -> str:
+    return base64.b64encode(array.data).decode() if array.nbytes <= MOST_DATA else ""
 
 
 def _answer(expected: Expected) -> Answer:

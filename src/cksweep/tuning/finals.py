@@ -17,6 +17,7 @@ from cksweep.tuning.race import Race
 from cksweep.tuning.session import Session
 from cksweep.tuning.timing import MAX_QUEUED, Timer, span
 
+FRESH = "on fresh data"
 FINALISTS = 8
 CLOSE = 1.5  # times the leader
 TURN_S = 0.004
@@ -158,7 +159,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
         try:
             _check(operation, field.benches[:1])
         except Rejected as rejection:
-            raise Rejected(rejection.status, f"on fresh data: {rejection}") from None
+            raise Rejected(rejection.status, f"{FRESH}: {rejection}") from None
     field.release()
     variant = session.program.description.variants[finalists[best].variant]
     return Winner(

@@ -41,6 +41,8 @@ def _within_memory() -> Iterator[None]:
 
 
 class Session:
+    bench_type = Bench
+
     def __init__(
         self,
         program: Program,
@@ -154,7 +156,7 @@ class Session:
         worker.link.allow(60 + self.transfer_s)
         worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
         screen, tensors = Screen(worker, device, problem.dtype), self.program.tensors(problem.p)
-        benches = [Bench(worker, screen, tensors, problem.dtype, case) for case in cases]
+        benches = [self.bench_type(worker, screen, tensors, problem.dtype, case) for case in cases]
         # PoCL compiles at the first launch. Get that done before any kernel can be blamed for it.
         with suppress(Rejected):
             benches[0].reset()

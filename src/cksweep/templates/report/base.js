@@ -17,7 +17,9 @@ devices.forEach((device, at) => {
   device.at = at;
   device.name = device.name.replace(/^(pthread|cpu)-|\((R|TM)\)/g, "") || device.id;
   device.platform = PLATFORMS[device.platform] ?? device.platform.replace("(R)", "");
-  device.about = [device.model || device.platform, !device.recorded && device.origin && `from ${device.origin}`].filter(Boolean).join(", ");
+  device.about = [device.model || device.platform, !device.recorded && device.origin && `from ${device.origin}`]
+    .filter(Boolean)
+    .join(", ");
   device.probes = device.probes.map((probe) => toCell(probe.cell, { ...probe, title: "roofline" }, device));
 });
 for (const device of devices) {
@@ -30,6 +32,8 @@ for (const device of devices) {
 for (const row of rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
 const cells = rows.flatMap((row) => row.cells.filter(Boolean));
 const won = cells.filter((cell) => cell.median);
+const wonOn = (device, program) =>
+  rows.map((row) => row.cells[device.at]).filter((cell) => cell?.median && (!program || cell.row.program === program));
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
@@ -67,7 +71,11 @@ const meanOf = (estimates) =>
 
 const WHOLE = new Intl.NumberFormat("en");
 const figure = (value) =>
-  value >= 99.95 ? WHOLE.format(Math.round(value)) : value >= 0.1 ? value.toFixed(value >= 9.995 ? 1 : 2) : value.toPrecision(2);
+  value >= 99.95
+    ? WHOLE.format(Math.round(value))
+    : value >= 0.1
+      ? value.toFixed(value >= 9.995 ? 1 : 2)
+      : value.toPrecision(2);
 const count = (n, noun) => `${WHOLE.format(n)} ${noun}${n === 1 ? "" : "s"}`;
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (share) => `${Math.round(100 * share)}%`;
@@ -108,7 +116,8 @@ const key = (at) => s("svg", { class: "key", viewBox: "-6 -6 12 12", "aria-hidde
 const note = (...text) => h("p.note", null, text);
 const small = (...text) => h("small", null, text);
 const link = (onclick, ...text) => h("button.link", { onclick }, text);
-const recordedTag = (device) => device.recorded && h("span.tag", { title: device.hardware }, "recorded ", h("span", null, device.dates));
+const recordedTag = (device) =>
+  device.recorded && h("span.tag", { title: device.hardware }, "recorded ", h("span", null, device.dates));
 const deviceName = (device) => [
   h("span.name", null, device.name),
   small(device.twin ? device.id : device.about, " ", recordedTag(device)),
@@ -116,10 +125,16 @@ const deviceName = (device) => [
 const rowText = (row) => [row.name, row.title].filter(Boolean).join(", ");
 const differsTag = (row) => row.differs?.length > 0 && h("span.tag.warn", null, `differs: ${row.differs.join(", ")}`);
 const rowName = (row) =>
-  row.name ? [row.name, " ", differsTag(row), h("small", { title: row.title }, row.title)] : [row.title, " ", differsTag(row)];
+  row.name
+    ? [row.name, " ", differsTag(row), h("small", { title: row.title }, row.title)]
+    : [row.title, " ", differsTag(row)];
 
 const facts = (pairs) =>
-  h("dl", null, Object.entries(pairs).map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]));
+  h(
+    "dl",
+    null,
+    Object.entries(pairs).map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]),
+  );
 
 // A labelled list to choose from; `changed` gets the place of the choice.
 function choice(label, options, changed, chosen = 0, id = null) {

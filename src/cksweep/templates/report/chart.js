@@ -14,7 +14,9 @@ function scale(axis, values, from, to, room) {
   const span = (first, last) => Array.from({ length: last - first + 1 }, (_, at) => first + at);
   let ticks;
   if (axis.linear) {
-    const step = span(0, 9).flatMap((e) => [1, 2, 5].map((m) => m * 10 ** e)).find((n) => (high - low) / n <= fit);
+    const step = span(0, 9)
+      .flatMap((e) => [1, 2, 5].map((m) => m * 10 ** e))
+      .find((n) => (high - low) / n <= fit);
     ticks = span(Math.ceil(low / step), Math.floor(high / step)).map((n) => n * step);
   } else {
     const decades = span(Math.floor(low), Math.ceil(high));
@@ -37,7 +39,13 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
   const points = series.flatMap((each) => each.points);
   if (!points.length) return note("Nothing to draw.");
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const x = scale(xAxis, points.map((p) => p.x), MARGIN.left, right, 62);
+  const x = scale(
+    xAxis,
+    points.map((p) => p.x),
+    MARGIN.left,
+    right,
+    62,
+  );
   const bounds = points.flatMap((p) => [p.y, p.low, p.high]).filter((value) => value > 0 && value < Infinity);
   const y = scale(yAxis, bounds, bottom, MARGIN.top, 30);
   const label = (across, down, anchor, text) => s("text", { x: across, y: down, "text-anchor": anchor }, text);
@@ -51,8 +59,17 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
     const stroke = (d, thickness) =>
       s("path", { d, style: `fill:none;stroke:${at == null ? "var(--soft)" : colour(at)};stroke-width:${thickness}` });
     if (line) return own.length > 0 && stroke(`M${own.map((p) => `${x(p.x)} ${y(p.y)}`).join("L")}`, 2);
-    const whiskers = own.filter((p) => p.low > 0 && p.high < Infinity).map((p) => `M${x(p.x)} ${y(p.low)}V${y(p.high)}`);
-    return [stroke(whiskers.join(""), 1), marks(at, own.map((p) => [x(p.x), y(p.y)]), points.length > 200 ? 0.55 : 0.85)];
+    const whiskers = own
+      .filter((p) => p.low > 0 && p.high < Infinity)
+      .map((p) => `M${x(p.x)} ${y(p.low)}V${y(p.high)}`);
+    return [
+      stroke(whiskers.join(""), 1),
+      marks(
+        at,
+        own.map((p) => [x(p.x), y(p.y)]),
+        points.length > 200 ? 0.55 : 0.85,
+      ),
+    ];
   }
 
   function nearest(event) {

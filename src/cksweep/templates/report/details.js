@@ -8,7 +8,10 @@ function command(title, pieces, ...more) {
   const text = h("pre", null, [...pieces.map((at) => texts[at]), ...more].join(" "));
   function copy({ target }) {
     getSelection().selectAllChildren(text); // which is all that a page without clipboard access can do
-    navigator.clipboard?.writeText(text.textContent).then(() => put(target, "Copied"), () => put(target, "Selected"));
+    navigator.clipboard?.writeText(text.textContent).then(
+      () => put(target, "Copied"),
+      () => put(target, "Selected"),
+    );
   }
   return [small(title), h("div.command", null, text, h("button.button", { onclick: copy }, "Copy"))];
 }
@@ -56,7 +59,7 @@ function winnerFacts(cell) {
       Winner: `${cell.variant} ${texts[cell.config]}`,
       "Tied with": texts[cell.ties],
       "Best plain": cell.plain && duration(cell.plain),
-      "Weights": cell.prepare && `${duration(cell.prepare)} to prepare, once`,
+      Weights: cell.prepare && `${duration(cell.prepare)} to prepare, once`,
       Energy: cell.energy && metric(cell.energy, "J"),
       Error: `${cell.error.toExponential(1)} relative to float64`,
       Conditions: texts[cell.conditions],
@@ -68,23 +71,28 @@ function openCell(cell) {
   const { row, device } = cell;
   const others = (row.cells ?? []).filter((other) => other && other !== cell);
   const where = device.origin && !device.recorded ? `, on the machine of ${device.origin}` : "";
-  put(dialog, h(
-    "div",
-    null,
-    h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
-    h("div", null, key(device.at), deviceName(device)),
-    cell.median ? winnerFacts(cell) : [h("div.score.bad", null, words(cell.status)), h("pre", null, texts[cell.message])],
-    row.differs?.length > 0 && [
-      h("h4", null, "The other devices' conditions"),
-      others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
-    ],
-    cell.replay.length + cell.run.length > 0 && h("h4", null, "Reproduce"),
-    cell.median && command("From the record's own sources", cell.replay),
-    command(`With the program as it is now${where}`, cell.run),
-    cell.counts && h("h4", null, `Trials: ${words(cell.counts)}`),
-    cell.median && trialChart(cell),
-    cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
-  ));
+  put(
+    dialog,
+    h(
+      "div",
+      null,
+      h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
+      h("div", null, key(device.at), deviceName(device)),
+      cell.median
+        ? winnerFacts(cell)
+        : [h("div.score.bad", null, words(cell.status)), h("pre", null, texts[cell.message])],
+      row.differs?.length > 0 && [
+        h("h4", null, "The other devices' conditions"),
+        others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
+      ],
+      cell.replay.length + cell.run.length > 0 && h("h4", null, "Reproduce"),
+      cell.median && command("From the record's own sources", cell.replay),
+      command(`With the program as it is now${where}`, cell.run),
+      cell.counts && h("h4", null, `Trials: ${words(cell.counts)}`),
+      cell.median && trialChart(cell),
+      cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
+    ),
+  );
   document.getElementById("tip").hidden = true;
   dialog.showModal();
 }

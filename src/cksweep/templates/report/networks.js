@@ -18,7 +18,13 @@ function totalBar(network, total) {
       "div.line",
       null,
       h("span.who", null, deviceName(device)),
-      h("span.score", null, total.lacks.length > 0 && "at least ", duration(total.median), small(between(total, duration))),
+      h(
+        "span.score",
+        null,
+        total.lacks.length > 0 && "at least ",
+        duration(total.median),
+        small(between(total, duration)),
+      ),
     ),
     h("div.track.layers", null, network.layers.map(part)),
     total.lacks.length > 0 && small(h("span.bad", null, `No result here for ${total.lacks.join(", ")}`)),
@@ -41,7 +47,12 @@ function layerTable({ layers, totals }) {
     const [cell, time] = [layerCell(layer, total), layerTime(layer, total)];
     if (!time) return cell && h("button.tile.none", opens(cell), words(cell.status));
     const style = `--hue:var(--slow);--heat:${((0.8 * time) / longest).toFixed(3)}`;
-    return h("button.tile", { style, ...opens(cell) }, duration(time) + (cell.special ? " *" : ""), small(percent(time / total.median)));
+    return h(
+      "button.tile",
+      { style, ...opens(cell) },
+      duration(time) + (cell.special ? " *" : ""),
+      small(percent(time / total.median)),
+    );
   }
   const columns = [
     {
@@ -60,11 +71,17 @@ function layerTable({ layers, totals }) {
     }),
   ];
   const special = layers.some((layer) => totals.some((total) => layerCell(layer, total)?.special));
-  return tableCard("Time by layer", { columns, items: layers, kind: "heat", noun: "layer", page: 12 }, special && note(SPECIAL));
+  return tableCard(
+    "Time by layer",
+    { columns, items: layers, kind: "heat", noun: "layer", page: 12 },
+    special && note(SPECIAL),
+  );
 }
 
 function networkCards(network) {
-  const totals = [...network.totals].sort((a, b) => Boolean(a.lacks.length) - Boolean(b.lacks.length) || a.median - b.median);
+  const totals = [...network.totals].sort(
+    (a, b) => Boolean(a.lacks.length) - Boolean(b.lacks.length) || a.median - b.median,
+  );
   const kinds = [...new Set(network.layers.map((layer) => rows[layer.row].program))];
   return h(
     totals.length <= BESIDE ? "div.beside.network" : "div.stack.network",
@@ -73,7 +90,11 @@ function networkCards(network) {
       "div.card",
       null,
       h("h3", null, network.name),
-      h("div.legend", null, kinds.map((program) => h("span", null, key(programs.indexOf(program)), program))),
+      h(
+        "div.legend",
+        null,
+        kinds.map((program) => h("span", null, key(programs.indexOf(program)), program)),
+      ),
       totals.map((total) => totalBar(network, total)),
       leftOut(network),
     ),
@@ -84,6 +105,8 @@ function networkCards(network) {
 const networks = () =>
   data.networks.length > 0 && [
     h("h2", null, "Networks"),
-    note("Each layer is timed alone and counted as often as it occurs. A bar divides the device's total by layer. A total's interval is the sum of its layers' bounds."),
+    note(
+      "Each layer is timed alone and counted as often as it occurs. A bar divides the device's total by layer. A total's interval is the sum of its layers' bounds.",
+    ),
     h("div.stack", null, data.networks.map(networkCards)),
   ];

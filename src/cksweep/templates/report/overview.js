@@ -33,9 +33,10 @@ function standings() {
 
 function verdict({ common, entries }) {
   if (!working.length) return "No problem has a result";
-  if (working.length === 1) return `${working[0].label}: ${won.length} of ${count(rows.length, "problem")} completed`;
   const [first, second] = entries.filter((entry) => entry.ranked);
-  if (!second) return `No ranking: no ${common.length ? "other device has all of the problems" : "problem is common to the devices"}`;
+  if (!first) return "No ranking: the devices have no problem in common";
+  if (!second)
+    return `${first.device.label} completed ${wonOn(first.device).length} of ${count(rows.length, "problem")}`;
   const lead = (other) => first.speed.median / other.speed.median;
   const leastLead = geomean(common.map((row) => row.cells[second.device.at].low / row.cells[first.device.at].high));
   if (leastLead <= 1) return `${first.device.label} and ${second.device.label} are too close to call`;
@@ -45,7 +46,8 @@ function verdict({ common, entries }) {
 
 function rankingItem({ device, done, ranked, speed: score, wins }, at, { common, entries }) {
   const top = most(entries.map((entry) => entry.speed?.median ?? 0));
-  const roof = device.roof && `peaks ${metric(device.roof.gflops * 1e9, "FLOP/s")}, ${metric(device.roof.gbps * 1e9, "B/s")}`;
+  const roof =
+    device.roof && `peaks ${metric(device.roof.gflops * 1e9, "FLOP/s")}, ${metric(device.roof.gbps * 1e9, "B/s")}`;
   const bar = score && h("i", { style: `width:${(100 * score.median) / top}%;background:${colour(device.at)}` });
   return h(
     "li",
@@ -60,11 +62,16 @@ function rankingItem({ device, done, ranked, speed: score, wins }, at, { common,
     h(
       "div.line",
       null,
-      small([device.twin ? device.id : device.about, device.hardware].filter(Boolean).join(", "), " ", recordedTag(device)),
+      small(
+        [device.twin ? device.id : device.about, device.hardware].filter(Boolean).join(", "),
+        " ",
+        recordedTag(device),
+      ),
       score && h("small.bounds", null, device === view.baseline ? "baseline" : between(score, figure)),
     ),
     h("div.track", null, bar),
-    !ranked && small(`Not ranked: ${done ? `has only ${done} of the ${common.length} problems` : "no result to compare"}`),
+    !ranked &&
+      small(`Not ranked: ${done ? `has only ${done} of the ${common.length} problems` : "no result to compare"}`),
     ranked && h("small.why", null, [`Fastest on ${wins} of ${common.length}`, roof].filter(Boolean).join("; ")),
   );
 }
@@ -82,10 +89,20 @@ function rankingNote({ common }) {
 function heatTile(row, device, range) {
   const [cell, ratio] = [row.cells[device.at], speed(row, device)];
   if (!cell) return null;
-  if (!cell.median) return h("button.tile.none", opens(cell), h(cell.status === "failed" ? "span.bad" : "span", null, words(cell.status)));
+  if (!cell.median)
+    return h(
+      "button.tile.none",
+      opens(cell),
+      h(cell.status === "failed" ? "span.bad" : "span", null, words(cell.status)),
+    );
   const relative = ratio && device !== view.baseline;
   const unsure = relative && ratio.low <= 1 && ratio.high >= 1;
-  const heat = working.length === 1 ? Math.min(1, cell.share ?? 0) : relative && !unsure ? 0.12 + (0.88 * Math.abs(Math.log(ratio.median))) / range : 0;
+  const heat =
+    working.length === 1
+      ? Math.min(1, cell.share ?? 0)
+      : relative && !unsure
+        ? 0.12 + (0.88 * Math.abs(Math.log(ratio.median))) / range
+        : 0;
   const signs = `${cell.special ? "*" : ""}${cell.doubts.length ? "?" : ""}`;
   const against = () => (relative ? `\n${times(ratio.median)} the baseline's speed (${between(ratio, figure)})` : "");
   return h(
@@ -127,16 +144,37 @@ function overview() {
     const ranking = standings();
     range = most([Math.log(4), ...won.map(({ row, device }) => Math.abs(Math.log(speed(row, device)?.median ?? 1)))]);
     put(title, verdict(ranking));
-    put(list, h("ol.ranking", null, ranking.entries.map((entry, at) => rankingItem(entry, at, ranking))), rankingNote(ranking));
+    put(
+      list,
+      h(
+        "ol.ranking",
+        null,
+        ranking.entries.map((entry, at) => rankingItem(entry, at, ranking)),
+      ),
+      rankingNote(ranking),
+    );
     put(scaleKey, working.length > 1 && ["slower", h("i"), "faster"]);
     heat.draw();
   }
 
   update();
   const recorded = devices.filter((device) => device.recorded).length;
-  const days = devices.flatMap((device) => (device.recorded ? [] : device.dates.split(" to "))).filter(Boolean).sort();
-  const baseline = choice("Baseline", working.map((device) => device.label), (at) => update({ baseline: working[at] }), 0, "baseline");
-  const alike = h("input", { type: "checkbox", id: "alike", onchange: (event) => update({ alikeOnly: event.target.checked }) });
+  const days = devices
+    .flatMap((device) => (device.recorded ? [] : device.dates.split(" to ")))
+    .filter(Boolean)
+    .sort();
+  const baseline = choice(
+    "Baseline",
+    working.map((device) => device.label),
+    (at) => update({ baseline: working[at] }),
+    0,
+    "baseline",
+  );
+  const alike = h("input", {
+    type: "checkbox",
+    id: "alike",
+    onchange: (event) => update({ alikeOnly: event.target.checked }),
+  });
   return [
     title,
     note(
@@ -144,7 +182,13 @@ function overview() {
       days.length > 0 && `, measured ${[...new Set([days[0], days.at(-1)])].join(" to ")}`,
       ". Select any result for its interval and the command that reproduces it.",
     ),
-    working.length > 1 && h("div.controls", null, baseline, rows.some((row) => row.differs.length) && h("label", null, alike, "Leave out rows that differ")),
+    working.length > 1 &&
+      h(
+        "div.controls",
+        null,
+        baseline,
+        rows.some((row) => row.differs.length) && h("label", null, alike, "Leave out rows that differ"),
+      ),
     h(
       working.length > 1 && devices.length <= BESIDE ? "div.beside" : "div.stack",
       null,
@@ -152,10 +196,17 @@ function overview() {
       h(
         "div.card",
         null,
-        h("div.controls", null, h("h3", null, working.length > 1 ? "Speed against the baseline" : "Median time"), scaleKey, heat.filter),
+        h(
+          "div.controls",
+          null,
+          h("h3", null, working.length > 1 ? "Speed against the baseline" : "Median time"),
+          scaleKey,
+          heat.filter,
+        ),
         heat.view,
         note(
-          working.length > 1 ? "Bold is the row's fastest; ≈ means that the 95% intervals overlap. " : "A deeper colour is nearer the device's limit. ",
+          working.length > 1 && "Bold is the row's fastest; ≈ means that the 95% intervals overlap. ",
+          working.length === 1 && working[0].roof && "A deeper colour is nearer the device's limit. ",
           won.some((cell) => cell.special) && SPECIAL,
           won.some((cell) => cell.doubts.length) && "? A noisy or drifting time.",
         ),

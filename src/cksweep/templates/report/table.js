@@ -12,7 +12,11 @@ function table({ columns, items, text, kind = "", noun = "row", page = PAGE }) {
   const heads = columns.map((column) =>
     h("th", { class: column.kind, scope: "col" }, h("button", { onclick: () => sortBy(column) }, column.head)),
   );
-  text ??= (item) => columns.map((column) => column.value(item)).filter((v) => typeof v === "string").join(" ");
+  text ??= (item) =>
+    columns
+      .map((column) => column.value(item))
+      .filter((v) => typeof v === "string")
+      .join(" ");
 
   function sortBy(column) {
     state.sign = state.by === column ? -state.sign : column.descending ? -1 : 1;
@@ -35,19 +39,31 @@ function table({ columns, items, text, kind = "", noun = "row", page = PAGE }) {
   function draw() {
     let list = typeof items === "function" ? items() : items;
     if (state.wanted.length) list = list.filter(matches);
-    if (state.by) list = list.map((item) => [state.by.value(item), item]).sort(compare).map((pair) => pair[1]);
+    if (state.by)
+      list = list
+        .map((item) => [state.by.value(item), item])
+        .sort(compare)
+        .map((pair) => pair[1]);
     const line = (item) =>
-      h("tr", null, columns.map((column) => h("td", { class: column.kind }, (column.show ?? column.value)(item))));
+      h(
+        "tr",
+        null,
+        columns.map((column) => h("td", { class: column.kind }, (column.show ?? column.value)(item))),
+      );
     put(body, list.slice(0, state.shown).map(line));
     const [left, step] = [list.length - state.shown, Math.max(100, state.shown)];
     const extend = () => {
       state.shown += step;
       draw();
     };
-    put(more, left > 0 && [
-      `${state.shown} of ${count(list.length, noun)}`,
-      h("button.button", { onclick: extend }, `Show ${Math.min(left, step)} more`),
-    ], !list.length && `No ${noun} matches.`);
+    put(
+      more,
+      left > 0 && [
+        `${state.shown} of ${count(list.length, noun)}`,
+        h("button.button", { onclick: extend }, `Show ${Math.min(left, step)} more`),
+      ],
+      !list.length && `No ${noun} matches.`,
+    );
     more.hidden = !more.firstChild;
   }
 
@@ -58,7 +74,12 @@ function table({ columns, items, text, kind = "", noun = "row", page = PAGE }) {
 
   draw();
   const dense = columns.length > DENSE ? " dense" : "";
-  const grid = h("table", { class: kind + dense, style: `--devices:${columns.length - 1}` }, h("thead", null, h("tr", null, heads)), body);
+  const grid = h(
+    "table",
+    { class: kind + dense, style: `--devices:${columns.length - 1}` },
+    h("thead", null, h("tr", null, heads)),
+    body,
+  );
   return {
     filter: h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${noun}s`, oninput: refilter }),
     view: [h("div.scroll", null, grid), more],

@@ -9,7 +9,13 @@ function transferTile(trips, range) {
   const mean = meanOf(passed);
   const style = `--hue:var(--${mean.median < 1 ? "fast" : "slow"});--heat:${Math.min(1, Math.abs(Math.log(mean.median)) / range)}`;
   const lost = failed > 0 && small(`${failed} of ${trips.length} left out`);
-  return h("div.tile", { style, title: `${between(mean, figure)} ${statuses}` }, times(mean.median), small(between(mean, figure)), lost);
+  return h(
+    "div.tile",
+    { style, title: `${between(mean, figure)} ${statuses}` },
+    times(mean.median),
+    small(between(mean, figure)),
+    lost,
+  );
 }
 
 function transferMatrix() {
@@ -26,7 +32,8 @@ function transferMatrix() {
     }
   }
   gather();
-  const slowdown = (source, target) => geomean(trips[source.at][target.at].map((trip) => trip.median).filter(Boolean)) || null;
+  const slowdown = (source, target) =>
+    geomean(trips[source.at][target.at].map((trip) => trip.median).filter(Boolean)) || null;
   const matrix = table({
     kind: "heat",
     noun: "device",
@@ -36,7 +43,8 @@ function transferMatrix() {
       ...hosts.map((target) => ({
         head: deviceName(target),
         value: (source) => slowdown(source, target),
-        show: (source) => (source === target ? h("div.tile", null, "own") : transferTile(trips[source.at][target.at], Math.log(10))),
+        show: (source) =>
+          source === target ? h("div.tile", null, "own") : transferTile(trips[source.at][target.at], Math.log(10)),
       })),
     ],
   });
@@ -50,13 +58,17 @@ function transferMatrix() {
     null,
     h("div.controls", null, h("h3", null, "Slowdown"), problems, matrix.filter),
     matrix.view,
-    note("The two were timed in turns. Winners that failed or cannot run there are left out. To repeat one, add --device to the winner's replay command."),
+    note(
+      "The two were timed in turns. Winners that failed or cannot run there are left out. To repeat one, add --device to the winner's replay command.",
+    ),
   );
 }
 
 const transfer = () =>
   data.transfers.length + data.compromises.length > 0 && [
     h("h2", null, "Transfer"),
-    note("What it costs to reuse a configuration: its time as a multiple of the time of the winner tuned for that device and shape."),
+    note(
+      "What it costs to reuse a configuration: its time as a multiple of the time of the winner tuned for that device and shape.",
+    ),
     h("div.stack", null, data.transfers.length > 0 && transferMatrix(), data.compromises.map(textTable)),
   ];

@@ -1,0 +1,95 @@
+"""`cksweep compare`."""
+
+import json
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+
+from cksweep.catalog.description import InputSpec
+from cksweep.cli.arguments import Commands
+from cksweep.compare import STEADY_EFFECT, UNSTEADY_EFFECT, Judgement, Row, compare_folders
+from cksweep.errors import located
+from cksweep.report import cells
+from cksweep.report.tables import Table
+from cksweep.report.terminal import show
+from cksweep.store.folders import read_folder
+
+WORDS = {"same": "the same", "failing": "newly failing"}
+
+
+def add_commands(commands: Commands) -> None:
+    add = commands.add(compare, "json", "device").add_argument
+    add("old", type=Path, metavar="OLD", help="a results folder")
+    add("new", type=Path, metavar="NEW", help="another")
+    add(
+        "--min-effect",
+        metavar="PERCENT",
+        help=f"the least change that counts (default {STEADY_EFFECT * 100:g}; "
+        f"{UNSTEADY_EFFECT * 100:g} on CPUs and phones)",
+    )
+
+
+def compare(args: Namespace) -> int:
+    """Say what is faster, slower or newly failing in NEW, and what changed. Exits 1 on a regression."""
+    min_effect = None
+    if args.min_effect is not None:
+        with located(f"--min-effect {args.min_effect}"):
+            percent = InputSpec(type="float", min=0, max=10_000).parse(args.min_effect.strip().rstrip("%"))
+        min_effect = float(percent) / 100
+    rows = compare_folders(read_folder(args.old), read_folder(args.new), args.device, min_effect)
+    regressions = sum(row.is_regression for row in rows)
+    if args.json:
+        print(json.dumps({"regressions": regressions, "results": [r.model_dump() for r in rows]}, indent=1))
+    else:
+        show(_verdicts(rows), _changes(rows))
+        counts = Counter(row.verdict for row in rows)
+        print(", ".join(f"{count} {WORDS.get(verdict, verdict)}" for verdict, count in counts.items()))
+    return int(regressions > 0)
+
+
+def in_words(judgement: Judgement) -> str:
+    verdict, ratio = judgement.verdict, judgement.ratio
+    if ratio and verdict in ("slower", "faster"):
+        return f"{max(ratio, 1 / ratio):.2f} times {verdict}"
+    if verdict == "same":
+        return "the same"
+    reason = " ".join(judgement.reason.split())[:200]
+    return f"{WORDS.get(verdict, verdict)} ({reason})"
+
+
+def _title(row: Row) -> str:
+    return " ".join([row.program, row.problem] + [row.dtype] * (row.dtype != "float32"))
+
+
+def _devices(row: Row) -> str:
+    return " -> ".join(dict.fromkeys(filter(None, [row.old_device, row.new_device])))
+
+
+def _verdicts(rows: list[Row]) -> Table:
+    lines = [
+        [
+            _devices(row),
+            _title(row),
+            *(cells.duration(time) if time else "" for time in (row.old_median_s, row.new_median_s)),
+            f"{row.ratio:.2f} ({row.ratio_low:.2f} to {row.ratio_high:.2f})" if row.ratio else "",
+            in_words(row),
+            ", ".join(dict.fromkeys(change.cause for change in row.changes)),
+        ]
+        for row in sorted(rows, key=lambda row: not row.is_regression)
+    ]
+    header = ["device", "problem", "old", "new", "new / old (99% interval)", "verdict", "changed"]
+    effects = " or ".join(sorted({f"{row.min_effect:.0%}" for row in rows if row.min_effect is not None}))
+    note = effects and f"A change counts if it is surely over {effects}; --min-effect sets another bar."
+    return Table("Old against new", header, lines, note, {2, 3})
+
+
+def _changes(rows: list[Row]) -> Table:
+    where: dict[tuple[str, str, str], list[Row]] = {}
+    for row in rows:
+        for change in row.changes:
+            where.setdefault((_devices(row), change.cause, change.detail), []).append(row)
+    lines = [
+        [device, _title(own[0]) if len(own) == 1 else f"{len(own)} problems", cause, detail]
+        for (device, cause, detail), own in where.items()
+    ]
+    return Table("What changed", ["device", "for", "what", "how"], lines)

@@ -1,0 +1,96 @@
+"""`cksweep export`."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from cksweep.catalog.folders import Catalog
+from cksweep.cli.arguments import Commands
+from cksweep.devices.device import Device
+from cksweep.devices.selection import select, usable_devices
+from cksweep.errors import BadInput, DeviceError, warn
+from cksweep.export.kernels import export_kernels
+from cksweep.export.results import export_results
+from cksweep.export.selection import Selection, of_device
+from cksweep.problems.variables import Variables, read_variables
+from cksweep.report import cells
+from cksweep.store.folders import Folder, read_folder
+
+FORMATS = ("kernels", "t4", "ck")
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add(export, "json", "device", "results")
+    add = command.add_argument
+    add("target", type=Path, nargs="?", default=Path("export"), metavar="DIR", help="default: export")
+    add("--binaries", action="store_true", help="also the device's compiled programs; it must be reachable")
+    add("--plain", action="store_true", help="the winners with plain arithmetic")
+    add(
+        "--format",
+        type=str.lower,
+        choices=FORMATS,
+        default="kernels",
+        help="kernels (the default), T4 tuning results, or CK's timer JSON",
+    )
+
+
+def export(args: Namespace) -> int:
+    """Write a device's winners as .cl files, a manifest and a C header, or results as T4 or CK JSON."""
+    if args.target.exists() and not args.target.is_dir():
+        raise BadInput(f"{args.target} is not a folder")
+    if args.binaries and args.format != "kernels":
+        raise BadInput(f"--binaries does not go with --format {args.format}")
+    folder, catalog = read_folder(args.results), Catalog()
+    variables = read_variables(os.environ, catalog)
+    stored = list({record.task.device.id: record.task.device for record in folder.records}.values())
+    devices = select(stored, args.device or variables.devices, variables.platform_id, variables.device_id)
+    selections = _selections(args, folder, devices, catalog, variables)
+    if args.format != "kernels":
+        return _write_results(args, selections)
+    if len(devices) > 1:
+        raise BadInput(
+            f"kernels are for one device; choose with --device: {', '.join(d.id for d in devices)}"
+        )
+    builder = _reach(devices[0], variables) if args.binaries else None
+    manifest, lacking = export_kernels(selections[0], args.target, plain=args.plain, builder=builder)
+    for line in lacking:
+        warn(f"no kernel for {line}")
+    layers, operations = manifest["layers"], manifest["operations"]
+    if args.json:
+        print((args.target / "manifest.json").read_text(), end="")
+    else:
+        print(
+            f"Wrote {args.target} for {devices[0].id}. Operations: {len(operations)}. "
+            f"Layers that they serve: {sum(bool(layer['operation']) for layer in layers)} of {len(layers)}, "
+            f"in {cells.duration(manifest['total_s'])}."
+        )
+        if other := [f"{op['name']} ({op['arithmetic']})" for op in operations if op["arithmetic"]]:
+            print(f"With other arithmetic, which --plain avoids: {', '.join(other)}")
+    return int(bool(lacking))
+
+
+def _selections(
+    args: Namespace, folder: Folder, devices: list[Device], catalog: Catalog, variables: Variables
+) -> list[Selection]:
+    return [of_device(folder, device) for device in devices]
+
+
+def _write_results(args: Namespace, selections: list[Selection]) -> int:
+    files = [
+        f for each in selections for f in export_results(each, args.target, args.format, plain=args.plain)
+    ]
+    if not files:
+        raise BadInput(f"nothing to export: {args.results} has no measurement of these problems")
+    if untuned := sum(len(each.untuned) for each in selections):
+        warn(f"problems that have not been tuned, and are left out: {untuned}")
+    print(json.dumps({"files": [*map(str, files)]}, indent=1) if args.json else "\n".join(map(str, files)))
+    return int(bool(untuned))
+
+
+def _reach(stored: Device, variables: Variables) -> Device:
+    for device in usable_devices(variables.remotes):
+        if device.id == stored.id:
+            return device
+    hint = "; attach it, or name it in CK_REMOTES" * (stored.transport != "local")
+    raise DeviceError(f"--binaries needs {stored.id} itself, which is not here{hint}")

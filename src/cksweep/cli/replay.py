@@ -1,0 +1,111 @@
+"""`cksweep replay`."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from cksweep.catalog.folders import Catalog
+from cksweep.cli.arguments import Commands
+from cksweep.cli.compare import in_words
+from cksweep.devices.device import Device
+from cksweep.devices.selection import select, usable_devices
+from cksweep.documents import validate
+from cksweep.errors import BadInput, located, warn
+from cksweep.problems.experiment import Budget
+from cksweep.problems.variables import read_variables
+from cksweep.replay import Replay, choose, load_record, replay_on, restored
+from cksweep.report import cells
+from cksweep.store.models import Winner
+from cksweep.store.operations import StoredOperation, stored_operation
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add(replay, "json", "device", "results")
+    add, add_one = command.add_argument, command.add_mutually_exclusive_group().add_argument
+    add("record", type=Path, metavar="RECORD", help="a record's file, as a table or the report names it")
+    add_one("--trial", metavar="WHICH", help="a failed trial: its number, or words such as WG=8 or crashed")
+    add_one("--plain", action="store_true", help="the winner with plain arithmetic")
+    add("--timeout", metavar="SECONDS", help="deadline of the build, and of a run (default: the record's)")
+    add("--bundle", type=Path, metavar="DIR", help="run nothing, and write a stand-alone reproducer in C")
+
+
+def replay(args: Namespace) -> int:
+    """Run a stored winner or failed trial again, and say whether its output and time reproduce."""
+    path = next((p for p in (args.record, args.results / args.record) if p.exists()), args.record)
+    record = load_record(path)
+    with located(path):
+        stored = stored_operation(record, choose(record, args.trial, plain=args.plain))
+    with located("--timeout"):
+        timeout_s = validate(Budget, {"timeout": args.timeout}).timeout
+    if record.task.problem.own_data:
+        warn("a record does not hold the tensors of --input, so this uses seeded ones of the same shapes")
+    if args.bundle:
+        from cksweep.export.bundle import write_bundle
+
+        with restored(stored, record.task.device, timeout_s) as session:
+            files = write_bundle(session, args.bundle)
+        done = f"Wrote {args.bundle}; its README.md says how to build and run it."
+        print(json.dumps({"folder": str(args.bundle), "files": files}, indent=1) if args.json else done)
+        return 0
+    replays = [replay_on(stored, device, timeout_s) for device in _devices(args, record.task.device)]
+    if args.json:
+        about = {"program": record.task.problem.program, "problem": record.task.problem.label}
+        recorded = stored.result.model_dump(include={"variant", "config", "status", "message", "median_s"})
+        about |= {"recorded": {"device": record.task.device.id, "status": "ok"} | recorded}  # type: ignore[dict-item]
+        print(json.dumps(about | {"results": [each.model_dump() for each in replays]}, indent=1))
+    else:
+        print("\n\n".join(_told(stored, each) for each in replays))
+    return int(not all(each.reproduced for each in replays))
+
+
+def _devices(args: Namespace, recorded: Device) -> list[Device]:
+    """Only what is found here or named by the user: a record's driver path and remote are not followed."""
+    variables = read_variables(os.environ, Catalog())
+    patterns, places = args.device or variables.devices, (variables.platform_id, variables.device_id)
+    found = select(usable_devices(variables.remotes), patterns, *places)
+    if patterns or places != (None, None):
+        return found
+    if own := [device for device in found if device.id == recorded.id]:
+        return own
+    absent = f"the record's device, {recorded.id} ({recorded.name}), is not here"
+    absent += " (attach it, or name it in CK_REMOTES)" * (recorded.transport != "local")
+    alike = [d for d in found if (d.name, d.platform) == (recorded.name, recorded.platform)]
+    if not alike and len(found) > 1:
+        raise BadInput(f"{absent}; choose another with --device: {', '.join(d.id for d in found)}")
+    warn(f"{absent}; using {(alike or found)[0].id}")
+    return (alike or found)[:1]
+
+
+def _told(stored: StoredOperation, now: Replay) -> str:
+    was = stored.result
+    kind = "the winner" if isinstance(was, Winner) else "the failed trial"
+    lines = {"Replayed": f"{cells.title(stored.record)}, {kind} {was.name}, on {now.device.id}"}
+    outcome = f"{now.status}: {now.message}" if now.message else now.status
+    if not isinstance(was, Winner):
+        verdict = "reproduces" if now.reproduced else "does not reproduce"
+        lines |= {"Failure": verdict, "Recorded": f"{was.status}: {was.message}", "Now": outcome}
+    elif now.output == "identical":
+        lines["Output"] = "reproduces, bit for bit"
+    elif now.output:
+        lines["Output"] = "reproduces within the tolerance, not bit for bit"
+    else:
+        lines["Output"] = f"does not reproduce: {outcome}"
+    if isinstance(was, Winner) and now.time and now.median_s:
+        verdict = {"same": "reproduces", "unknown": in_words(now.time)}.get(
+            now.time.verdict, f"does not reproduce: {in_words(now.time)}"
+        )
+        verdict = verdict if now.same_device else f"on another device, {in_words(now.time)}"
+        lines["Time"] = (
+            f"{verdict}; {cells.duration(now.median_s)} now, {cells.duration(was.median_s)} recorded"
+        )
+    if now.checked != "in full" and now.output != "identical":
+        lines["Checked"] = (
+            f"only at the record's few reference values and in norm, because the installed "
+            f"{stored.record.task.problem.program} is missing or computes something else"
+        )
+    if now.changes:
+        lines["Changed"] = "\n".join(f"{change.cause}: {change.detail}" for change in now.changes)
+    return "\n".join(
+        f"{label + ':':10}{text}".replace("\n", "\n" + " " * 10) for label, text in lines.items()
+    )

@@ -1,0 +1,168 @@
+/* By a layer's name or an operation's; NULL if there is none. */
+static inline const tuned_operation *tuned_find(const char *name) {
+    for (const tuned_layer *layer = tuned_layers; layer->name; layer++)
+        if (!strcmp(layer->name, name)) return layer->operation;
+    for (int i = 0; i < TUNED_OPERATION_COUNT; i++)
+        if (!strcmp(tuned_operations[i].name, name)) return &tuned_operations[i];
+    return NULL;
+}
+
+/* Drivers pad their texts, so blanks do not count. */
+static inline int tuned_device_says(cl_device_id device, cl_uint property, const char *expected) {
+    char text[1024] = "";
+    clGetDeviceInfo(device, property, sizeof text - 1, text, NULL);
+    for (const char *at = text;; at++, expected++) {
+        while (*at && (unsigned char)*at <= ' ') at++;
+        while (*expected == ' ') expected++;
+        if (*at != *expected || !*at) return *at == *expected;
+    }
+}
+
+/* Whether these are the device and driver that the kernels were checked and timed on. */
+static inline int tuned_matches(cl_device_id device) {
+    return tuned_device_says(device, CL_DEVICE_NAME, TUNED_DEVICE) &&
+           tuned_device_says(device, CL_DEVICE_VERSION, TUNED_DEVICE_VERSION) &&
+           tuned_device_says(device, CL_DRIVER_VERSION, TUNED_DRIVER);
+}
+
+/* A file's bytes and a zero after them, to be freed; NULL if it cannot be read. */
+static inline char *tuned_read(const char *folder, const char *name, size_t *size) {
+    char path[4096];
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return NULL;
+    FILE *file = fopen(path, "rb");
+    if (!file) return NULL;
+    const long length = fseek(file, 0, SEEK_END) ? -1 : ftell(file);
+    char *data = length < 0 ? NULL : (char *)calloc((size_t)length + 1, 1);
+    rewind(file);
+    if (data && (*size = fread(data, 1, (size_t)length, file)) != (size_t)length) {
+        free(data);
+        data = NULL;
+    }
+    fclose(file);
+    return data;
+}
+
+static inline cl_int tuned_build_binary(cl_context context, cl_device_id device, const void *binary, size_t size,
+                                        cl_program *program) {
+    const unsigned char *bytes = (const unsigned char *)binary;
+    cl_int error;
+    *program = clCreateProgramWithBinary(context, 1, &device, &size, &bytes, NULL, &error);
+    return error ? error : clBuildProgram(*program, 1, &device, "", NULL, NULL);
+}
+
+/* NVIDIA's OpenCL compiles for sm_90, never sm_90a. Such a kernel keeps its sm_90a instructions in PTX
+   comments; this frees them and raises the target. `ptx` needs room for one more character. */
+static inline void tuned_edit_ptx(char *ptx, const char *target) {
+    char text[64];
+    size_t length = (size_t)snprintf(text, sizeof text, "//%sa ", target);
+    for (char *at = ptx; (at = strstr(at, text));) memset(at, ' ', length);
+    length = (size_t)snprintf(text, sizeof text, ".target %s", target);
+    char *at = strstr(ptx, text);
+    if (!at) return;
+    memmove(at + length + 1, at + length, strlen(at + length) + 1);
+    at[length] = 'a';
+}
+
+/* Builds the text of operation->source. If that fails, *program may still hold the build log. */
+static inline cl_int tuned_build_source(const tuned_operation *operation, cl_context context, cl_device_id device,
+                                        const char *text, cl_program *program) {
+    const char *parts[] = {operation->ptx_target ? "#define TUNED_EDITS_PTX\n" : "\n", text};
+    cl_int error;
+    size_t size;
+    *program = clCreateProgramWithSource(context, 2, parts, NULL, &error);
+    if (!error) error = clBuildProgram(*program, 1, &device, operation->options, NULL, NULL);
+    if (error || !operation->ptx_target) return error;
+    if ((error = clGetProgramInfo(*program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL))) return error;
+    char *ptx = (char *)calloc(size + 2, 1);
+    error = ptx ? clGetProgramInfo(*program, CL_PROGRAM_BINARIES, sizeof ptx, &ptx, NULL) : CL_OUT_OF_HOST_MEMORY;
+    if (!error) {
+        clReleaseProgram(*program);
+        tuned_edit_ptx(ptx, operation->ptx_target);
+        error = tuned_build_binary(context, device, ptx, size + 1, program);
+    }
+    free(ptx);
+    return error;
+}
+
+/* From the binary in `folder` if there is one and the driver is its own, and else from the source. */
+static inline cl_int tuned_build(const tuned_operation *operation, const char *folder, cl_context context,
+                                 cl_device_id device, cl_program *program) {
+    size_t size = 0;
+    char *data = operation->binary && tuned_matches(device) ? tuned_read(folder, operation->binary, &size) : NULL;
+    *program = NULL;
+    cl_int error = data ? tuned_build_binary(context, device, data, size, program) : CL_INVALID_VALUE;
+    free(data);
+    if (!error) return CL_SUCCESS;
+    if (*program) clReleaseProgram(*program);
+    *program = NULL;
+    if (!(data = tuned_read(folder, operation->source, &size))) return TUNED_NO_FILE;
+    error = tuned_build_source(operation, context, device, data, program);
+    free(data);
+    return error;
+}
+
+static inline void tuned_close(tuned_instance *instance) {
+    for (int i = 0; i < TUNED_MAX_LAUNCHES; i++)
+        if (instance->kernels[i]) clReleaseKernel(instance->kernels[i]);
+    for (int i = 0; i < TUNED_MAX_BUFFERS; i++)
+        if (instance->scratch[i]) clReleaseMemObject(instance->scratch[i]);
+    memset(instance, 0, sizeof *instance);
+}
+
+static inline cl_mem tuned_allocate(const tuned_buffer *buffer, cl_context context, cl_int *error) {
+    if (buffer->role != TUNED_IMAGE) return clCreateBuffer(context, CL_MEM_READ_WRITE, buffer->bytes, NULL, error);
+    const cl_image_format format = {CL_RGBA, (cl_uint)(strcmp(buffer->dtype, "float16") ? CL_FLOAT : CL_HALF_FLOAT)};
+    cl_image_desc image;
+    memset(&image, 0, sizeof image);
+    image.image_type = CL_MEM_OBJECT_IMAGE2D;
+    image.image_height = buffer->shape[0];
+    image.image_width = buffer->shape[1];
+    return clCreateImage(context, CL_MEM_READ_WRITE, &format, &image, NULL, error);
+}
+
+/* Equal layers may share one program, each with its own instance. */
+static inline cl_int tuned_open(tuned_instance *instance, const tuned_operation *operation, cl_context context,
+                                cl_program program) {
+    cl_int error = CL_SUCCESS;
+    memset(instance, 0, sizeof *instance);
+    instance->operation = operation;
+    for (int i = 0; !error && i < operation->prepare_count + operation->launch_count; i++)
+        instance->kernels[i] = clCreateKernel(program, operation->launches[i].kernel, &error);
+    for (int i = operation->tensor_count; !error && i < operation->buffer_count; i++)
+        instance->scratch[i] = tuned_allocate(&operation->buffers[i], context, &error);
+    if (error) tuned_close(instance);
+    return error;
+}
+
+static inline cl_int tuned_enqueue(tuned_instance *instance, cl_command_queue queue, const cl_mem *tensors, int first,
+                                   int count, cl_event *events) {
+    const tuned_operation *operation = instance->operation;
+    cl_int error = CL_SUCCESS;
+    for (int i = first; !error && i < first + count; i++) {
+        const tuned_launch *launch = &operation->launches[i];
+        for (cl_uint a = 0; !error && a < launch->arg_count; a++) {
+            const tuned_arg *arg = &launch->args[a];
+            const cl_mem *memory = arg->buffer < operation->tensor_count ? tensors : instance->scratch;
+            error = arg->buffer < 0 ? clSetKernelArg(instance->kernels[i], a, arg->size, &arg->bits)
+                                    : clSetKernelArg(instance->kernels[i], a, sizeof(cl_mem), memory + arg->buffer);
+        }
+        if (!error)
+            error = clEnqueueNDRangeKernel(queue, instance->kernels[i], launch->axes, NULL, launch->global,
+                                           launch->local[0] ? launch->local : NULL, 0, NULL,
+                                           events ? events + i - first : NULL);
+    }
+    return error;
+}
+
+/* Queues the work on constant weights. Call it before the first run, and again when the weights change.
+   `tensors` has one buffer for each of the operation's first tensor_count buffers. */
+static inline cl_int tuned_prepare(tuned_instance *instance, cl_command_queue queue, const cl_mem *tensors) {
+    return tuned_enqueue(instance, queue, tensors, 0, instance->operation->prepare_count, NULL);
+}
+
+/* Queues the operation. `events` is NULL, or has room for launch_count events, which you release. */
+static inline cl_int tuned_run(tuned_instance *instance, cl_command_queue queue, const cl_mem *tensors,
+                               cl_event *events) {
+    const tuned_operation *operation = instance->operation;
+    return tuned_enqueue(instance, queue, tensors, operation->prepare_count, operation->launch_count, events);
+}

@@ -1,0 +1,45 @@
+typedef enum { TUNED_IN, TUNED_OUT, TUNED_INOUT, TUNED_SCRATCH, TUNED_IMAGE } tuned_role;
+
+typedef struct {
+    const char *name, *dtype;
+    tuned_role role;
+    size_t bytes;
+    int axes;
+    size_t shape[TUNED_MAX_AXES]; /* row-major; an image's is height, width, 4 */
+} tuned_buffer;
+
+typedef struct {
+    int buffer; /* an index into the operation's buffers, or -1 for a scalar */
+    size_t size;
+    uint64_t bits; /* the scalar, in the first `size` bytes of a little-endian machine */
+} tuned_arg;
+
+typedef struct {
+    const char *kernel;
+    cl_uint axes;
+    size_t global[3], local[3]; /* local sizes of 0 leave the choice to the driver */
+    cl_uint arg_count;
+    tuned_arg args[TUNED_MAX_ARGS];
+} tuned_launch;
+
+typedef struct {
+    const char *name, *source, *binary, *options; /* binary may be NULL */
+    const char *ptx_target;                       /* NULL unless the build needs tuned_edit_ptx */
+    int tensor_count, buffer_count;               /* your tensors come first, then the scratch memory */
+    const tuned_buffer *buffers;
+    int prepare_count, launch_count; /* the launches that prepare come first */
+    const tuned_launch *launches;
+    double seconds; /* of one tuned_run, as measured */
+} tuned_operation;
+
+typedef struct {
+    const char *name;
+    const tuned_operation *operation;
+} tuned_layer;
+
+/* An operation's kernels and scratch memory. It serves one thread, one in-order queue and one set of weights. */
+typedef struct {
+    const tuned_operation *operation;
+    cl_kernel kernels[TUNED_MAX_LAUNCHES];
+    cl_mem scratch[TUNED_MAX_BUFFERS]; /* by the buffer's index */
+} tuned_instance;

@@ -1,0 +1,47 @@
+"""Writes an export's files into a folder that may hold the user's own, or an earlier export."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from cksweep.errors import BadInput
+from cksweep.export.header import header
+from cksweep.export.manifest import FORMAT, Json
+from cksweep.files import replacing
+
+MANIFEST, HEADER, MAKER = "manifest.json", "kernels.h", "cksweep"
+
+
+def write_folder(target: Path, manifest: Json, files: Mapping[str, bytes | memoryview]) -> list[str]:
+    """Adds the header and the manifest. Replaces or removes only what an earlier manifest lists."""
+    if target.exists() and not target.is_dir():
+        raise BadInput(f"{target} is not a folder")
+    names, earlier = [*files, HEADER, MANIFEST], _listed(target)
+    if taken := [name for name in names if name not in earlier and (target / name).exists()]:
+        raise BadInput(f"{target / taken[0]} exists, and no export wrote it; name another folder")
+
+    def write(name: str, data: bytes | memoryview) -> None:
+        with replacing(target / name) as file:
+            file.write(data)
+
+    def write_manifest(listed: list[str]) -> None:
+        whole = {"format": FORMAT, "made_by": MAKER, **manifest, "files": listed}
+        write(MANIFEST, (json.dumps(whole, indent=1) + "\n").encode())
+
+    everything = {**files, HEADER: header(manifest).encode()}
+    write_manifest(sorted({*names, *earlier}))  # first, so that an interrupted export can be repeated
+    for name, data in everything.items():
+        write(name, data)
+    for name in earlier - {*names}:
+        (target / name).unlink()
+    write_manifest(names)
+    return names
+
+
+def _listed(target: Path) -> set[str]:
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        manifest = json.loads((target / MANIFEST).read_bytes())
+        if manifest["made_by"] == MAKER:
+            return {file.name for file in target.iterdir() if file.is_file()} & {*manifest["files"]}
+    return set()

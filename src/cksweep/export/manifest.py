@@ -1,0 +1,111 @@
+"""The description of exported operations, from which the .cl files and the C header are made."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cksweep.api import Argument, Launch
+from cksweep.devices.device import Device
+from cksweep.store.models import Winner
+from cksweep.store.operations import StoredOperation
+from cksweep.tuning.building import LATE
+
+FORMAT = 1
+DEFINE = re.compile(r"(?<!\S)-D ?([A-Za-z_]\w*)(?:=([\w.+-]+))?(?!\S)")
+MEASURED = {"median_s", "ci_low_s", "ci_high_s", "prepare_s", "error", "arithmetic", "measured_at"}
+NEEDS_EDIT = """#ifndef TUNED_EDITS_PTX
+#error "Built plainly, this gives wrong answers: its PTX must be edited. See tuned_build_source in kernels.h."
+#endif
+"""
+
+Json = dict[str, Any]
+
+
+def identifiers(titles: Iterable[str]) -> list[str]:
+    """One for each title, fit for C and for a file's name, and distinct in any letter case."""
+    names: dict[str, str] = {}
+    for title in titles:
+        stem = "_".join(re.findall(r"[A-Za-z0-9]+", title))[:60].rstrip("_") or "operation"
+        name, count = stem, 1
+        while name.lower() in names:
+            name = f"{stem}_{(count := count + 1)}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def describe_device(device: Device) -> Json:
+    about = device.model_dump(include={"id", "name", "type", "platform", "version", "driver", "environment"})
+    return about | {"host": device.host and device.host.model}
+
+
+def stand_alone(stored: StoredOperation) -> tuple[str, str]:
+    """The source with its defines written in, and the build options that remain."""
+    added = stored.record.task.device.environment.get("PYOPENCL_BUILD_OPTIONS", "")
+    options = f"{stored.options} {added}"
+    defines = {}
+    if not re.search(r"""["']|(?<!\S)-U""", options):  # whose meaning depends on what is around them
+        defines = {name: value or "1" for name, value in DEFINE.findall(options)}
+        options = DEFINE.sub("", options)
+        options = " ".join(options.split())
+    lines = [f"#define {name} {value}\n" for name, value in defines.items()]
+    return "".join([NEEDS_EDIT * bool(LATE.search(stored.source)), *lines, stored.source]), options.strip()
+
+
+def describe(name: str, stored: StoredOperation, *, binary: bool = False) -> Json:
+    record, result, late = stored.record, stored.result, LATE.search(stored.source)
+    problem = record.task.problem
+    return {
+        "name": name,
+        "program": problem.program,
+        "problem": problem.label,
+        **problem.model_dump(include={"inputs", "dtype", "flops"}),
+        **result.candidate.model_dump(),
+        "source": f"{name}.cl",
+        "binary": f"{name}.bin" if binary else None,
+        "options": stand_alone(stored)[1],
+        "ptx_target": late and late[1],
+        "tensor_count": len(record.tensors),
+        "buffers": _buffers(stored),
+        "prepare": [*map(_launch, stored.schedule.prepare)],
+        "launches": [*map(_launch, stored.schedule.launches)],
+        "tolerance": stored.tolerance,
+        "driver": record.task.device.driver,
+        **(result.model_dump(include=MEASURED) if isinstance(result, Winner) else {"median_s": None}),
+    }
+
+
+def _buffers(stored: StoredOperation) -> list[Json]:
+    channel = f"float{8 * stored.channel_bytes}"
+    rows = [
+        *((name, t.role, t.dtype, t.shape) for name, t in stored.record.tensors.items()),
+        *((name, "scratch", "float32", (length,)) for name, length in stored.schedule.scratch.items()),
+        *(
+            (name, "image", channel, (height, width, 4))
+            for name, (width, height) in stored.schedule.images.items()
+        ),
+    ]
+    return [
+        {"name": name, "role": role, "dtype": dtype, "shape": shape}
+        | {"bytes": math.prod(shape) * np.dtype(dtype).itemsize}
+        for name, role, dtype, shape in rows
+    ]
+
+
+def _launch(launch: Launch) -> Json:
+    sizes = {"global_size": launch.global_size, "local_size": launch.local_size}
+    return {"kernel": launch.kernel, **sizes, "args": [*map(_argument, launch.args)]}
+
+
+def _argument(arg: Argument) -> Json:
+    if isinstance(arg, str):
+        return {"buffer": arg}
+    scalar = np.asarray(arg)
+    return {
+        "type": scalar.dtype.name,
+        "value": scalar.item() if np.isfinite(scalar) else str(arg),
+        "size": scalar.nbytes,
+        "bits": hex(int.from_bytes(scalar.tobytes(), "little")),
+    }

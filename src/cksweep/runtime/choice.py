@@ -1,0 +1,121 @@
+"""Which stored configuration serves a problem. None is used on a shape where it has not passed the checks."""
+
+import math
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_cache_path
+
+from cksweep.catalog.program import Program
+from cksweep.devices.selection import reserved
+from cksweep.errors import CksweepError
+from cksweep.files import digest, write_text
+from cksweep.plan import Task, result_key
+from cksweep.problems.problem import Problem
+from cksweep.store.folders import shape
+from cksweep.store.models import Candidate, Record
+from cksweep.tuning.session import Session
+from cksweep.tuning.verdict import examine
+from cksweep.tuning.warm import UNLIKE
+
+MOST_CHECKS = 8
+
+
+class NoKernel(CksweepError):
+    """No stored configuration is right for the problem."""
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    tuned_for: str  # the label of the problem that it comes from
+    rejected: dict[str, str]  # why each better candidate failed here
+
+
+def choose(program: Program, task: Task, records: Sequence[Record], *, plain: bool) -> Choice:
+    """`records` are of this program on this model of device."""
+    wanted = f"{program.name} {task.problem.label} in {task.problem.dtype}"
+    if task.refusal:
+        raise NoKernel(f"{wanted}: {task.refusal.reason}")
+    rejected: dict[str, str] = {}
+    for record, candidate in _candidates(records, task.problem):
+        if candidate.name in rejected or not _admits(program, task, candidate, plain=plain):
+            continue
+        if (
+            failure := None
+            if _won_here(program, task, record, candidate)
+            else _failure(program, task, candidate)
+        ):
+            rejected[candidate.name] = failure
+            if len(rejected) < MOST_CHECKS:
+                continue
+            break
+        for name, failure in rejected.items():
+            warnings.warn(f"{name} fails on {wanted} ({failure}); using {candidate.name}", stacklevel=4)
+        return Choice(candidate, record.task.problem.label, rejected)
+    reasons = "".join(f"\n{name}: {failure}" for name, failure in rejected.items())
+    raise NoKernel(
+        f"no stored configuration {'is right for' if rejected else 'fits'} {wanted} on {task.device.id}; "
+        f"tune it with `cksweep run {program.name}`{reasons}"
+    )
+
+
+def _candidates(records: Sequence[Record], problem: Problem) -> Iterator[tuple[Record, Candidate]]:
+    """Winners, from the nearest problem on; then the other trials that passed, the fastest first."""
+    ranked = sorted(records, key=lambda record: _distance(record.task.problem, problem))
+    for record in ranked:
+        yield from ((record, best.candidate) for best in (record.best, record.best_plain) if best)
+    for record in ranked:
+        passed = sorted((t for t in record.trials if t.median_s), key=lambda trial: trial.median_s or 0)
+        yield from ((record, trial.candidate) for trial in passed)
+
+
+def _distance(stored: Problem, problem: Problem) -> float:
+    pairs = [(value, stored.inputs.get(name, value)) for name, value in problem.inputs.items()]
+    return sum(
+        abs(math.log2((abs(a) + 1) / (abs(b) + 1))) + (a != b) / 100
+        if type(a) is int and type(b) is int
+        else UNLIKE * (a != b)
+        for a, b in [*pairs, (problem.dtype, stored.dtype)]
+    )
+
+
+def _admits(program: Program, task: Task, candidate: Candidate, *, plain: bool) -> bool:
+    """The program may have been edited since."""
+    variant = program.description.variants.get(candidate.variant)
+    if not variant or variant.parameters.keys() != candidate.config.keys() or (plain and variant.arithmetic):
+        return False
+    return variant.runs_on(task.device) and program.valid(
+        task.problem.p, candidate.variant, candidate.config, task.device
+    )
+
+
+def _won_here(program: Program, task: Task, record: Record, candidate: Candidate) -> bool:
+    """On this very problem, with today's program, device and driver."""
+    was = record.task
+    return (
+        candidate.name in [best.name for best in (record.best, record.best_plain) if best]
+        and shape(was.problem) == shape(task.problem)
+        and was.key == result_key(program, was.problem, task.device, was.caches)
+    )
+
+
+def _failure(program: Program, task: Task, candidate: Candidate) -> str | None:
+    """Runs in a worker, so that a crash or a hang cannot take the caller with it. A pass is remembered."""
+    mark = user_cache_path("cksweep") / "checked" / digest([task.key, candidate.name])
+    if mark.exists():
+        return None
+    with (
+        reserved(task.device),
+        tempfile.TemporaryDirectory(prefix="cksweep-check-") as folder,
+        closing(Session(program, task, Path(folder))) as session,
+    ):
+        trial, passed = examine(session, candidate, patience_s=0)
+    if not passed:
+        return f"{trial.status}: {trial.message}"
+    with suppress(OSError):  # then the next process checks again
+        write_text(mark, "")
+    return None

@@ -1,0 +1,74 @@
+"""From a device as cksweep lists it to pyopencl's, and back."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyopencl as cl
+
+from cksweep.devices.device import Device
+from cksweep.devices.discovery import clean, discover
+from cksweep.devices.selection import select
+from cksweep.errors import DeviceError
+
+_opened: dict[int, Device] = {}  # by the address of OpenCL's device, which lasts as long as the process
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """Sets them, or removes those that are empty."""
+
+    def put(new: dict[str, str]) -> None:
+        for name, value in new.items():
+            os.environ.pop(name, None)
+            os.environ.update({name: value} if value else {})
+
+    before = {name: os.environ.get(name, "") for name in values}
+    put(values)
+    try:
+        yield
+    finally:
+        put(before)
+
+
+def _local_devices() -> list[Device]:
+    with _variables(CKSWEEP_ADB="off"):
+        return discover().devices
+
+
+def _is(found: Any, device: Device) -> bool:
+    texts = (found.name, found.platform.name, found.version, found.driver_version)
+    return [*map(clean, texts)] == [device.name, device.platform, device.version, device.driver]
+
+
+def open_queue(device: str = "") -> Any:
+    """A profiling queue on the local device of this id or name; by default CK_DEVICE, or else the first GPU.
+
+    It loads that device's driver alone, if nothing in the process has used OpenCL yet.
+    """
+    pattern = device or os.environ.get("CK_DEVICE", "").strip()
+    wanted = min(select(_local_devices(), [pattern] if pattern else []), key=lambda d: d.type != "gpu")
+    alike = []
+    with _variables(OCL_ICD_VENDORS=wanted.library, OCL_ICD_FILENAMES=""), suppress(cl.Error):
+        places = (each.get_devices()[wanted.device_id :][:1] for each in cl.get_platforms())
+        alike = [found for place in places for found in place if _is(found, wanted)]
+    if not alike:
+        raise DeviceError(
+            f"this process has already loaded other OpenCL drivers than {wanted.id}'s; call open_queue "
+            f"before any other use of OpenCL, or start it with OCL_ICD_VENDORS={wanted.library}"
+        )
+    _opened[alike[0].int_ptr] = wanted
+    return cl.CommandQueue(cl.Context(alike[:1]), properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def device_of(queue: Any) -> Device:
+    found = queue.device
+    if found.int_ptr not in _opened:
+        place = [each.int_ptr for each in found.platform.get_devices()]
+        alike = [device for device in _local_devices() if _is(found, device)]
+        if not alike:
+            raise DeviceError(f"{clean(found.name)} is not among `cksweep devices`; use open_queue()")
+        own = (d for d in alike if place[d.device_id :][:1] == [found.int_ptr])
+        _opened[found.int_ptr] = next(own, alike[0])
+    return _opened[found.int_ptr]

@@ -1,0 +1,92 @@
+"""A winner or a failed trial as its record holds it: all that is needed to build and launch it."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt, StringConstraints
+
+from cksweep.api import Launch, Schedule
+from cksweep.documents import Section, validate
+from cksweep.errors import BadInput, located
+from cksweep.plan import Frozen
+from cksweep.store.models import Attempt, Record, Trial, Winner
+
+ScalarType = Literal[
+    "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32"
+]
+Scalar = Annotated[dict[ScalarType, str], Field(min_length=1, max_length=1)]
+Sizes = Annotated[list[PositiveInt], Field(min_length=1, max_length=3)]
+ELEMENTS = ("float32", "float16", "int8", "uint8", "int16", "int32")
+
+
+class _Launch(Frozen):
+    kernel: Annotated[str, StringConstraints(pattern=r"^\w+$")]
+    args: list[str | Scalar]
+    global_size: Sizes
+    local_size: Sizes | None
+
+    def live(self) -> Launch:
+        args = [arg if isinstance(arg, str) else _scalar(*next(iter(arg.items()))) for arg in self.args]
+        return Launch(self.kernel, args, self.global_size, self.local_size)
+
+
+class _Schedule(Section):
+    scratch: dict[str, PositiveInt]
+    images: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)
+    prepare: list[_Launch]
+    launches: Annotated[list[_Launch], Field(min_length=1)]
+
+
+def _scalar(kind: str, text: str) -> np.generic:
+    text = {"True": "1", "False": "0"}.get(text, text)
+    try:
+        value: np.generic = np.dtype(kind).type(float(text) if kind.startswith("float") else int(text))
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text!r:.40} is no {kind}") from None
+    return value
+
+
+@dataclass(frozen=True)
+class StoredOperation:
+    record: Record
+    result: Winner | Trial
+    source: str
+    options: str
+    schedule: Schedule  # every scalar has its NumPy type
+    tolerance: float
+
+    @property
+    def channel_bytes(self) -> int:
+        return 2 if self.record.task.problem.dtype == "float16" else 4
+
+
+def stored_operation(record: Record, result: Winner | Trial) -> StoredOperation:
+    """`result` is a winner or a failed trial of the record."""
+    built: Winner | Attempt | None = (
+        result if isinstance(result, Winner) else record.attempts.get(result.name)
+    )
+    if not (built and record.tensors and result.variant in record.sources):
+        raise BadInput("the record lacks its tensors, sources or launches; tune again with --fresh")
+    with located("the record is damaged"):
+        stored = validate(_Schedule, built.schedule)
+        prepare, launches = ([each.live() for each in part] for part in (stored.prepare, stored.launches))
+        names = {*record.tensors, *stored.scratch, *stored.images}
+        for launch in (*prepare, *launches):
+            if strangers := {arg for arg in launch.args if isinstance(arg, str)} - names:
+                raise BadInput(f"{launch.kernel} takes {min(strangers)!r}, which is no buffer")
+            if len(launch.local_size or launch.global_size) != len(launch.global_size):
+                raise BadInput(f"{launch.kernel} has global and local sizes of different lengths")
+        for name, tensor in record.tensors.items():
+            if tensor.dtype not in ELEMENTS or min(tensor.shape, default=1) < 1:
+                raise BadInput(f"{name} has an impossible type or shape")
+            spots = tensor.answer.spots if tensor.answer else {}
+            if (tensor.role == "in") == bool(tensor.answer) or not all(
+                0 <= at < math.prod(tensor.shape) for at in spots
+            ):
+                raise BadInput(f"{name} has an answer that does not fit it")
+    schedule = Schedule(launches, scratch=stored.scratch, prepare=prepare, images=stored.images)
+    return StoredOperation(
+        record, result, record.sources[result.variant], built.options, schedule, built.tolerance
+    )

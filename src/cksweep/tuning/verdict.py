@@ -1,0 +1,20 @@
+"""One configuration through every check that a winner passes, outside any search and journal."""
+
+from cksweep.store.models import Candidate, Trial, Winner
+from cksweep.tuning.finals import Disqualified, run_finals
+from cksweep.tuning.session import Session
+from cksweep.tuning.timing import Timer
+from cksweep.tuning.trials import run_trial
+
+
+def examine(session: Session, candidate: Candidate, patience_s: float) -> tuple[Trial, Winner | None]:
+    """Its trial, which says why if it failed at any stage, and otherwise its final."""
+    timer = Timer()
+    trial = run_trial(session, timer, candidate, None)
+    while trial.status == "ok":
+        try:
+            return trial, run_finals(session, timer, [trial], patience_s)
+        except Disqualified as error:
+            if not error.may_be_innocent(session):
+                trial = Trial(**candidate.model_dump(), status=error.status, message=str(error))
+    return trial, None
