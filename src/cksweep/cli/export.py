@@ -7,12 +7,13 @@ from pathlib import Path
 
 from cksweep.catalog.folders import Catalog
 from cksweep.cli.arguments import Commands
+from cksweep.cli.problems import add_reading, reading_of
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.export.kernels import export_kernels
 from cksweep.export.results import export_results
-from cksweep.export.selection import Selection, of_device
+from cksweep.export.selection import Selection, of_device, of_network
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.store.folders import Folder, read_folder
@@ -24,29 +25,32 @@ def add_commands(commands: Commands) -> None:
     command = commands.add(export, "json", "device", "results")
     add = command.add_argument
     add("target", type=Path, nargs="?", default=Path("export"), metavar="DIR", help="default: export")
+    add("--network", type=Path, metavar="FILE", help="only this network's layers (default: every winner)")
     add("--binaries", action="store_true", help="also the device's compiled programs; it must be reachable")
     add("--plain", action="store_true", help="the winners with plain arithmetic")
     add(
         "--format",
+        dest="kind",
         type=str.lower,
         choices=FORMATS,
         default="kernels",
         help="kernels (the default), T4 tuning results, or CK's timer JSON",
     )
+    add_reading(command, flag="--network-format")
 
 
 def export(args: Namespace) -> int:
     """Write a device's winners as .cl files, a manifest and a C header, or results as T4 or CK JSON."""
     if args.target.exists() and not args.target.is_dir():
         raise BadInput(f"{args.target} is not a folder")
-    if args.binaries and args.format != "kernels":
-        raise BadInput(f"--binaries does not go with --format {args.format}")
+    if args.binaries and args.kind != "kernels":
+        raise BadInput(f"--binaries does not go with --format {args.kind}")
     folder, catalog = read_folder(args.results), Catalog()
     variables = read_variables(os.environ, catalog)
     stored = list({record.task.device.id: record.task.device for record in folder.records}.values())
     devices = select(stored, args.device or variables.devices, variables.platform_id, variables.device_id)
     selections = _selections(args, folder, devices, catalog, variables)
-    if args.format != "kernels":
+    if args.kind != "kernels":
         return _write_results(args, selections)
     if len(devices) > 1:
         raise BadInput(
@@ -73,13 +77,19 @@ def export(args: Namespace) -> int:
 def _selections(
     args: Namespace, folder: Folder, devices: list[Device], catalog: Catalog, variables: Variables
 ) -> list[Selection]:
-    return [of_device(folder, device) for device in devices]
+    from cksweep.formats.networks import network_problems
+
+    reading = reading_of(args)
+    if not args.network:
+        if reading.model_fields_set:
+            raise BadInput("the options for reading a network's file go with --network FILE")
+        return [of_device(folder, device) for device in devices]
+    network, problems, _ = network_problems(args.network, catalog, reading, variables)
+    return [of_network(folder, device, network, problems) for device in devices]
 
 
 def _write_results(args: Namespace, selections: list[Selection]) -> int:
-    files = [
-        f for each in selections for f in export_results(each, args.target, args.format, plain=args.plain)
-    ]
+    files = [f for each in selections for f in export_results(each, args.target, args.kind, plain=args.plain)]
     if not files:
         raise BadInput(f"nothing to export: {args.results} has no measurement of these problems")
     if untuned := sum(len(each.untuned) for each in selections):

@@ -26,10 +26,10 @@ def add_commands(commands: Commands) -> None:
     add_reading(command, "FILE | DESCRIPTOR ...", about)
 
 
-def add_reading(command: ArgumentParser, words: str = "", about: str = "") -> None:
+def add_reading(command: ArgumentParser, words: str = "", about: str = "", flag: str = "--format") -> None:
     """`words` names positional arguments, among which benchdnn's options then keep their places."""
     add = command.add_argument_group("reading a network's file").add_argument
-    add("--format", type=str.lower, choices=FORMATS, help="the file's format (default: told by its content)")
+    add(flag, dest="format", type=str.lower, choices=FORMATS, help="default: told by the file's content")
     add("--batch", metavar="N", help="replace the batch size (default: the file's, or 1 if it is symbolic)")
     add(
         "--input-shape",

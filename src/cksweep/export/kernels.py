@@ -18,6 +18,7 @@ from cksweep.tuning.building import build
 from cksweep.tuning.session import start_worker
 
 BUILD_S = 120
+UNTUNED = "it has not been tuned on this device; run `cksweep run --problems FILE` with the same options"
 
 
 class Exported(NamedTuple):
@@ -31,7 +32,7 @@ def export_kernels(chosen: Selection, target: Path, *, plain: bool, builder: Dev
         key: (r, best) for key, r in chosen.records.items() if (best := r.best_plain if plain else r.best)
     }
     reasons = {key: _no_winner(record) for key, record in chosen.records.items() if key not in winners}
-    reasons |= dict.fromkeys(chosen.untuned, "it has not been tuned on this device")
+    reasons |= dict.fromkeys(chosen.untuned, UNTUNED)
     if not winners:
         raise BadInput(f"nothing to export: {next(iter(reasons.values()), 'no layer has a program')}")
     names = dict(zip(winners, identifiers(title(record) for record, _ in winners.values()), strict=True))

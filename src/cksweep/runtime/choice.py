@@ -44,11 +44,8 @@ def choose(program: Program, task: Task, records: Sequence[Record], *, plain: bo
     for record, candidate in _candidates(records, task.problem):
         if candidate.name in rejected or not _admits(program, task, candidate, plain=plain):
             continue
-        if (
-            failure := None
-            if _won_here(program, task, record, candidate)
-            else _failure(program, task, candidate)
-        ):
+        known = _won_here(program, task, record, candidate)
+        if not known and (failure := _failure(program, task, candidate)):
             rejected[candidate.name] = failure
             if len(rejected) < MOST_CHECKS:
                 continue

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
@@ -15,7 +14,7 @@ from cksweep.errors import BadInput, unknown
 from cksweep.plan import Task
 from cksweep.runtime.choice import Choice
 from cksweep.tuning.building import build
-from cksweep.tuning.operation import Recipe, _typed
+from cksweep.tuning.operation import Recipe, typed
 
 DeviceArray = Any  # a pyopencl.array.Array
 
@@ -49,9 +48,7 @@ class Operation:
         self.arithmetic = program.description.variants[self.variant].arithmetic
         tensors = program.tensors(task.problem.p)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-        self.dtypes = {
-            name: np.dtype(getattr(t, "dtype", None) or task.problem.dtype) for name, t in tensors.items()
-        }
+        self.dtypes = {name: tensor.element(task.problem.dtype) for name, tensor in tensors.items()}
         self._roles = {name: tensor.role for name, tensor in tensors.items()}
         self._recipe = Recipe(program, task, choice.candidate)
         built = build(cast(Worker, _Compiler(queue)), *self._recipe.build)
@@ -123,7 +120,7 @@ class Operation:
         for launch in launches:
             kernel = self._kernels[launch.kernel]
             for at, arg in enumerate(launch.args):
-                kernel.set_arg(at, memory[arg] if isinstance(arg, str) else _typed(arg).tobytes())
+                kernel.set_arg(at, memory[arg] if isinstance(arg, str) else typed(arg).tobytes())
             sizes = (
                 size and tuple(map(int, size)) for size in (launch.global_size, launch.local_size or None)
             )

@@ -26,11 +26,11 @@ def stored_tensors(session: Session) -> dict[str, StoredTensor]:
     return {
         name: StoredTensor(
             shape=tensor.shape,
-            dtype=getattr(tensor, "dtype", None) or problem.dtype,
+            dtype=tensor.element(problem.dtype).name,
             role=tensor.role,
             span=tensor.span if name in inputs else None,
             digest=inputs.get(name, ""),
-            data=_encoded(case.inputs[name]) if name in inputs and getattr(tensor, "values", None) else "",
+            data=_encoded(case.inputs[name]) if name in inputs and tensor.values else "",
             answer=_answer(case.expected[name]) if name in case.expected else None,
         )
         for name, tensor in session.program.tensors(problem.p).items()

@@ -59,9 +59,7 @@ class Recipe:
 
     def as_json(self) -> dict[str, Any]:
         def plain(launch: Launch) -> dict[str, Any]:
-            args = [
-                arg if isinstance(arg, str) else {_typed(arg).dtype.name: str(arg)} for arg in launch.args
-            ]
+            args = [arg if isinstance(arg, str) else {typed(arg).dtype.name: str(arg)} for arg in launch.args]
             sizes = {
                 key: size and [*map(int, size)]
                 for key, size in asdict(launch).items()
@@ -110,7 +108,7 @@ def _scratch_obstacle(lengths: Sequence[int], load: float, device: Device) -> st
     return None
 
 
-def _typed(value: Argument) -> np.generic:
+def typed(value: Argument) -> np.generic:
     if isinstance(value, np.generic) and not isinstance(value, float):
         return value
     return np.int32(value) if isinstance(value, int) else np.float32(value)
@@ -148,7 +146,7 @@ class Operation:
             Call(
                 self._program,
                 launch.kernel,
-                [handles[arg] if isinstance(arg, str) else _typed(arg).tobytes() for arg in launch.args],
+                [handles[arg] if isinstance(arg, str) else typed(arg).tobytes() for arg in launch.args],
                 launch.global_size,
                 launch.local_size,
             )

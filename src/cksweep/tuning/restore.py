@@ -94,7 +94,8 @@ class StoredSession(Session):
                 update={"inputs": with_defaults(program.description, problem.inputs)}
             )
             now = {
-                n: (tuple(t.shape), t.role, _dtype(t, problem)) for n, t in program.tensors(problem.p).items()
+                n: (tuple(t.shape), t.role, t.dtype or problem.dtype)
+                for n, t in program.tensors(problem.p).items()
             }
             if now != {name: (t.shape, t.role, t.dtype) for name, t in tensors.items()}:
                 return None
@@ -106,27 +107,20 @@ class StoredSession(Session):
         return None
 
 
-def _dtype(tensor: Tensor, problem: Problem) -> str:
-    return getattr(tensor, "dtype", None) or problem.dtype
-
-
 def _agrees(expected: Expected, answer: Answer) -> bool:
     """Two float64 references differ by far less than a kernel may."""
     spots = np.abs(expected.reference[[*answer.spots]] - [*answer.spots.values()]) <= answer.limit / 16
     return bool(spots.all()) and math.isclose(expected.norm, answer.norm, rel_tol=1e-9)
 
 
-def _tensor(stored: StoredTensor, dtype: str) -> Tensor:
-    more = ({"dtype": stored.dtype} if stored.dtype != dtype else {}) | (
-        {"span": stored.span} if stored.span else {}
-    )
-    return Tensor(stored.shape, stored.role, **more)  # type: ignore
+def _tensor(stored: StoredTensor) -> Tensor:
+    return Tensor(stored.shape, stored.role, stored.span, stored.dtype)
 
 
 def _as_program(stored: StoredOperation) -> Program:
     """It has this one configuration, and no reference."""
     problem, result = stored.record.task.problem, stored.result
-    tensors = {name: _tensor(tensor, problem.dtype) for name, tensor in stored.record.tensors.items()}
+    tensors = {name: _tensor(tensor) for name, tensor in stored.record.tensors.items()}
     module = ModuleType(problem.program)
     vars(module).update(
         tensors=lambda p: tensors, launches=lambda *_: stored.schedule, reference=None, flops=None
@@ -158,4 +152,4 @@ def _spot_case(record: Record) -> Case:
 def _input(name: str, tensor: StoredTensor, problem: Problem) -> Array:
     with suppress(ValueError):  # there is no such data, or it is damaged and the digest will say so
         return np.frombuffer(base64.b64decode(tensor.data), tensor.dtype).reshape(tensor.shape)
-    return seeded(name, _tensor(tensor, problem.dtype), problem.dtype, problem.seed)
+    return seeded(name, _tensor(tensor), problem.dtype, problem.seed)
