@@ -85,6 +85,15 @@ class Workspace:
         (result,) = self.run_all(*args, **keywords)
         return result
 
+    def problems(self, *args, **keywords):
+        return json.loads(self.cksweep("problems", *args, "--json", **keywords).out)
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
     def refusal(self, *args, **environment):
         """The one message of a command that must exit 2."""
         done = self.cksweep(*args, status=2, **environment)

@@ -132,7 +132,7 @@ def _distinct(devices: Sequence[Device]) -> list[Device]:
 
 
 def _partners(old: Sequence[Device], new: Sequence[Device]) -> dict[str, str]:
-    """New ids for old ones. Devices go together by id, then by name, then if only one is left on each side."""
+    """New ids for old ones. Devices pair by id, then by name, then if only one is left on each side."""
     partners: dict[str, str] = {}
     for field in ("id", "name", ""):
         left = [d for d in _distinct(old) if d.id not in partners]

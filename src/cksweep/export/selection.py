@@ -49,8 +49,8 @@ def of_device(folder: Folder, device: Device) -> Selection:
     for key, record in records.items():
         if key not in served:
             about = record.task.problem.model_dump(include={"repeats", "flops"})
-            runs = {"problem": key} if record.status in ("ok", "failed") else {"left_out": record.message}
-            layers.append(Layer(name=title(record), kind=record.task.problem.program, **about, **runs))
+            about |= {"problem": key} if record.status in ("ok", "failed") else {"left_out": record.message}
+            layers.append(Layer(name=title(record), kind=record.task.problem.program, **about))
     untuned = [key for key in served if key and key not in records]
     return Selection(", ".join(network.name for network in networks) or None, layers, records, untuned)
 
