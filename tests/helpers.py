@@ -13,6 +13,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import pytest
+
 from cksweep.catalog.folders import Catalog
 from cksweep.cli.main import main
 from cksweep.devices.discovery import discover
@@ -50,6 +52,21 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new))
+
+
+def documented(page, language, index=0):
+    """A block of code in the docs."""
+    return (DATA_ROOT / "docs" / page).read_text().split(f"```{language}\n")[1 + index].partition("```")[0]
+
+
+def compile_c(source, loader, *flags):
+    if not shutil.which("cc"):
+        pytest.skip("no C compiler")
+    program = Path(Path(source).stem).resolve()
+    strict = ["-std=gnu99", "-Wall", "-Wextra", "-Werror", "-Wno-deprecated-declarations"]
+    linked = [loader, f"-Wl,-rpath,{loader.parent}", "-lm"]
+    subprocess.run(["cc", *strict, *flags, source, "-o", program, *linked], check=True)
+    return program
 
 
 def wait_until(condition, seconds=120):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import edit, task_for
+from helpers import documented, edit, task_for
 
 from cksweep.files import DATA_ROOT
 
@@ -184,8 +184,14 @@ def test_init_overwrites_nothing(here):
 
 def test_the_walkthrough_in_the_docs_works(here):
     here.cksweep("new", "saxpy")
-    page = (DATA_ROOT / "docs" / "programs.md").read_text()
     for language, file in (("c", "kernel.cl"), ("yaml", "program.yaml"), ("python", "program.py")):
-        Path("programs/saxpy", file).write_text(page.partition(f"```{language}\n")[2].partition("```")[0])
+        Path("programs/saxpy", file).write_text(documented("programs.md", language))
     result = here.run("saxpy", "--trials", 2, CK_WIDTH=999983)
     assert [trial["status"] for trial in result["trials"]] == ["ok", "ok"]
+
+
+def test_the_reference_page_is_current(here):
+    page = (DATA_ROOT / "docs" / "reference.md").read_text()
+    assert here.cksweep("programs", "--markdown").out == page, (
+        "cksweep programs --markdown > docs/reference.md"
+    )

@@ -144,6 +144,20 @@ def test_the_conv_reference_matches_the_definition(pocl, seed):
     assert y.shape[2] * sh + (kh - 1) * dh >= x.shape[2]  # no further output would fit
 
 
+def test_a_float16_dot_of_4096_ones_is_4096(here):
+    np.savez("in.npz", x=np.ones(4096, np.float16), y=np.ones(4096, np.float16))
+    assert here.run("dot", "--trials", 1, "--input", "in.npz", "--save", "out.npz")["dtype"] == "float16"
+    assert np.load("out.npz")["result"] == 4096
+
+
+def test_an_in_place_operation_gets_its_input_back_before_every_run(here):
+    source = here.copy_program("scal") / "scal.cl"
+    trap = "if (fabs(x[get_global_id(0)]) > 1) *(volatile __global float *)8 = 1;"  # already scaled
+    source.write_text(source.read_text().replace("{\n", f"{{ {trap}\n", 1))
+    result = here.run("scal", "--variant", "baseline", "--set", "WG=16", CK_WIDTH=64, CK_SCAL_ALPHA=100)
+    assert len(result["best"]["samples_s"]) > 5
+
+
 def test_seeded_bytes_are_fixed():
     values = seeded("x", Tensor((3,)), "float32", 12)
     assert values.tobytes().hex() == "9ca7e23e181d55bede8f633f"

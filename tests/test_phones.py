@@ -66,6 +66,13 @@ def test_a_half_precision_texture_runs_on_a_phone(here, phone):
     assert here.run("sgemm", "--variant", "image", "--trials", 1, **sizes)["best"]["schedule"]["images"]
 
 
+def test_integer_tensors_cross_the_link_and_a_phones_binaries_come_back(here, phone):
+    result = here.run("absdiff", "--trials", 1, CK_WIDTH=50, CK_HEIGHT=3, CK_ABSDIFF_B_TYPE="int16")
+    assert result["best"]["error"] == 0
+    (operation,) = json.loads(here.cksweep("export", "--binaries", "--json").out)["operations"]
+    assert b"absdiff" in (here.folder / "export" / operation["binary"]).read_bytes()
+
+
 def test_two_phones_of_one_name_are_told_apart(here, attach):
     attach("a b"), attach("twin"), attach("newer").set(version="OpenCL 3.0 Adreno(TM) 642L")
     attach("twin._adb-tls-connect._tcp").set(serial="twin")  # the same phone again, over Wi-Fi
