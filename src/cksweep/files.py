@@ -1,6 +1,7 @@
 """Where things live, and writing them so that a crash leaves no half file."""
 
 import fcntl
+import gc
 import hashlib
 import json
 import os
@@ -58,3 +59,15 @@ def locked(path: Path, what: str = "", *, shared: bool = False) -> Iterator[None
                 warn(f"waiting for {what}, which another run is using")
             fcntl.flock(file, mode)
         yield
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For reading very many objects without cycles: searching them for some takes longer than the reading."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -17,7 +17,7 @@ from cksweep.devices.selection import select, usable_devices
 from cksweep.documents import validate
 from cksweep.errors import BadInput, located, warn
 from cksweep.formats.descriptors import START
-from cksweep.formats.tunes import Named, Tune, fastest_tunes, read_tunes, tuned_tasks
+from cksweep.tunes import Named, Tune, fastest_tunes, read_tunes, tuned_tasks
 from cksweep.plan import Plan, Restriction
 from cksweep.planning import note_networks, plan_task
 from cksweep.problems.experiment import Budget, Work, warn_of_sizes

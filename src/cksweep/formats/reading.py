@@ -14,7 +14,7 @@ from cksweep.formats.entries import Entry
 from cksweep.formats.text import ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
-from cksweep.store.folders import uncollected
+from cksweep.files import uncollected
 
 NO_ONNX = "reading ONNX needs the onnx package: pip install 'cksweep[onnx]'"
 ONLY_FOR = {

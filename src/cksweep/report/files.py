@@ -14,7 +14,7 @@ from cksweep.report.grid import Grid, differences
 from cksweep.report.importance import Effect, importance
 from cksweep.report.page import page
 from cksweep.report.tables import Table
-from cksweep.store.folders import uncollected
+from cksweep.files import uncollected
 from cksweep.store.models import Record, config_text
 
 COLUMNS = """

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cksweep.formats.tunes import Named
+from cksweep.tunes import Named
 from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.store.models import Record, config_text

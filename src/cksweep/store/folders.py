@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cksweep.errors import BadInput, warn
-from cksweep.files import digest, locked, write_text
+from cksweep.files import digest, locked, uncollected, write_text
 from cksweep.plan import Plan, Task
 from cksweep.problems.experiment import PROBE_SUITE, load_suite
 from cksweep.problems.network import Network
@@ -164,15 +164,3 @@ def _light(record: Record) -> Record:
     """Thousands of records hold the same few sources."""
     record.sources.update({variant: sys.intern(text) for variant, text in record.sources.items()})
     return record
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """Records hold no cycles, and searching them for some takes longer than reading them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
