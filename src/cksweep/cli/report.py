@@ -6,13 +6,12 @@ from pathlib import Path
 from cksweep.cli.arguments import Commands
 from cksweep.devices.selection import select
 from cksweep.errors import BadInput
-from cksweep.files import locked
+from cksweep.files import locked, uncollected
 from cksweep.report.grid import combine
 from cksweep.report.tables import summary
 from cksweep.report.terminal import console, show
 from cksweep.store import copies
 from cksweep.store.folders import Folder, has_results, read_folder
-from cksweep.files import uncollected
 from cksweep.store.packed import RUN
 from cksweep.store.recorded import find_recorded, record_run, recorded_runs
 

@@ -17,7 +17,6 @@ from cksweep.devices.selection import select, usable_devices
 from cksweep.documents import validate
 from cksweep.errors import BadInput, located, warn
 from cksweep.formats.descriptors import START
-from cksweep.tunes import Named, Tune, fastest_tunes, read_tunes, tuned_tasks
 from cksweep.plan import Plan, Restriction
 from cksweep.planning import note_networks, plan_task
 from cksweep.problems.experiment import Budget, Work, warn_of_sizes
@@ -33,6 +32,7 @@ from cksweep.search.strategies import STRATEGIES
 from cksweep.store.folders import note_asked
 from cksweep.store.models import Record, config_text
 from cksweep.store.records import reopen
+from cksweep.tunes import Named, Tune, fastest_tunes, read_tunes, tuned_tasks
 from cksweep.tuning.space import Space, allowed_variants
 from cksweep.tuning.tuner import NO_CONFIGURATION, Tuned, run_winner, tune
 

@@ -9,12 +9,12 @@ from cksweep.api import Inputs
 from cksweep.catalog.folders import Catalog
 from cksweep.catalog.program import Program
 from cksweep.errors import BadInput
+from cksweep.files import uncollected
 from cksweep.formats import benchdnn, descriptors
 from cksweep.formats.entries import Entry
 from cksweep.formats.text import ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
-from cksweep.files import uncollected
 
 NO_ONNX = "reading ONNX needs the onnx package: pip install 'cksweep[onnx]'"
 ONLY_FOR = {

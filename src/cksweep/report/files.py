@@ -8,13 +8,12 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from cksweep.files import write_text
+from cksweep.files import uncollected, write_text
 from cksweep.report import cells, portability, tables
 from cksweep.report.grid import Grid, differences
 from cksweep.report.importance import Effect, importance
 from cksweep.report.page import page
 from cksweep.report.tables import Table
-from cksweep.files import uncollected
 from cksweep.store.models import Record, config_text
 
 COLUMNS = """

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from cksweep.tunes import Named
 from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.store.models import Record, config_text
+from cksweep.tunes import Named
 
 
 def tune_tables(records: Sequence[Record], named: Sequence[Named]) -> Iterator[Table]:
