@@ -81,6 +81,7 @@ class MatrixUnits(Tiled):
     """The cores that include matrix_nvidia.h, which are each for one dtype."""
 
     element_bytes: int = 4
+    least_k: int = 1
 
     def threads(self, config: Config) -> int:
         return config["BM"] // config["WM"] * (config["BN"] // config["WN"]) * 32
@@ -89,6 +90,7 @@ class MatrixUnits(Tiled):
         step = (config["BM"] + config["BN"]) * config["BK"]
         return (
             product.element_bytes == self.element_bytes
+            and product.k >= self.least_k
             and step * self.element_bytes <= 512 * self.threads(config)  # the copies are unrolled
             and config["STAGES"] * step * self.element_bytes <= NVIDIA_LOCAL_BYTES
         )
@@ -129,7 +131,8 @@ _TF32_TILES: dict[tuple[int, ...], float] = {
     (64, 32, 16, 32, 32, 4): 120,
     (32, 64, 16, 32, 32, 4): 112,
 }
-TF32_BF16 = MatrixUnits(_WARPS, _TF32_TILES, starts=6, defines={"BF16_REST": 1})
+# The error of its bfloat16 terms can pass the limit of a shorter sum.
+TF32_BF16 = MatrixUnits(_WARPS, _TF32_TILES, starts=6, defines={"BF16_REST": 1}, least_k=64)
 TF32X3 = MatrixUnits(_WARPS, _TF32_TILES, starts=1, defines={"BF16_REST": 0})
 FLOAT16 = MatrixUnits(
     _WARPS,
