@@ -115,6 +115,9 @@ def start_local(library: str, *, driver_cache: bool = True) -> Worker:
     """A worker that loads this one driver: two in one process can crash each other."""
     environment = dict(os.environ, PYOPENCL_NO_CACHE="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
     environment.setdefault("OCLGRIND_DATA_RACES", "1")
+    if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
+        # Unpinned, PoCL's threads often wake on one core. It pins them to cores 0, 1, ..., allowed or not.
+        environment.setdefault("POCL_AFFINITY", "1")
     environment.pop("OCL_ICD_FILENAMES", None)
     if library:
         environment["OCL_ICD_VENDORS"] = library

@@ -25,9 +25,10 @@ class Timer:
         self.clock: Clock = "event"
 
     def once(self, stamps: Stamps) -> float:
-        """The time of a request that held a single operation."""
-        seconds = span(stamps.events, stamps.wall)
-        return stamps.wall / 1e9 if seconds is None else seconds
+        """The time of an operation's first run, without the gaps between launches, where PoCL compiles."""
+        if span(stamps.events, stamps.wall) is None:
+            return stamps.wall / 1e9
+        return sum(end - start for start, end in stamps.events) / 1e9
 
     def sample(self, bench: Bench, calls: Sequence[Call], count: int) -> list[float]:
         samples: list[float] = []
