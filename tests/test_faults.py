@@ -9,7 +9,7 @@ import psutil
 import pytest
 from helpers import DATA, edit, statuses, task_for
 
-from cksweep.devices.client import Worker, start_local
+from cksweep.devices.client import Stamps, Worker, start_local
 from cksweep.devices.link import Link, Refused
 from cksweep.plan import Restriction
 from cksweep.problems.experiment import Budget
@@ -137,6 +137,24 @@ def test_a_bad_timer_is_rejected_and_the_fallback_labelled(demo, pocl, stamps):
     best = tune(*task, RESULTS, start=starting(BadTimer)).record.best
     assert best.clock == "wall" and 0 < best.ci_low_s <= best.median_s <= best.ci_high_s < 60
     assert cells.variant(best) == "plain (wall clock)"
+
+
+def test_a_driver_that_compiles_between_launches_does_not_lose_a_candidate(demo, pocl):
+    class SlowFirst(Worker):
+        """Each program's first run seems to stall for a second before a further, empty launch."""
+
+        seen = frozenset()
+
+        def launch(self, calls, order=None):
+            real = super().launch(calls, order)
+            if calls[-1].program in self.seen:
+                return real
+            self.seen |= {calls[-1].program}
+            late = real.events[-1][1] + 10**9
+            return Stamps(real.wall + 10**9, [*real.events, (late, late)])
+
+    record = tune(*task_for("demo", pocl, budget=Budget(trials=3)), RESULTS, start=starting(SlowFirst)).record
+    assert [trial.samples > 1 for trial in record.trials] == [True] * 3
 
 
 def test_a_crash_at_exit_keeps_the_result(demo, pocl):
