@@ -1,0 +1,68 @@
+"""Results of format 1 open whole. The files are a real sweep's, less its paths; they must never be edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import DATA
+
+from cksweep.store.folders import RECORDS, read_folder
+from cksweep.store.journal import Journal
+from cksweep.store.recorded import SHIPPED
+
+DEMO = "store/pocl-*/demo/*/[0-9a-f]*.json"
+
+
+@pytest.fixture
+def results():
+    return Path(shutil.copytree(DATA / "format1", "results"))
+
+
+def assert_within(stored, opened):
+    """A later release may add fields."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_within(value, opened[key])
+    elif isinstance(stored, list):
+        for pair in zip(stored, opened, strict=True):
+            assert_within(*pair)
+    else:
+        assert stored == opened
+
+
+def test_every_field_of_every_record_is_read(results):
+    folder = read_folder(results)
+    opened = {folder.file(record): record.model_dump(mode="json") for record in folder.records}
+    files = list(results.glob(RECORDS))
+    assert len(files) == 4 and [r.status for r in folder.records].count("too_large") == 2
+    for file in files:
+        stored = json.loads(file.read_text())
+        assert_within(stored, opened[file])
+        journal = Journal(file.with_name("journal.jsonl"))
+        assert_within(stored["trials"], [trial.model_dump(mode="json") for trial in journal.trials.values()])
+    assert [len(network.layers) for network in folder.networks] == [2] and len(folder.visits) == 4
+
+
+def test_the_tables_come_out_as_they_did(here, results):
+    stored = {name: here.table(name) for name in ("all", "transfer")}
+    shutil.rmtree(results / "tables")
+    here.cksweep("report")
+    assert_within(stored, {name: here.table(name) for name in stored})
+
+
+def test_a_winner_and_a_failure_replay_without_their_program(here, results):
+    (record,) = results.glob(DEMO)
+    for trial in ((), ("--trial", "wrong")):
+        assert "reproduce" in here.cksweep("replay", record, "--device", "cpu", *trial).out
+
+
+def test_a_recorded_run_unpacks_to_the_same_winners(here, results):
+    here.cksweep("unpack", "pocl", "again")
+    winners = [r.best for r in read_folder(results).records if r.task.device.is_pocl]
+    assert [r.best for r in read_folder(Path("again")).records] == winners
+
+
+def test_the_shipped_runs_open():
+    runs = [read_folder(path) for path in SHIPPED.iterdir()]
+    assert runs and all(run.hardware and all(record.best for record in run.records) for run in runs)
