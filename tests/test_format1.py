@@ -53,8 +53,9 @@ def test_the_tables_come_out_as_they_did(here, results):
 
 def test_a_winner_and_a_failure_replay_without_their_program(here, results):
     (record,) = results.glob(DEMO)
-    for trial in ((), ("--trial", "wrong")):
-        assert "reproduce" in here.cksweep("replay", record, "--device", "cpu", *trial).out
+    for trial, status in (((), "ok"), (("--trial", "wrong"), "wrong")):
+        replayed = json.loads(here.cksweep("replay", record, "--device", "cpu", "--json", *trial).out)
+        assert [(each["status"], each["reproduced"]) for each in replayed["results"]] == [(status, True)]
 
 
 def test_a_recorded_run_unpacks_to_the_same_winners(here, results):
