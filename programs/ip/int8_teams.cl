@@ -18,7 +18,8 @@ INLINE uint add_four(uint sum, uint left, uint right) {
 #if PTX
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
 #else
-    UNROLL for (int shift = 0; shift < 32; shift += 8) sum += (int)(left >> shift & 255) * (char)(right >> shift);
+    const int4 products = convert_int4(as_uchar4(left)) * convert_int4(as_char4(right));
+    sum += products.x + products.y + products.z + products.w;
 #endif
     return sum;
 }
