@@ -150,6 +150,14 @@ def test_a_float16_dot_of_4096_ones_is_4096(here):
     assert np.load("out.npz")["result"] == 4096
 
 
+@pytest.mark.parametrize("choice", [("--variant", "baseline"), ("--set", "VW=8"), ("--set", "VW=16")])
+def test_every_finite_half_is_read_exactly_and_rounded_to_nearest_even(here, choice):
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = x[np.isfinite(x)]
+    out = saved(here, "scal", *choice, "--trials", 1, arrays={"x": x}, CK_SCAL_ALPHA=0.75)
+    assert out["x"].tobytes() == (x.astype(np.float32) * 0.75).astype(np.float16).tobytes()
+
+
 def test_an_in_place_operation_gets_its_input_back_before_every_run(here):
     source = here.copy_program("scal") / "scal.cl"
     trap = "if (fabs(x[get_global_id(0)]) > 1) *(volatile __global float *)8 = 1;"  # already scaled

@@ -45,7 +45,8 @@ def valid(product: Product, variant: str, config: Config, device: Device) -> boo
 def defaults(product: Product, variant: str, device: Device) -> list[Config]:
     if variant == "baseline":
         return [{"WG": min(64, group_limit(device))}]
-    pack = {"PACK": int(product.defines["TRANS_A"])} if variant == "packed" else {}
+    rereads_halves = product.element_bytes == 2 and product.n >= 256  # packing converts each only once
+    pack = {"PACK": int(product.defines["TRANS_A"] or rereads_halves)} if variant == "packed" else {}
     return [config | pack for config in CORES[variant].defaults(product, device)]
 
 

@@ -56,11 +56,30 @@ INLINE uint4 load_16_bytes(__global const void *p) {
 #define load_16_bytes(p) (*(__global const uint4 *)(p))
 #endif
 
+// One instruction converts eight halves, where PoCL's vload_half8 and vstore_half8 make calls.
+#if defined(__F16C__) && defined(__has_builtin)
+#if __has_builtin(__builtin_ia32_vcvtph2ps256) && __has_builtin(__builtin_ia32_vcvtps2ph256)
+#define F16C 1
+typedef short8 loose_short8 __attribute__((aligned(2)));
+#define WIDEN8(bits) __builtin_astype(__builtin_ia32_vcvtph2ps256(bits), float8)
+#define NARROW8(x) __builtin_astype(__builtin_ia32_vcvtps2ph256(x, 0), short8)  // to nearest even
+#endif
+#endif
+
 // LOAD4 and LOADV need an address aligned to the whole vector; the _ANY forms do not.
 #if CK_FLOAT16
 typedef half real;
+#if F16C
+#define LOAD(p, i) WIDEN8((short8)(((__global const short *)(p))[i])).s0
+#define STORE(p, i, x) (((__global short *)(p))[i] = NARROW8((float8)(x)).s0)
+#define LOAD8(p, i) WIDEN8(*(__global const loose_short8 *)((p) + (i)))
+#define STORE8(p, i, x) (*(__global loose_short8 *)((p) + (i)) = NARROW8(x))
+#else
 #define LOAD(p, i) vload_half(0, (p) + (i))
 #define STORE(p, i, x) vstore_half(x, 0, (p) + (i))
+#define LOAD8(p, i) vload_half8(0, (p) + (i))
+#define STORE8(p, i, x) vstore_half8(x, 0, (p) + (i))
+#endif
 #define LOAD4(p, i) vloada_half4(0, (p) + (i))
 #define STORE4(p, i, x) vstorea_half4(x, 0, (p) + (i))
 #if VW == 1
@@ -69,10 +88,15 @@ typedef half real;
 #define LOADV_ANY LOAD
 #define STOREV_ANY STORE
 #elif VW == 16
-#define LOADV_ANY(p, i) (float16)(vload_half8(0, (p) + (i)), vload_half8(1, (p) + (i)))
-#define STOREV_ANY(p, i, x) (vstore_half8((x).lo, 0, (p) + (i)), vstore_half8((x).hi, 1, (p) + (i)))
+#define LOADV_ANY(p, i) (float16)(LOAD8(p, i), LOAD8((p) + 8, i))
+#define STOREV_ANY(p, i, x) (STORE8(p, i, (x).lo), STORE8((p) + 8, i, (x).hi))
 #define LOADV LOADV_ANY
 #define STOREV STOREV_ANY
+#elif VW == 8 && F16C
+#define LOADV LOAD8
+#define STOREV STORE8
+#define LOADV_ANY LOAD8
+#define STOREV_ANY STORE8
 #elif VW == 8 && PTX  // NVIDIA's driver does not promise that vloada_half8 is one access
 INLINE float2 widen(uint pair) {
     float first, second;
@@ -92,8 +116,8 @@ INLINE uint4 narrow8(float8 v) {
 }
 #define LOADV(p, i) widen8(load_16_bytes((p) + (i)))
 #define STOREV(p, i, x) (*(__global uint4 *)((p) + (i)) = narrow8(x))
-#define LOADV_ANY(p, i) vload_half8(0, (p) + (i))
-#define STOREV_ANY(p, i, x) vstore_half8(x, 0, (p) + (i))
+#define LOADV_ANY LOAD8
+#define STOREV_ANY STORE8
 #else
 #define LOADV(p, i) PASTE(vloada_half, VW)(0, (p) + (i))
 #define STOREV(p, i, x) PASTE(vstorea_half, VW)(x, 0, (p) + (i))
