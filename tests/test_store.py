@@ -107,7 +107,7 @@ def test_results_move_and_newer_formats_are_refused(here, demo):
     here.run(*ONE)
     shutil.move("results", "moved")
     assert here.run(*ONE, "--results", "moved")["reused"]
-    (record,) = Path("moved").rglob("*.json")
+    (record,) = Path("moved").glob("store/*/demo/*/*.json")
     record.write_text(json.dumps({"format": 2}))
     assert "has format 2" in here.refusal("run", *ONE, "--results", "moved", "--fresh")
     assert json.loads(record.read_text()) == {"format": 2}

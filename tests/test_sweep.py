@@ -84,15 +84,14 @@ def test_one_failing_device_does_not_cost_the_other_its_report(here, demo, pocl)
 def test_two_vendors_are_compared(here, pocl, intel):
     here.cksweep("init")
     config = ("--config", "trials=1", "roofline=0", "results=my results")
-    here.snakemake(
-        "all", *config, CK_WIDTH=37, CK_HEIGHT=5, CK_BSIZE=2, CK_SEED=5, OCL_ICD_FILENAMES=intel.library
-    )
+    problem = {"CK_PROGRAM": "conv", "CK_WIDTH": 37, "CK_HEIGHT": 5, "CK_BSIZE": 2, "CK_SEED": 5}
+    here.snakemake("all", *config, **problem, OCL_ICD_FILENAMES=intel.library)
     rows = here.table(results="my results")
     assert {(row["device"], row["status"], row["seed"]) for row in rows} == {
         (d.id, "ok", "5") for d in (pocl, intel)
     }
     report = (here.folder / "my results/report.md").read_text()
-    assert len(rows) == 6 and f"| problem | {intel.id} | {pocl.id} |" in report and "(1.00x)" in report
+    assert len(rows) == 2 and f"| problem | {intel.id} | {pocl.id} |" in report and "(1.00x)" in report
 
 
 @pytest.mark.parametrize("upset", ["kill the group", "kill snakemake alone", "a second sweep"])
