@@ -7,7 +7,7 @@ from helpers import edit, task_for
 from cksweep.api import Tensor
 from cksweep.problems.tensors import seeded, seeded_inputs
 from cksweep.tuning.cases import make_cases
-from cksweep.tuning.tolerance import compare, complaint
+from cksweep.tuning.tolerance import BLOCK, compare, complaint, expect
 
 INF, NAN = np.inf, np.nan
 
@@ -68,6 +68,14 @@ def test_the_device_check_catches(here, program, old, new, sizes):
     sizes = {"CK_WIDTH": 16, "CK_HEIGHT": 16} | sizes
     result = here.run(program, "--variant", "baseline", "--trials", 1, status=1, **sizes)
     assert [trial["status"] for trial in result["trials"]] == ["wrong"]
+
+
+def test_the_host_check_covers_every_block():
+    reference = np.full(2 * BLOCK + 3, 2.0)
+    expected, output = expect(reference, None, 1, "float32", seeded=True), reference + 2.0**-22
+    assert expected.norm == pytest.approx(np.linalg.norm(reference))
+    output[[BLOCK, -1]] = 3, NAN
+    assert compare(output, expected, 1) == (2, BLOCK, pytest.approx(2.0**-22 * (len(output) - 2) ** 0.5))
 
 
 def test_a_declared_tolerance_is_used_and_shown(here, demo):

@@ -10,6 +10,7 @@ from cksweep.api import Array
 
 ROUNDING = 2.0**-24  # float32's unit roundoff; float16 kernels accumulate in float32 too
 SMALLEST = 2.0**-126  # devices may flush anything below to zero
+BLOCK = 1 << 15  # elements at a time: whole tensors' temporaries cost more than the arithmetic
 
 
 @dataclass(frozen=True)
@@ -37,38 +38,41 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
     so it gets the worst-case bound, and is checked in addition to seeded data, never instead of it.
     Integers must be exact.
     """
+    reference = reference.ravel()
     if np.dtype(dtype).kind != "f":
-        return Expected(
-            reference.ravel(), np.zeros(reference.size, np.float32), 0.0, _norm(reference.ravel())
-        )
+        return Expected(reference, np.zeros(reference.size, np.float32), 0.0, _norm(reference))
+    sums = None if magnitudes is None else magnitudes.ravel()
+    limits, norm, norm_limit = np.empty(reference.size, np.float32), 0.0, 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        reference = reference.ravel()
         stored = reference.astype(dtype)
         finite = np.isfinite(stored)
         if not finite.all():
             reference = np.where(finite, reference, stored)
-        size = np.abs(reference, out=np.zeros_like(reference), where=finite)
-        norm = _norm(size)
-        if magnitudes is not None:
-            np.fmax(size, magnitudes.ravel() / (math.sqrt(terms) if seeded else 1), out=size, where=finite)
-        storage = size * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * SMALLEST
-        size *= ROUNDING * (8 + (2 * math.sqrt(terms) if seeded else terms))
-        few = 1 + 3 / math.sqrt(size.size)  # a handful of elements cannot average out
-        norm_limit = _norm(size + storage) * few
-        size *= 4
-        size += 2 * storage
-        return Expected(reference, size.astype(np.float32), norm_limit, norm)
+        for part in _blocks(reference):
+            size = np.where(finite[part], np.abs(reference[part]), 0.0)
+            norm = math.hypot(norm, _norm(size))
+            if sums is not None:
+                np.fmax(size, sums[part] / (math.sqrt(terms) if seeded else 1), out=size, where=finite[part])
+            storage = size * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * SMALLEST
+            size *= ROUNDING * (8 + (2 * math.sqrt(terms) if seeded else terms))
+            norm_limit = math.hypot(norm_limit, _norm(size + storage))
+            limits[part] = 4 * size + 2 * storage
+    few = 1 + 3 / math.sqrt(reference.size)  # a handful of elements cannot average out
+    return Expected(reference, limits, norm_limit * few, norm)
 
 
 def compare(output: Array, expected: Expected, looseness: float) -> Comparison:
     """The host's check in float64; screen.cl makes the same one on the device."""
-    output, reference = output.ravel(), expected.reference
+    output, wrong, norm = output.ravel(), np.empty(output.size, bool), 0.0
     with np.errstate(invalid="ignore", over="ignore"):
-        error = np.abs(output - reference)
-        error[(output == reference) | (np.isnan(output) & np.isnan(reference))] = 0
-        wrong = ~(np.isfinite(error) & (error <= expected.limits * looseness))
-    error[wrong] = 0
-    return Comparison(int(wrong.sum()), int(wrong.argmax()), _norm(error))
+        for part in _blocks(output):
+            got, right = output[part], expected.reference[part]
+            error = np.abs(got - right)
+            error[(got == right) | (np.isnan(got) & np.isnan(right))] = 0
+            wrong[part] = ~(np.isfinite(error) & (error <= expected.limits[part] * looseness))
+            error[wrong[part]] = 0
+            norm = math.hypot(norm, _norm(error))
+    return Comparison(int(np.count_nonzero(wrong)), int(wrong.argmax()), norm)
 
 
 def complaint(name: str, comparison: Comparison, expected: Expected, looseness: float) -> str | None:
@@ -81,6 +85,10 @@ def complaint(name: str, comparison: Comparison, expected: Expected, looseness: 
         error, limit = map(expected.relative, (comparison.error_norm, expected.norm_limit * looseness))
         return f"{name} has a relative error of {error:.2g}; the limit is {limit:.2g}"
     return None
+
+
+def _blocks(values: Array) -> list[slice]:
+    return [slice(at, at + BLOCK) for at in range(0, values.size, BLOCK)]
 
 
 def _norm(values: Array) -> float:
