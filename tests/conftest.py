@@ -1,16 +1,20 @@
 """Every test runs in an empty folder, with no CK_* variables, and sees only PoCL unless it asks for more."""
 
+import functools
 import importlib.util
 import os
 import platform
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from helpers import INTEL, OCLGRIND, Workspace, devices_of
 from phone import build_adreno
 
+from cksweep.catalog import folders
 from cksweep.devices.discovery import discover
 from cksweep.devices.drivers import bundled_loader
+from cksweep.files import DATA_ROOT
 
 # Set before any fixture looks for devices: no test may reach the user's adb server or phones.
 os.environ["CKSWEEP_ADB"] = "off"
@@ -22,6 +26,16 @@ os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(Path.home() / ".cache" / "zig"
 def cache(tmp_path_factory):
     """One for each test process: PoCL's kernels are shared among its tests, and device locks are not."""
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def built_in_descriptions_parsed_once():
+    """Every command in this process would otherwise parse all of them again."""
+    load, remembered = folders.load, functools.cache(folders.load)
+    with mock.patch.object(
+        folders, "load", lambda model, path: (remembered if DATA_ROOT in path.parents else load)(model, path)
+    ):
+        yield
 
 
 @pytest.fixture(scope="session")

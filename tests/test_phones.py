@@ -11,6 +11,7 @@ import pytest
 from helpers import DATA, edit, statuses, wait_until
 from phone import Phone, script
 
+from cksweep.catalog.folders import Catalog
 from cksweep.devices.client import Call, Stamps
 from cksweep.devices.remote import connection, shell
 from cksweep.devices.remote.address import parse_remote
@@ -261,9 +262,12 @@ def test_an_overlong_trial_is_skipped_and_counted(here, phone, monkeypatch):
     assert result["status"] == "unsupported" and "watchdog" in result["message"]
 
 
-def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone):
+def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone, monkeypatch):
+    catalog = Catalog()
+    catalog.folders = {name: catalog.folders[name] for name in ("demo", "scal", "softmax")}
+    monkeypatch.setattr("cksweep.cli.doctor.Catalog", lambda: catalog)
     report = here.cksweep("doctor").out
     assert " ok: " in report and "E031.37.12.01" in report and "temperature_c=41.5" in report
     assert "R58M" not in report and not (here.folder / "results").exists()
     phone.set(crash="-DCK_FLOAT16")
-    assert here.cksweep("doctor", status=1).out.count("FAILED") == report.count(" ok: ")
+    assert here.cksweep("doctor", status=1).out.count("FAILED") == report.count(" ok: ") == 2

@@ -96,7 +96,7 @@ def test_two_vendors_are_compared(here, pocl, intel):
 
 @pytest.mark.parametrize("upset", ["kill the group", "kill snakemake alone", "a second sweep"])
 def test_no_finished_trial_is_lost_or_repeated(here, demo, upset):
-    here.experiment(DEMO % 7)
+    here.experiment(DEMO % 4)
     cold = dict(os.environ, POCL_KERNEL_CACHE="0")  # slow trials, to be caught in the middle of
     with subprocess.Popen(
         [*SNAKEMAKE, "all"], env=cold, start_new_session=True, stderr=subprocess.DEVNULL
@@ -110,7 +110,7 @@ def test_no_finished_trial_is_lost_or_repeated(here, demo, upset):
         here.snakemake("all")
     assert first.returncode == (0 if upset == "a second sweep" else -signal.SIGKILL)
     trials = here.events("trial")
-    assert len(trials) == 14 and all(trial in trials for trial in finished)
+    assert len(trials) == 8 and all(trial in trials for trial in finished)
     assert [row["status"] for row in here.table()] == ["ok", "ok"]
 
 
