@@ -115,6 +115,8 @@ def test_no_finished_trial_is_lost_or_repeated(here, demo, upset):
 
 
 def test_rows_get_their_share_of_the_measured_limits(here, demo):
+    here.copy_program("common")
+    edit(here.copy_program("roofline") / "program.py", "p.width", "max(1, p.width >> 4)")  # quick probes
     here.experiment("problems: [{program: demo, width: 4000000}]\nbudget: {trials: 1}\nroofline: true\n")
     here.snakemake("all")
     (row,) = here.table()
