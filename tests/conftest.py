@@ -12,12 +12,13 @@ from helpers import INTEL, OCLGRIND, Workspace, devices_of
 from phone import build_adreno
 
 from cksweep.catalog import folders
-from cksweep.devices.discovery import discover
+from cksweep.devices import discovery
 from cksweep.devices.drivers import bundled_loader
 from cksweep.files import DATA_ROOT
 
 # Set before any fixture looks for devices: no test may reach the user's adb server or phones.
 os.environ["CKSWEEP_ADB"] = "off"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the tests already fill the cores
 # Zig builds its own libraries once, into a cache that the tests' XDG_CACHE_HOME would hide.
 os.environ.setdefault("ZIG_GLOBAL_CACHE_DIR", str(Path.home() / ".cache" / "zig"))
 
@@ -40,7 +41,7 @@ def built_in_descriptions_parsed_once():
 
 @pytest.fixture(scope="session")
 def installed():
-    return discover().devices
+    return discovery.discover().devices
 
 
 @pytest.fixture(scope="session")
@@ -78,6 +79,28 @@ def here(tmp_path, cache, pocl, monkeypatch):
     folder.mkdir()
     monkeypatch.chdir(folder)
     return Workspace(folder)
+
+
+DRIVERS_ANSWERS = {}
+
+
+@pytest.fixture(autouse=True)
+def pocl_asked_once(request, pocl, monkeypatch):
+    """Once for each environment, since it costs a process. The tests of discovery ask every time."""
+    ask = discovery._ask
+
+    def remembering(driver):
+        if driver.library != pocl.library:
+            return ask(driver)
+        settings = frozenset(
+            pair for pair in os.environ.items() if not pair[0].startswith(("CK_", "PYTEST_"))
+        )
+        if settings not in DRIVERS_ANSWERS:
+            DRIVERS_ANSWERS[settings] = ask(driver)
+        return DRIVERS_ANSWERS[settings]
+
+    if request.module.__name__ != "test_devices":
+        monkeypatch.setattr(discovery, "_ask", remembering)
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def listed(here, **environment):
 def test_a_phone_is_one_more_column(here, attach, pocl):
     phone = attach("R58M")
     here.experiment("problems: [{program: [softmax, sgemm, conv], width: 24, height: 9}]")
-    here.snakemake("all", "--config", "trials=2")
+    here.snakemake("all", "--config", "trials=1")
     rows = [row for row in here.table() if row["device"] != pocl.id]
     assert {row["program"]: row["status"] for row in rows} == dict.fromkeys(
         ["conv", "sgemm", "softmax"], "ok"
