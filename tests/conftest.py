@@ -81,7 +81,9 @@ def here(tmp_path, cache, pocl, monkeypatch):
     return Workspace(folder)
 
 
-DRIVERS_ANSWERS = {}
+@functools.cache
+def answer_under(settings, driver, ask=discovery._ask):
+    return ask(driver)
 
 
 @pytest.fixture(autouse=True)
@@ -90,14 +92,8 @@ def pocl_asked_once(request, pocl, monkeypatch):
     ask = discovery._ask
 
     def remembering(driver):
-        if driver.library != pocl.library:
-            return ask(driver)
-        settings = frozenset(
-            pair for pair in os.environ.items() if not pair[0].startswith(("CK_", "PYTEST_"))
-        )
-        if settings not in DRIVERS_ANSWERS:
-            DRIVERS_ANSWERS[settings] = ask(driver)
-        return DRIVERS_ANSWERS[settings]
+        settings = frozenset(p for p in os.environ.items() if not p[0].startswith(("CK_", "PYTEST_")))
+        return answer_under(settings, driver) if driver.library == pocl.library else ask(driver)
 
     if request.module.__name__ != "test_devices":
         monkeypatch.setattr(discovery, "_ask", remembering)
