@@ -1,18 +1,22 @@
 """Building ahead, the finals and energy, on PoCL. Where a test needs a GPU, PoCL stands in for one."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import pynvml
 import pytest
-from helpers import edit, statuses, task_for
+from helpers import edit, statuses, task_for, wait_until
 
 from cksweep.devices.client import Worker, start_local
 from cksweep.devices.link import Refused
 from cksweep.problems.experiment import Budget
 from cksweep.problems.tensors import seeded_inputs
+from cksweep.store.journal import Journal
+from cksweep.tuning.building import Build, Helpers
 from cksweep.tuning.energy import power_while
+from cksweep.tuning.space import Space
 from cksweep.tuning.tuner import tune
 
 RESULTS = Path("results")
@@ -55,6 +59,38 @@ def test_helpers_build_ahead_for_a_gpu_and_their_failures_cost_nothing(demo, poc
     assert {t.config["WG"]: t.status for t in record.trials} == {1: "ok", 2: "build_error", 4: "ok", 8: "ok"}
     assert len(workers[0].built) == (4 if opens == 1 else 1)
     assert all(worker.link.process.poll() is not None for worker in workers)
+
+
+def test_a_slow_build_holds_up_no_other_trial(demo, pocl, monkeypatch):
+    monkeypatch.setenv("CKSWEEP_BUILDERS", "2")
+    edit(demo / "program.yaml", GROUPS, "[1, 2, 4, 8]")
+    program, task = task_for("demo", pocl.model_copy(update={"type": "gpu", "platform": "stand-in"}))
+    [first] = Space(program, task).starts()
+
+    class Slow(Worker):
+        def build(self, source, options):
+            if f"-DWG={first.config['WG']}" in options:
+                wait_until(lambda: len(Journal(task.journal_path(RESULTS)).trials) == 3)
+            return super().build(source, options)
+
+    record = tune(
+        program, task, RESULTS, start=lambda device, _: Slow(start_local(device.library).link)
+    ).record
+    assert [t.status for t in record.trials] == ["ok"] * 4 and record.trials[-1].name == first.name
+
+
+def test_a_helper_that_dies_is_replaced(pocl, monkeypatch):
+    monkeypatch.setenv("CKSWEEP_BUILDERS", "1")
+    start, workers = watched()
+    gpu = pocl.model_copy(update={"type": "gpu", "platform": "stand-in"})
+    builds = [Build("__kernel void nothing() {}", f"-DN={n}") for n in range(3)]
+    with closing(Helpers(gpu, lambda: start(gpu, True), 60)) as helpers:
+        made = []
+        for build in builds:
+            helpers.order(build)
+            made.append(bool(helpers.take(build)))
+            workers[0].link.kill()
+    assert made == [True, False, True] and len(workers) == 2
 
 
 def test_a_cpu_has_no_helpers_and_equal_builds_are_made_once(demo, pocl):

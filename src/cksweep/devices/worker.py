@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -92,14 +93,14 @@ class Server:
         self.objects[handle] = cl.Program(self.context, [self.device], [binary]).build()
 
     def inspect(self, program: int, name: bytes) -> Reply:
-        kernel, info = cl.Kernel(self.objects[program], name.decode()), cl.kernel_work_group_info
+        kernel, info = _kernel(self.objects[program], name), cl.kernel_work_group_info
         return [
             kernel.get_work_group_info(i, self.device) for i in (info.WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
         ]
 
     def launch(self, count: int, *fields: Any) -> Reply:
         rest = iter(fields)
-        launches = [self._bind(rest) for _ in range(count)]
+        launches = [self._bind(rest, place) for place in range(count)]
         began = time.perf_counter_ns()
         events = [cl.enqueue_nd_range_kernel(self.queue, *launches[index]) for index in rest]
         cl.wait_for_events(events)
@@ -115,13 +116,20 @@ class Server:
         for handle in handles:
             self.objects.pop(handle, None)
 
-    def _bind(self, fields: Iterator[Any]) -> tuple[Any, tuple[int, ...], tuple[int, ...] | None]:
+    def _bind(self, fields: Iterator[Any], place: int) -> tuple[Any, tuple[int, ...], tuple[int, ...] | None]:
         program, name, axes, count = islice(fields, 4)
-        kernel = cl.Kernel(self.objects[program], name.decode())
+        kernel = _kernel(self.objects[program], name, place, count)
         global_size, local_size = tuple(islice(fields, axes)), tuple(islice(fields, axes))
         for index, value in enumerate(islice(fields, count)):
             kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
         return kernel, global_size, local_size if all(local_size) else None
+
+
+@lru_cache(maxsize=256)
+def _kernel(program: Any, name: bytes, place: int = 0, arguments: int = 0) -> Any:
+    """pyopencl is slow to make one, and slower with each. A kernel keeps its arguments, so each place in a
+    request has its own, and so has a launch that leaves some out."""
+    return cl.Kernel(program, name.decode())
 
 
 def _uuid(device: Any) -> str:

@@ -3,8 +3,9 @@
 import os
 import queue
 import re
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,18 +53,39 @@ class Helpers:
     def __init__(self, device: Device, start: Callable[[], Worker], timeout_s: float) -> None:
         self.count = helper_count(device)
         self._device, self._start, self._timeout_s = device, start, timeout_s
-        self._threads = ThreadPoolExecutor(self.count or 1)
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._building, self._hiring = (ThreadPoolExecutor(self.count or 1) for _ in range(2))
+        self._hired = 0
+        self._admitted = threading.Event()
+        self.admit()
+        # NVIDIA makes contexts one at a time, and those asked for together are all ready only at the end.
+        self._opening = threading.Lock()
+        self._idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()  # None: there will be no more
         self._workers: list[Worker] = []
         self._orders: dict[Build, Future[bytes | None]] = {}
 
     def order(self, wanted: Build) -> None:
         if self.count and wanted not in self._orders:
-            self._orders[wanted] = self._threads.submit(self._make, wanted)
+            self._orders[wanted] = self._building.submit(self._make, wanted)
+            if self._hired < min(self.count, sum(not order.done() for order in self._orders.values())):
+                self._hired += 1
+                self._hiring.submit(self._hire)
+
+    def hold(self) -> None:
+        """No helper opens the device until `admit`."""
+        self._admitted.clear()
+
+    def admit(self) -> None:
+        self._admitted.set()
 
     def wait_for(self, wanted: Build) -> None:
-        if wanted in self._orders:
-            self._orders[wanted].result()
+        self.soonest([wanted])
+
+    def soonest(self, wanted: Sequence[Build]) -> int:
+        """Waits until one of these is made, or is not on order, and gives its place."""
+        orders = [self._orders[build] for build in wanted if build in self._orders]
+        if len(orders) == len(wanted):
+            wait(orders, return_when=FIRST_COMPLETED)
+        return next(at for at, b in enumerate(wanted) if b not in self._orders or self._orders[b].done())
 
     def take(self, wanted: Build) -> bytes | None:
         return self._orders.pop(wanted).result() if wanted in self._orders else None
@@ -71,36 +93,43 @@ class Helpers:
     def close(self) -> None:
         """From here on nothing is built ahead."""
         self.count, self._orders = 0, {}
-        for worker in list(self._workers):
-            worker.link.kill()
-        self._threads.shutdown(cancel_futures=True)
+        self._idle.put(None)
+        self.admit()
+        with ThreadPoolExecutor(len(self._workers) or 1) as killing:
+            killing.map(lambda worker: worker.link.kill(), list(self._workers))
+        self._building.shutdown(cancel_futures=True)
+        self._hiring.shutdown(cancel_futures=True)
         while self._workers:
             self._workers.pop().close()
 
     def _make(self, wanted: Build) -> bytes | None:
-        with suppress(WorkerError):
-            worker, binary = self._worker(), None
-            worker.link.allow(self._timeout_s)
-            with suppress(Refused):
-                program = build(worker, *wanted)
-                # NVIDIA's binary is only PTX. The machine code is in its cache, which a second build finds.
-                binary = None if self._device.is_nvidia else worker.binary(program)
-                worker.release(program)
-            self._idle.put(worker)
-            return binary
-        return None
-
-    def _worker(self) -> Worker:
-        with suppress(queue.Empty):
-            return self._idle.get_nowait()
-        self._workers.append(worker := self._start())
+        worker, binary = self._idle.get(), None
         try:
-            worker.open(self._device.library_platform, self._device.device_id)
-        except WorkerError:  # as on a GPU that admits one process
-            self.count = 0
-            worker.link.kill()
-            raise
-        return worker
+            if worker and self.count:
+                worker.link.allow(self._timeout_s)
+                with suppress(Refused):
+                    program = build(worker, *wanted)
+                    # NVIDIA's binary is only PTX. A second build finds the machine code in its cache.
+                    binary = None if self._device.is_nvidia else worker.binary(program)
+                    worker.release(program)
+        except WorkerError:
+            self._hire()
+        else:
+            self._idle.put(worker)
+        return binary
+
+    def _hire(self) -> None:
+        with suppress(WorkerError, OSError):  # as on a GPU that admits one process
+            if self.count:
+                self._workers.append(worker := self._start())
+                self._admitted.wait()
+                with self._opening:
+                    if self.count:
+                        worker.link.allow(60)
+                        worker.open(self._device.library_platform, self._device.device_id)
+                        return self._idle.put(worker)
+        self.count = 0
+        self._idle.put(None)
 
 
 class Builds:

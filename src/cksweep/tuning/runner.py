@@ -1,6 +1,7 @@
 """Trials through the journal: each is noted before it starts, and none is run twice."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -21,12 +22,29 @@ class Runner:
     def __init__(self, session: Session, journal: Journal) -> None:
         self.session, self.journal, self.timer = session, journal, Timer()
         self.measured = False
+        self._waited_s = 0.0  # for the next trial's build
+
+    def soonest(self, candidates: Sequence[Candidate]) -> int:
+        """Has them all built, and gives the place of the first that can run."""
+        if not self.session.helpers.count:
+            return 0
+        recipes = [self.session.recipe(candidate) for candidate in candidates]
+        for at, candidate in enumerate(candidates):
+            if candidate.name in self.journal.trials or recipes[at].obstacle:
+                return at
+        builds = [recipe.build for recipe in recipes]
+        self.session.build_ahead(builds)
+        began = time.monotonic()
+        at = self.session.helpers.soonest(builds)
+        self._waited_s = time.monotonic() - began
+        return at
 
     def trial(
         self, candidate: Candidate, leader_s: float | None, upcoming: Iterable[Candidate] = ()
     ) -> Trial:
         """`upcoming` are built meanwhile."""
         session, journal = self.session, self.journal
+        waited_s, self._waited_s = self._waited_s, 0.0
         known = journal.trials.get(candidate.name)
         # A timeout says nothing about what a clearly longer deadline would have given.
         if known and first_run_limit(session.task, leader_s) <= 1.25 * (known.limit_s or float("inf")):
@@ -43,6 +61,8 @@ class Runner:
                 session.build_ahead(recipe.build for recipe in recipes if not recipe.obstacle)
             journal.note_start(candidate)
             trial = run_trial(session, self.timer, candidate, leader_s)
+            if trial.seconds:
+                trial = trial.model_copy(update={"seconds": trial.seconds + waited_s})
         journal.note_trial(trial)
         return trial
 

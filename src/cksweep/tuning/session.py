@@ -77,11 +77,14 @@ class Session:
         return Recipe(self.program, self.task, candidate)
 
     def build_ahead(self, builds: Iterable[Build]) -> None:
-        if not self._benches:
-            self.benches()  # first, in case the device admits only one process
+        if not self._worker:  # it goes first, in case the device admits only one process
+            self._worker = self._start(self.task.device, self._driver_cache)
+            self.helpers.hold()
         for build in builds:
-            if build not in self.builds.programs:
+            if not (self._benches and build in self.builds.programs):
                 self.helpers.order(build)
+        if not self._benches:
+            self.benches()
 
     def benches(self) -> list[Bench]:
         """One for each case, on a working worker."""
@@ -152,9 +155,10 @@ class Session:
             self._benches[0].worker.link.allow(60 + self.transfer_s)
             return self._benches[0].load(self.cases[0])
         problem, device, cases = self.task.problem, self.task.device, self.cases
-        worker = self._worker = self._start(device, self._driver_cache)
+        worker = self._worker = self._worker or self._start(device, self._driver_cache)
         worker.link.allow(60 + self.transfer_s)
         worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
+        self.helpers.admit()
         screen, tensors = Screen(worker, device, problem.dtype), self.program.tensors(problem.p)
         benches = [self.bench_type(worker, screen, tensors, problem.dtype, case) for case in cases]
         # PoCL compiles at the first launch. Get that done before any kernel can be blamed for it.

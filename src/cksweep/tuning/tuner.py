@@ -1,12 +1,12 @@
 """Tunes one task within its budget, and writes its record.
 
 The journal holds each search's steps in order. A search goes through those first, taking the trials that are
-already there: that is how a killed run resumes and a larger budget continues.
+already there: that is how a killed run resumes and a larger budget continues. Where steps are built ahead,
+they run as their builds end.
 """
 
-import itertools
 import math
-from collections import Counter, deque
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ from cksweep.devices.selection import reserved
 from cksweep.errors import DeviceError
 from cksweep.files import digest
 from cksweep.plan import METHOD, Task
-from cksweep.search.strategies import Search
+from cksweep.search.strategies import BLIND, Search
 from cksweep.store.models import Attempt, Record, Step, Trial, Winner
 from cksweep.store.records import outcome, read_record, write_record
 from cksweep.store.winners import precedents, remember
@@ -80,7 +80,7 @@ class _Tuner:
         self._starts = warm.starts(space, task, precedents(results, task.problem.program))
         self._search = Search(space, task.restriction.strategy, task.problem.seed, self._starts)
         self._name = digest(task.restriction.model_dump(), 8)
-        self._ahead = deque(self._journal.steps[self._name])
+        self._ahead = list(self._journal.steps[self._name])
         self._taken: list[Step] = []
         for step in self._ahead:
             self._search.observe(step, None)
@@ -128,8 +128,8 @@ class _Tuner:
                 return "trials"
             if spent >= budget.seconds and leader_s:  # time alone never leaves a problem without a result
                 return "seconds"
-            self._taken.append(step := self._ahead.popleft())
-            trial = self._runner.trial(step.candidate, leader_s, itertools.islice(self._ahead, depth - 1))
+            self._taken.append(step := self._ahead.pop(self._runner.soonest(self._ahead[:depth])))
+            trial = self._runner.trial(step.candidate, leader_s)
             self._search.observe(step, trial.median_s or math.inf)
             counted += trial.status != "skipped" or trial.seconds > 0  # a rehearsal takes time
             spent += trial.seconds
@@ -138,8 +138,8 @@ class _Tuner:
         return "space"
 
     def _look_ahead(self, depth: int) -> None:
-        """Past the starts, no more steps wait than have run, so that proposals have results to go by."""
-        depth = min(depth, max(len(self._taken), len(self._starts) - len(self._taken)))
+        """Past the blind steps, no more wait than have run, so that proposals have results to go by."""
+        depth = min(depth, max(len(self._taken), max(BLIND, len(self._starts)) - len(self._taken)))
         while len(self._ahead) < max(1, depth) and (candidate := self._search.propose()):
             self._ahead.append(Step(**candidate.model_dump()))
             self._journal.note_step(self._name, self._ahead[-1])
