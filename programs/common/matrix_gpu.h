@@ -49,14 +49,15 @@ INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) 
     UNROLL for (int i = 0; i < TM / 4; i++) left[slot][i] = A_tile[half_][(k) * (A_PITCH / 4) + i * ITEMS_M + row]; \
     UNROLL for (int j = 0; j < TN / 4; j++) right[slot][j] = B_tile[half_][(k) * (B_PITCH / 4) + j * ITEMS_N + column];
 
-#define MULTIPLY(slot)                                             \
-    UNROLL for (int i = 0; i < TM / 4; i++) {                      \
-        UNROLL for (int j = 0; j < TN / 4; j++) {                  \
-            sum[4 * i + 0][j] += left[slot][i].x * right[slot][j]; \
-            sum[4 * i + 1][j] += left[slot][i].y * right[slot][j]; \
-            sum[4 * i + 2][j] += left[slot][i].z * right[slot][j]; \
-            sum[4 * i + 3][j] += left[slot][i].w * right[slot][j]; \
-        }                                                          \
+// One loop, not two: where an outer one runs once, NVIDIA's compiler unrolls the loop over steps in its
+// place, which takes it ten seconds.
+#define MULTIPLY(slot)                                         \
+    UNROLL for (int t = 0; t < TM * TN / 16; t++) {            \
+        const int i = t / (TN / 4), j = t % (TN / 4);          \
+        sum[4 * i + 0][j] += left[slot][i].x * right[slot][j]; \
+        sum[4 * i + 1][j] += left[slot][i].y * right[slot][j]; \
+        sum[4 * i + 2][j] += left[slot][i].z * right[slot][j]; \
+        sum[4 * i + 3][j] += left[slot][i].w * right[slot][j]; \
     }
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
