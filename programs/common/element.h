@@ -66,7 +66,8 @@ typedef short8 loose_short8 __attribute__((aligned(2)));
 #endif
 #endif
 
-// LOAD4 and LOADV need an address aligned to the whole vector; the _ANY forms do not.
+// All take __global pointers. LOAD4 and LOADV need an address aligned to the whole vector; the _ANY forms
+// do not.
 #if CK_FLOAT16
 typedef half real;
 #if F16C
@@ -83,20 +84,21 @@ typedef half real;
 #define LOAD4(p, i) vloada_half4(0, (p) + (i))
 #define STORE4(p, i, x) vstorea_half4(x, 0, (p) + (i))
 #if VW == 1
-#define LOADV LOAD
-#define STOREV STORE
 #define LOADV_ANY LOAD
 #define STOREV_ANY STORE
+#elif VW == 8
+#define LOADV_ANY LOAD8
+#define STOREV_ANY STORE8
 #elif VW == 16
 #define LOADV_ANY(p, i) (float16)(LOAD8(p, i), LOAD8((p) + 8, i))
 #define STOREV_ANY(p, i, x) (STORE8(p, i, (x).lo), STORE8((p) + 8, i, (x).hi))
+#else
+#define LOADV_ANY(p, i) PASTE(vload_half, VW)(0, (p) + (i))
+#define STOREV_ANY(p, i, x) PASTE(vstore_half, VW)(x, 0, (p) + (i))
+#endif
+#if VW == 1 || VW == 16 || (VW == 8 && F16C)
 #define LOADV LOADV_ANY
 #define STOREV STOREV_ANY
-#elif VW == 8 && F16C
-#define LOADV LOAD8
-#define STOREV STORE8
-#define LOADV_ANY LOAD8
-#define STOREV_ANY STORE8
 #elif VW == 8 && PTX  // NVIDIA's driver does not promise that vloada_half8 is one access
 INLINE float2 widen(uint pair) {
     float first, second;
@@ -116,13 +118,9 @@ INLINE uint4 narrow8(float8 v) {
 }
 #define LOADV(p, i) widen8(load_16_bytes((p) + (i)))
 #define STOREV(p, i, x) (*(__global uint4 *)((p) + (i)) = narrow8(x))
-#define LOADV_ANY LOAD8
-#define STOREV_ANY STORE8
 #else
 #define LOADV(p, i) PASTE(vloada_half, VW)(0, (p) + (i))
 #define STOREV(p, i, x) PASTE(vstorea_half, VW)(x, 0, (p) + (i))
-#define LOADV_ANY(p, i) PASTE(vload_half, VW)(0, (p) + (i))
-#define STOREV_ANY(p, i, x) PASTE(vstore_half, VW)(x, 0, (p) + (i))
 #endif
 #else
 typedef float real;
