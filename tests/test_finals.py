@@ -9,6 +9,7 @@ import pynvml
 import pytest
 from helpers import edit, statuses, task_for, wait_until
 
+from cksweep.catalog.folders import Catalog
 from cksweep.devices.client import Worker, start_local
 from cksweep.devices.link import Refused
 from cksweep.problems.experiment import Budget
@@ -17,6 +18,7 @@ from cksweep.store.journal import Journal
 from cksweep.tuning.building import Build, Helpers
 from cksweep.tuning.energy import power_while
 from cksweep.tuning.space import Space
+from cksweep.tuning.transfer import transfer
 from cksweep.tuning.tuner import tune
 
 RESULTS = Path("results")
@@ -91,6 +93,20 @@ def test_a_helper_that_dies_is_replaced(pocl, monkeypatch):
             made.append(bool(helpers.take(build)))
             workers[0].link.kill()
     assert made == [True, False, True] and len(workers) == 2
+
+
+def test_guests_are_built_together_and_all_shapes_share_one_worker(demo, pocl, monkeypatch):
+    monkeypatch.setenv("CKSWEEP_BUILDERS", "1")
+    edit(demo / "program.yaml", GROUPS, "[4, 8]")
+    gpu = pocl.model_copy(update={"type": "gpu", "platform": "stand-in"})
+    records = [tune(*task_for("demo", gpu, width=width), RESULTS).record for width in (64, 128, 256)]
+    for expected in ([2, 0], []):  # the second time, the journals have every answer
+        start, workers = watched()
+        transfer(Catalog(), records, gpu, RESULTS, start)
+        assert [len(worker.built) for worker in workers] == expected
+        assert all(worker.link.process.poll() is not None for worker in workers)
+    journals = [Journal(record.task.journal_path(RESULTS)) for record in records]
+    assert [[guest.status for guest in journal.guests.values()] for journal in journals] == [["ok"]] * 3
 
 
 def test_a_cpu_has_no_helpers_and_equal_builds_are_made_once(demo, pocl):

@@ -33,6 +33,8 @@ class Worker:
     def __init__(self, link: Link) -> None:
         self.link = link
         self._handles = itertools.count(1)
+        self._held: set[int] = set()
+        self.opened = False
 
     def describe(self) -> list[tuple[str, str]]:
         """Names and values; `platform` and `device` each begin a new one."""
@@ -41,6 +43,7 @@ class Worker:
 
     def open(self, platform: int, device: int, *, performance_hint: bool = False) -> None:
         self.link.call(Code.OPEN, [platform, device, *[1] * performance_hint])
+        self.opened = True
 
     def allocate(self, size: int) -> int:
         return self._create(Code.ALLOCATE, size)
@@ -96,6 +99,10 @@ class Worker:
 
     def release(self, *handles: int) -> None:
         self.link.call(Code.RELEASE, handles)
+        self._held.difference_update(handles)
+
+    def release_all(self) -> None:
+        self.release(*sorted(self._held, reverse=True))  # views before their parents
 
     def close(self) -> None:
         self.link.close()
@@ -103,6 +110,7 @@ class Worker:
     def _create(self, code: Code, *fields: Field | str) -> int:
         handle = next(self._handles)
         self.link.call(code, [handle, *fields])
+        self._held.add(handle)
         return handle
 
 

@@ -4,7 +4,7 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import NamedTuple
@@ -62,6 +62,7 @@ class Helpers:
         self._idle: queue.SimpleQueue[Worker | None] = queue.SimpleQueue()  # None: there will be no more
         self._workers: list[Worker] = []
         self._orders: dict[Build, Future[bytes | None]] = {}
+        self._made: Mapping[Build, bytes | None] = {}
 
     def order(self, wanted: Build) -> None:
         if self.count and wanted not in self._orders:
@@ -88,7 +89,12 @@ class Helpers:
         return next(at for at, b in enumerate(wanted) if b not in self._orders or self._orders[b].done())
 
     def take(self, wanted: Build) -> bytes | None:
-        return self._orders.pop(wanted).result() if wanted in self._orders else None
+        return self._orders.pop(wanted).result() if wanted in self._orders else self._made.get(wanted)
+
+    def replace_with(self, made: Mapping[Build, bytes | None]) -> None:
+        """Builds nothing, and gives out these binaries instead."""
+        self.close()
+        self._made = made
 
     def close(self) -> None:
         """From here on nothing is built ahead."""

@@ -77,14 +77,24 @@ class Runner:
 def running(
     program: Program, task: Task, results: Path, own: Arrays | None = None, start: Starter = start_worker
 ) -> Iterator[Runner]:
-    """Has the device to itself, and notes in the journal what ends the run early."""
-    with reserved(task.device), closing(Session(program, task, results, own, start)) as session:
-        journal = Journal(task.journal_path(results))  # read under the lock: another run may have added to it
-        try:
-            yield Runner(session, journal)
-        except KeyboardInterrupt:
-            journal.note("cancelled")
-            raise
-        except CksweepError as error:
-            journal.note("device_error", message=str(error), in_trial=isinstance(error, DeviceLost))
-            raise
+    """Has the device to itself."""
+    with (
+        reserved(task.device),
+        closing(Session(program, task, results, own, start)) as session,
+        journaled(session, results) as runner,
+    ):
+        yield runner
+
+
+@contextmanager
+def journaled(session: Session, results: Path) -> Iterator[Runner]:
+    """Notes what ends the run early. Reserve the device first: another run may be adding to the journal."""
+    journal = Journal(session.task.journal_path(results))
+    try:
+        yield Runner(session, journal)
+    except KeyboardInterrupt:
+        journal.note("cancelled")
+        raise
+    except CksweepError as error:
+        journal.note("device_error", message=str(error), in_trial=isinstance(error, DeviceLost))
+        raise

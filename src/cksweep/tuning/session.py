@@ -145,6 +145,16 @@ class Session:
         self.helpers.close()
         self.discard_worker()
 
+    def vacate(self) -> Worker | None:
+        """Gives up the worker, emptied for another task, if there is one and it still answers."""
+        if worker := self._worker:
+            with suppress(WorkerError):
+                worker.link.allow(60)
+                worker.release_all()
+                self._worker, self._benches = None, []
+                return worker
+        return None
+
     def discard_worker(self) -> None:
         if self._worker:
             self._worker.close()
@@ -157,7 +167,8 @@ class Session:
         problem, device, cases = self.task.problem, self.task.device, self.cases
         worker = self._worker = self._worker or self._start(device, self._driver_cache)
         worker.link.allow(60 + self.transfer_s)
-        worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
+        if not worker.opened:
+            worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
         self.helpers.admit()
         screen, tensors = Screen(worker, device, problem.dtype), self.program.tensors(problem.p)
         benches = [self.bench_type(worker, screen, tensors, problem.dtype, case) for case in cases]

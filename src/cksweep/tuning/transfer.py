@@ -2,19 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from cksweep.catalog.folders import Catalog
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
+from cksweep.devices.selection import reserved
 from cksweep.errors import DeviceError
 from cksweep.plan import Task
 from cksweep.stats import EQUAL, slowdown, summarise
+from cksweep.store.journal import Journal
 from cksweep.store.models import Candidate, Guest, Record, Transfers, Trial, Winner
 from cksweep.store.records import families, write_transfers
+from cksweep.tuning.building import Build, helper_count
 from cksweep.tuning.finals import Disqualified, Field
-from cksweep.tuning.runner import Runner, running
+from cksweep.tuning.operation import Recipe
+from cksweep.tuning.runner import Runner
+from cksweep.tuning.session import USES_PER_WORKER, Starter, start_worker
+from cksweep.tuning.tour import Tour
 
 NOMINEES = 2
 UNTRIED = 2.0  # the slowdown assumed on a shape where a configuration has not run
@@ -22,10 +30,35 @@ FAR_BEHIND = 4.0  # a slow guest this many times behind keeps its trial's time
 PATIENCE_S = 0.25
 
 
-def transfer(catalog: Catalog, records: Sequence[Record], device: Device, results: Path) -> None:
+class Stop(NamedTuple):
+    """One of the device's problems, its own winner there, and the configurations to run beside that."""
+
+    program: Program
+    task: Task
+    host: Winner
+    guests: list[Candidate]
+
+
+def transfer(
+    catalog: Catalog, records: Sequence[Record], device: Device, results: Path, start: Starter = start_worker
+) -> None:
     """`records` are the whole sweep's; those without a winner are passed over."""
+    stops, visits = list(_stops(catalog, records, device)), {}
+    length = max(1, USES_PER_WORKER // max((1 + len(stop.guests) for stop in stops), default=1))
+    for at in range(0, len(stops), length):
+        route = stops[at : at + length]
+        with reserved(device), closing(Tour(device, results, start)) as tour:
+            if helper_count(device):
+                builds = {build for stop in route for build in _builds(stop, results)}
+                tour.build(builds, max(stop.task.timeout_s for stop in route))
+            for stop in route:
+                with tour.running(stop.program, stop.task) as runner:
+                    visits[stop.task.key] = _visit(runner, stop.host, stop.guests)
+    write_transfers(Transfers(device=device.id, visits=visits), records, results)
+
+
+def _stops(catalog: Catalog, records: Sequence[Record], device: Device) -> Iterator[Stop]:
     own = [record for record in records if record.task.device.id == device.id and record.best]
-    visits = {}
     for family in families(own):
         program = catalog.program(family[0].task.problem.program)
         nominees = nominate(program, family) if len(family) > 1 else []
@@ -33,9 +66,18 @@ def transfer(catalog: Catalog, records: Sequence[Record], device: Device, result
             alike = [r for r in records if r.task.problem.key == record.task.problem.key and r is not record]
             winners = [best.candidate for r in alike for best in (r.best, r.best_plain) if best]
             if record.best and (guests := {guest.name: guest for guest in (*winners, *nominees)}):
-                with running(program, record.task, results) as runner:
-                    visits[record.task.key] = _visit(runner, record.best, list(guests.values()))
-    write_transfers(Transfers(device=device.id, visits=visits), records, results)
+                yield Stop(program, record.task, record.best, list(guests.values()))
+
+
+def _builds(stop: Stop, results: Path) -> list[Build]:
+    """For the guests that are still to be timed, and then for their host too."""
+    program, task, host, guests = stop
+    journal = Journal(task.journal_path(results))
+    settled = {host.name, *(guest for winner, guest in journal.guests if winner == host.name)}
+    settled |= {name for name, trial in journal.trials.items() if not trial.median_s}
+    due = [guest for guest in guests if guest.name not in settled and _admits(program, task, guest)]
+    recipes = [Recipe(program, task, candidate) for candidate in (host, *due) if due]
+    return [recipe.build for recipe in recipes if not recipe.obstacle]
 
 
 def nominate(program: Program, family: Sequence[Record]) -> list[Candidate]:
@@ -66,14 +108,13 @@ def _admits(program: Program, task: Task, candidate: Candidate) -> bool:
 
 def _visit(runner: Runner, host: Winner, candidates: Sequence[Candidate]) -> list[Guest]:
     session = runner.session
-    admitted = [c for c in candidates if _admits(session.program, session.task, c)]
     guests = []
     for candidate in candidates:
         about = candidate.model_dump()
         if candidate.name == host.name:
             guests.append(Guest(**about, status="ok", median_s=host.median_s, slowdown=EQUAL))
-        elif candidate in admitted:
-            guests.append(_guest(runner, host, candidate, admitted))
+        elif _admits(session.program, session.task, candidate):
+            guests.append(_guest(runner, host, candidate))
         else:
             message = "the device lacks a feature that it needs, or its limits rule it out"
             guests.append(Guest(**about, status="unsupported", message=message))
@@ -84,9 +125,9 @@ def _visit(runner: Runner, host: Winner, candidates: Sequence[Candidate]) -> lis
     ]
 
 
-def _guest(runner: Runner, host: Winner, candidate: Candidate, upcoming: Sequence[Candidate]) -> Guest:
+def _guest(runner: Runner, host: Winner, candidate: Candidate) -> Guest:
     journal = runner.journal
-    while (trial := runner.trial(candidate, host.median_s, upcoming)).median_s:
+    while (trial := runner.trial(candidate, host.median_s)).median_s:
         if guest := journal.guests.get((host.name, candidate.name)):
             return guest
         try:
