@@ -64,6 +64,8 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
     assert len(chosen) >= min(2, len(variants))
     limit = 5e-4 if inputs.get("dtype") == "float16" else 2e-6
     limit *= 10 if name == "dot" else 1  # one sum, which may nearly cancel
+    if name == "conv" and program.terms(task.problem.p) > 20_000:
+        limit *= 2  # a plain float32 sum that long is off by 3e-6
     with closing(Session(program, task, here.folder)) as session:
         for candidate in chosen:
             operation, error, _ = check_in_full(session, session.benches(), candidate)
@@ -89,8 +91,8 @@ def test_the_shapes_reach_every_variant(pocl):
 def test_split_arithmetic_gives_infinities_where_plain_float32_does(here, gpu, variant):
     if not Catalog().description("sgemm").variants[variant].runs_on(gpu):
         pytest.skip("not an NVIDIA GPU")
-    a, b = np.full((70, 50), 0.5), np.full((50, 90), 0.25)
-    a[3, 7], a[40, 49], a[69, 0], b[7, 11] = np.inf, np.nan, np.finfo(np.float32).max, -1
+    a, b = np.full((70, 82), 0.5), np.full((82, 90), 0.25)
+    a[3, 7], a[40, 81], a[69, 0], b[7, 11] = np.inf, np.nan, np.finfo(np.float32).max, -1
     np.savez("in.npz", a=a, b=b)
     flags = ("--variant", variant, "--trials", 2, "--input", "in.npz", "--save", "out.npz")
     here.run("sgemm", *flags, "--device", gpu.id, OCL_ICD_VENDORS=gpu.library)
