@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="gpu")
     parser.add_argument("--size", type=int, default=1024, help="M, N and K")
-    parser.add_argument("--trials", type=int, default=60)
+    parser.add_argument("--trials", type=int, default=200, help="200 take Kernel Tuner about a minute")
     args = parser.parse_args()
     device = select(usable_devices(), [args.device])[0]
     with tempfile.TemporaryDirectory() as scratch:
