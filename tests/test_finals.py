@@ -17,8 +17,10 @@ from cksweep.problems.tensors import seeded_inputs
 from cksweep.store.journal import Journal
 from cksweep.tuning.building import Build, Helpers
 from cksweep.tuning.energy import power_while
+from cksweep.tuning.finals import run_finals
 from cksweep.tuning.space import Space
 from cksweep.tuning.transfer import transfer
+from cksweep.tuning.trials import run_trial
 from cksweep.tuning.tuner import tune
 
 RESULTS = Path("results")
@@ -114,6 +116,24 @@ def test_a_cpu_has_no_helpers_and_equal_builds_are_made_once(demo, pocl):
     start, workers = watched()
     record = tune(*task_for("demo", pocl), RESULTS, start=start).record
     assert len(record.trials) == 6 and [len(worker.built) for worker in workers] == [2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "behind", "raced"), [("cpu", 2, True), ("cpu", 3, False), ("gpu", 2, False)]
+)
+def test_one_unlucky_trial_does_not_rule_a_start_out(demo, pocl, monkeypatch, kind, behind, raced):
+    monkeypatch.setenv("CKSWEEP_BUILDERS", "0")
+    edit(demo / "program.yaml", GROUPS, "[2, 4, 8]")
+    program, task = task_for("demo", pocl.model_copy(update={"type": kind}))
+    [start] = Space(program, task).starts()
+    seconds = iter([behind * 1e-5, behind * 1e-5, 1e-5])  # the start, another as unlucky, and the leader
+    monkeypatch.setattr(
+        "cksweep.tuning.runner.run_trial",
+        lambda *args: run_trial(*args).model_copy(update={"median_s": next(seconds)}),
+    )
+    with mock.patch("cksweep.tuning.tuner.run_finals", wraps=run_finals) as finals:
+        leader = tune(program, task, RESULTS).record.trials[-1]
+    assert [trial.name for trial in finals.call_args.args[2]] == [leader.name] + [start.name] * raced
 
 
 def test_a_winner_that_is_right_only_on_the_search_data_is_caught(here, demo, pocl):

@@ -77,7 +77,7 @@ def ratio_interval(old: Sequence[float], new: Sequence[float]) -> Summary | None
 
 
 def default_effect(*devices: Device) -> float:
-    return UNSTEADY_EFFECT if any(d.type == "cpu" or d.is_mobile_gpu for d in devices) else STEADY_EFFECT
+    return UNSTEADY_EFFECT if any(d.is_unsteady for d in devices) else STEADY_EFFECT
 
 
 def judge(old: Timing, new: Timing, min_effect: float) -> Judgement:

@@ -79,6 +79,11 @@ class Device(BaseModel):
         return self.type == "gpu" and (self.transport == "adb" or bool(family))
 
     @property
+    def is_unsteady(self) -> bool:
+        """Whether its speed changes from moment to moment, with other work or its temperature."""
+        return self.type == "cpu" or self.is_mobile_gpu
+
+    @property
     def is_nvidia(self) -> bool:
         return self.platform == "NVIDIA CUDA"
 

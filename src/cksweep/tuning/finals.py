@@ -1,7 +1,7 @@
 """The last step: the fastest few race, and the winner is checked in full, on fresh data too."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -16,6 +16,7 @@ from cksweep.tuning.operation import Operation
 from cksweep.tuning.race import Race
 from cksweep.tuning.session import Session
 from cksweep.tuning.timing import MAX_QUEUED, Timer, span
+from cksweep.tuning.trials import FAR_BEHIND
 
 FRESH = "on fresh data"
 FINALISTS = 8
@@ -42,15 +43,21 @@ class ClockChanged(Exception):
     """Times by different clocks are not comparable."""
 
 
-def choose_finalists(session: Session, trials: Sequence[Trial]) -> list[Trial]:
-    """As many as the device has the scratch memory for."""
-    ranked = sorted((t for t in trials if t.median_s), key=lambda trial: trial.median_s or 0)[:FINALISTS]
+def choose_finalists(session: Session, trials: Sequence[Trial], starts: Collection[str] = ()) -> list[Trial]:
+    """The fastest, and then those named in `starts`: as many as the device has the scratch memory for.
+
+    A busy moment can double a trial's time. A start is so often the best that one trial must not rule it out.
+    """
+    ranked = sorted((t for t in trials if t.median_s), key=lambda trial: trial.median_s or 0)
     finalists: list[Trial] = []
     load = 0.0
-    for trial in ranked:
-        load += session.recipe(trial).load
-        if not finalists or (load <= 1 and (trial.median_s or 0) <= CLOSE * (ranked[0].median_s or 0)):
-            finalists.append(trial)
+    for place, trial in enumerate(ranked):
+        behind = (trial.median_s or 0) / (ranked[0].median_s or 1)
+        reprieved = session.task.device.is_unsteady and trial.name in starts and behind <= FAR_BEHIND
+        if reprieved or (place < FINALISTS and behind <= CLOSE):
+            load += session.recipe(trial).load
+            if not finalists or load <= 1:
+                finalists.append(trial)
     return finalists
 
 

@@ -149,8 +149,9 @@ class _Tuner:
         eligible = {name for name, spec in variants.items() if not (plain and spec.arithmetic)}
         searched_s = sum(trial.seconds for trial in self._trials())
         patience_s = min(max(PATIENCE_S[0], PATIENCE * searched_s), PATIENCE_S[1])
+        starts = {step.name for step in self._taken if step.origin}
         while finalists := choose_finalists(
-            self._session, [t for t in self._trials() if t.variant in eligible]
+            self._session, [t for t in self._trials() if t.variant in eligible], starts
         ):
             if winner := self._journal.winner_among(finalists):
                 return winner
