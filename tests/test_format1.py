@@ -67,3 +67,11 @@ def test_a_recorded_run_unpacks_to_the_same_winners(here, results):
 def test_the_shipped_runs_open():
     runs = [read_folder(path) for path in SHIPPED.iterdir()]
     assert runs and all(run.hardware and all(record.best for record in run.records) for run in runs)
+
+
+def test_a_shipped_winner_for_nvidia_alone_says_why_a_cpu_cannot_replay_it(here):
+    here.cksweep("unpack", SHIPPED / "nvidia-h200", "h200")
+    run = read_folder(Path("h200"))
+    record = min((r for r in run.records if r.best.arithmetic), key=lambda r: r.task.problem.flops)
+    told = here.cksweep("replay", run.file(record), "--device", "cpu", status=1).out
+    assert f"{record.best.variant} is for devices with nv_sm_80, which this one lacks" in told

@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from cksweep.catalog.folders import Catalog
@@ -77,6 +78,15 @@ def _devices(args: Namespace, recorded: Device) -> list[Device]:
     return (alike or found)[:1]
 
 
+def _lacking(stored: StoredOperation, device: Device) -> list[str]:
+    """The extensions that the variant needs, by the installed program, and the device does not have."""
+    with suppress(BadInput):  # it may be gone, or half edited
+        variants = Catalog().description(stored.record.task.problem.program).variants
+        if variant := variants.get(stored.result.variant):
+            return [name for name in variant.needs if name not in device.extensions]
+    return []
+
+
 def _told(stored: StoredOperation, now: Replay) -> str:
     was = stored.result
     kind = "the winner" if isinstance(was, Winner) else "the failed trial"
@@ -91,6 +101,8 @@ def _told(stored: StoredOperation, now: Replay) -> str:
         lines["Output"] = "reproduces within the tolerance, not bit for bit"
     else:
         lines["Output"] = f"does not reproduce: {outcome}"
+    if now.status != "ok" and (lacking := _lacking(stored, now.device)):
+        lines["Note"] = f"{was.variant} is for devices with {', '.join(lacking)}, which this one lacks"
     if isinstance(was, Winner) and now.time and now.median_s:
         verdict = {"same": "reproduces", "unknown": in_words(now.time)}.get(
             now.time.verdict, f"does not reproduce: {in_words(now.time)}"
