@@ -90,8 +90,11 @@ class VariantSpec(Section):
     arithmetic: str = ""  # its name, if it is not the dtype's plain arithmetic
     tolerance: float = Field(default=1.0, ge=1)  # times the usual limits
 
+    def unmet_needs(self, device: Device) -> list[str]:
+        return [name for name in self.needs if name not in device.extensions]
+
     def runs_on(self, device: Device) -> bool:
-        return set(self.needs) <= set(device.extensions)
+        return not self.unmet_needs(device)
 
     def suits(self, device: Device) -> bool:
         return not self.devices or device.type in self.devices

@@ -92,6 +92,10 @@ class Program:
     def valid(self, p: Inputs, variant: str, config: Config, device: Device) -> bool:
         return bool(self._call("valid", p, variant, dict(config), device, default=True))
 
+    def admits(self, p: Inputs, variant: str, config: Config, device: Device) -> bool:
+        """Whether the device has what the variant needs, and the configuration is valid there."""
+        return self.description.variants[variant].runs_on(device) and self.valid(p, variant, config, device)
+
     def defaults(self, p: Inputs, variant: str, device: Device) -> list[Config]:
         """Where the search starts, best first. Parameters left out take their middle value."""
         return list(self._call("defaults", p, variant, device, default=[{}]))

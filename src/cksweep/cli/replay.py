@@ -83,7 +83,7 @@ def _lacking(stored: StoredOperation, device: Device) -> list[str]:
     with suppress(BadInput):  # it may be gone, or half edited
         variants = Catalog().description(stored.record.task.problem.program).variants
         if variant := variants.get(stored.result.variant):
-            return [name for name in variant.needs if name not in device.extensions]
+            return variant.unmet_needs(device)
     return []
 
 

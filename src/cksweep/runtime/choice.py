@@ -85,9 +85,7 @@ def _admits(program: Program, task: Task, candidate: Candidate, *, plain: bool) 
     variant = program.description.variants.get(candidate.variant)
     if not variant or variant.parameters.keys() != candidate.config.keys() or (plain and variant.arithmetic):
         return False
-    return variant.runs_on(task.device) and program.valid(
-        task.problem.p, candidate.variant, candidate.config, task.device
-    )
+    return program.admits(task.problem.p, candidate.variant, candidate.config, task.device)
 
 
 def _won_here(program: Program, task: Task, record: Record, candidate: Candidate) -> bool:

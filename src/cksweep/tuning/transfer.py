@@ -100,10 +100,7 @@ def nominate(program: Program, family: Sequence[Record]) -> list[Candidate]:
 
 
 def _admits(program: Program, task: Task, candidate: Candidate) -> bool:
-    variant = program.description.variants[candidate.variant]
-    return variant.runs_on(task.device) and program.valid(
-        task.problem.p, candidate.variant, candidate.config, task.device
-    )
+    return program.admits(task.problem.p, candidate.variant, candidate.config, task.device)
 
 
 def _visit(runner: Runner, host: Winner, candidates: Sequence[Candidate]) -> list[Guest]:
