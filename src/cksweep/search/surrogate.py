@@ -52,7 +52,8 @@ class Surrogate:
         scores = _scores(np.array([seen.seconds for seen in done]))
         with self._blas.limit(limits=1):  # other threads would spin beside a CPU's timings
             bounds = _lower_bounds(self._likeness(known, known), self._likeness(pool, known), scores)
-        for row in pool[np.argsort(bounds, kind="stable")].tolist():
+        for at in np.argsort(bounds, kind="stable"):
+            row = pool[at].tolist()  # one at a time: a whole pool of lists sets off full garbage collections
             variant = self._variants[row[0]]
             config = {key: self._values[key][row[self._columns[key]]] for key in self._space.values[variant]}
             if self._space.allows(variant, config):
