@@ -26,7 +26,12 @@ from cksweep.problems.problem import make_problem
 DATA = Path(__file__).parent / "data"
 OCLGRIND = next(map(str, Path("/usr/lib").glob("oclgrind/liboclgrind-rt-icd.so")), None)
 INTEL = os.environ.get("CKSWEEP_TEST_INTEL")
-SNAKEMAKE = [sys.executable, "-m", "snakemake"]
+# Collecting garbage is a third of Snakemake's start, and these runs are short.
+SNAKEMAKE = [
+    sys.executable,
+    "-c",
+    "import gc; gc.disable(); import snakemake.cli; gc.freeze(); snakemake.cli.main()",
+]
 
 
 def variables(**values):

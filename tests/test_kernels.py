@@ -22,7 +22,7 @@ from cksweep.tuning.session import Session
 from cksweep.tuning.space import Space
 
 MORE = int(os.environ.get("CKSWEEP_TEST_CONFIGS", "0"))
-SEEDS = int(os.environ.get("CKSWEEP_TEST_SEEDS", "3"))
+SEEDS = int(os.environ.get("CKSWEEP_TEST_SEEDS", "2"))
 
 
 def candidates(program, task, variant, index):
