@@ -92,6 +92,17 @@ class Program:
         """Computes each output element's sum of absolute terms, or None if the program gives none."""
         return self._outputs("magnitudes", p, data) if hasattr(self.module, "magnitudes") else None
 
+    def hard_inputs(self, p: Inputs, variant: str, data: Arrays) -> Arrays:
+        """Returns harder arrays to take the place of some in `data`, or none if the program gives none."""
+        hard = self._call("hard_inputs", p, self._named(variant), data, default={})
+        self._expect(
+            isinstance(hard, dict)
+            and all(name in data and np.shape(array) == data[name].shape for name, array in hard.items()),
+            "hard_inputs() must return a dict of arrays with the names and shapes of inputs",
+        )
+        with users_code(self.folder):
+            return {name: np.ascontiguousarray(array, data[name].dtype) for name, array in hard.items()}
+
     def terms(self, p: Inputs) -> int:
         """Returns how many terms each output element sums."""
         return int(self._call("terms", p, default=1))

@@ -36,6 +36,17 @@ def fresh_case(program: Program, problem: Problem, cache: Path) -> Case:
     return _case(program, other, seeded_inputs(program, other), cache)
 
 
+def hard_case(program: Program, problem: Problem, variant: str) -> Case | None:
+    """Makes the data on which a shortcut in the variant's arithmetic would show, if the program has any."""
+    inputs = seeded_inputs(program, problem.seeded())
+    hard = program.hard_inputs(problem.p, variant, inputs)
+    if not hard:
+        return None
+    inputs |= hard
+    # Its terms are not random, so it gets the limits of a user's own data.
+    return Case(inputs, _compute(program, problem.model_copy(update={"own_data": "hard"}), inputs))
+
+
 def digests(arrays: Arrays) -> dict[str, str]:
     """Returns a short hash of each array's bytes."""
     return {name: hashlib.sha256(array.data).hexdigest()[:16] for name, array in arrays.items()}

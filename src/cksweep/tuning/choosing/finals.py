@@ -171,6 +171,22 @@ class Finalists:
             with self.blaming(at):
                 _reject_if_it_remembers(operation, buffers, [seeded, fresh])
 
+    def check_on_hard_data(self, at: int) -> None:
+        """Checks on the host with the program's hard inputs, if this finalist has other arithmetic."""
+        case = self._session.hard_case(self._trials[at].variant)
+        if not case:
+            return
+        operation = self.operations[at]
+        buffers = self.buffer_sets[0]
+        with self.blaming(at):
+            buffers.load(case)
+            operation.run_clean(buffers)
+            try:
+                operation.verify(buffers)
+                buffers.check_on_host(operation.recipe.looseness)
+            except Rejected as rejection:
+                raise Rejected(rejection.status, f"on hard data: {rejection}") from None
+
     def blaming(self, at: int) -> AbstractContextManager[None]:
         """Returns a context in which any failure disqualifies this finalist."""
         return _blamed(self._session, self.buffer_sets[0], self._trials[at], runs=3)
@@ -234,6 +250,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
         power_w = power_while(task.device, lambda: buffers.worker.launch(calls, order))
     error, output_digests = loaded.check(best)
     loaded.check_on_fresh_data(best)
+    loaded.check_on_hard_data(best)
     with loaded.blaming(best):
         prepare = operation.calls(buffers, operation.recipe.schedule.prepare)
         prepare_s = statistics.median(Timer().sample(buffers, prepare, 3)) if prepare else None

@@ -170,6 +170,7 @@ def _timed(runner: Runner, own_winner: Winner, trial: Trial) -> Transferred:
         times = {transferred: [trial_s], own: [own_winner.median_s]}
     pair.check(transferred)
     pair.check_on_fresh_data(transferred)
+    pair.check_on_hard_data(transferred)
     pair.release()
     median_s = summarise(times[transferred]).median
     ratio = slowdown(times[transferred], times[own])

@@ -13,7 +13,7 @@ from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.plan import Task, copies_bytes, device_bytes
 from cksweep.support import layout
 from cksweep.tuning.checking.buffers import Buffers
-from cksweep.tuning.checking.cases import Case, fresh_case, make_cases
+from cksweep.tuning.checking.cases import Case, fresh_case, hard_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.builders import Build, Builders, Builds
 from cksweep.tuning.running.cooling import Thermostat
@@ -79,6 +79,13 @@ class Session:
         """Returns the data that takes the place of the inputs after timing."""
         with _within_memory():
             return fresh_case(self.program, self.task.problem, self.results / layout.CACHE)
+
+    def hard_case(self, variant: str) -> Case | None:
+        """Returns the data that a variant with other arithmetic must get right too."""
+        if not self.program.description.variants[variant].arithmetic:
+            return None
+        with _within_memory():
+            return hard_case(self.program, self.task.problem, variant)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return Recipe(self.program, self.task, candidate)
