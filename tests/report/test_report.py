@@ -122,6 +122,7 @@ def test_every_section_is_drawn_and_hostile_names_stay_text(results, page):
     browser.click("dialog .button")
 
     assert [text[:7] for text in browser.texts(".total .score")] == ["200 µs ", "2.00 ms", "16.0 ms"]
+    assert "Covers 100% of the FLOPs." in browser.texts(".total")[0]
     assert browser.texts("#networks summary") == [f"1 Pooling: {HOSTILE}"]
     assert column(browser, "#transfer .heat", 3)[0] == "3.00× 2.90 to 3.10"
     browser.click("#failures summary")

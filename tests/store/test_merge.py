@@ -180,6 +180,7 @@ def test_a_networks_total_counts_repeats_and_names_what_it_leaves_out(here):
         ["c", "1", "1.00 s", "500 ms"],
         ["total", "5", "6.00 s", "at least 2.00 s"],
         ["interval", "", "5.88 s to 6.18 s", "1.96 s to 2.06 s"],
+        ["covers", "", "50% of the FLOPs", "40% of the FLOPs"],
     ]
     for said in (
         "(d): 3D convolution",

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,10 +10,12 @@ from pathlib import Path
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.errors import BadInput
+from cksweep.errors import BadInput, warn
+from cksweep.experiments.experiment import Work, merged, warn_of_sizes
 from cksweep.formats.benchdnn.descriptors import START, descriptor, options_text, sizes_text
 from cksweep.formats.entries import Entry
 from cksweep.problems.network import DRIVERS, FORMATS, Reading
+from cksweep.problems.variables import Variables
 from cksweep.support.documents import validate
 
 WIDEST_COLUMN = 60
@@ -39,7 +41,14 @@ def add_reading(command: ArgumentParser, words: str = "", about: str = "", flag:
         "--input-shape",
         action="append",
         metavar="[NAME=]NxCxHxW",
-        help="the shape of the first input or of the tensor NAME, or a symbolic size of ONNX (repeatable)",
+        help="the shape of the first input or of the tensor NAME, or a symbolic size of ONNX, which may be "
+        "a list such as tokens=32,64 (repeatable)",
+    )
+    add("--sample", metavar="F.npz", help="an ONNX model's inputs by name, where its sizes depend on them")
+    add(
+        "--fuse",
+        action=BooleanOptionalAction,
+        help="run a layer together with the bias, scale and ReLU after it (default yes)",
     )
     add("--phase", type=str.lower, choices=("test", "train"), help="of a Caffe net (default test)")
     add("--stage", action="append", metavar="NAME", help="switch on a stage of a Caffe net (repeatable)")
@@ -88,16 +97,54 @@ def read_entries(path: Path | None, words: Sequence[str], reading: Reading, cata
 
     Any of benchdnn's options among the words apply to the file too.
     """
-    from cksweep.formats.reading import read_descriptors, read_file
+    return [
+        entry for entries in _entries_by_size(path, words, reading, catalog).values() for entry in entries
+    ]
+
+
+def _entries_by_size(
+    path: Path | None, words: Sequence[str], reading: Reading, catalog: Catalog
+) -> dict[str, list[Entry]]:
+    from cksweep.formats.reading import read_by_size, read_descriptors
 
     tokens = []
     for word in words:
         tokens += [word] if word.startswith("--batch=") else word.split()
     if not path:
-        return read_descriptors(tokens, reading, catalog)
+        return {"": read_descriptors(tokens, reading, catalog)}
     if extra := [token for token in tokens if not token.startswith("-")]:
         raise BadInput(f"give one file or descriptors, not both {path} and {extra[0]:.60}")
-    return read_file(path, reading, catalog, tokens)
+    return read_by_size(path, reading, catalog, tokens)
+
+
+def listed_work(
+    args: Namespace, words: list[str], name: str | None, catalog: Catalog, variables: Variables
+) -> Work:
+    """Returns the problems of `run --problems` or of the descriptors. With a `name`, only that program's."""
+    from cksweep.formats.gathering import gather, network_name
+
+    warn_of_sizes(variables, catalog)
+    reading = reading_of(args).with_batch_of(variables)
+    source = args.problems.name if args.problems else "the command line"
+    by_size = _entries_by_size(args.problems, words, reading, catalog)
+    found = [
+        gather(network_name(source, reading, variables, sizes), entries, catalog, variables, name)
+        for sizes, entries in by_size.items()
+    ]
+    networks = [each.network for each in found]
+    problems = merged(problem for each in found for problem in (*each.problems, *each.refused))
+    programs = (entry.program for entries in by_size.values() for entry in entries)
+    others = Counter(program for program in programs if program not in ("", name))
+    listing = ", ".join(f"{count} for {program}" for program, count in others.items())
+    if not problems:
+        raise BadInput(f"{source} has no problems for {name or 'any program'}; it has {listing or 'none'}")
+    if name and others:
+        warn(f"only the problems for {name} run; {source} also has {listing}")
+    layers = (layer for network in networks for layer in network.layers)
+    notes = Counter(layer.note for layer in layers if layer.problem and layer.note)
+    for note, count in notes.items():
+        warn(f"{count} of the problems: {note}")
+    return Work(problems, networks if args.problems else [])
 
 
 def _pop_file(words: list[str]) -> Path | None:

@@ -3,7 +3,6 @@
 import json
 import os
 from argparse import Namespace
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ from cksweep.api import Arrays
 from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.cli.problems import add_reading, read_entries, reading_of
+from cksweep.cli.problems import add_reading, listed_work, reading_of
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
-from cksweep.experiments.experiment import Budget, Experiment, Work, warn_of_sizes
+from cksweep.experiments.experiment import Budget, Experiment, Work
 from cksweep.experiments.plan import Plan, Restriction
 from cksweep.experiments.planner import make_plan, require_something_to_try
 from cksweep.experiments.task_space import allowed_variants, parse_restriction
@@ -64,8 +63,7 @@ def add_commands(commands: Commands) -> None:
         "--caches",
         type=str.lower,
         choices=("warm", "cold"),
-        default="warm",
-        help="cold flushes them before each timed run (default warm)",
+        help="cold flushes them before each timed run (default warm, or cold for a large network's weights)",
     )
     add("--input", type=Path, metavar="F.npz", help="your own tensors, which set the sizes")
     add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
@@ -166,7 +164,7 @@ def _work(args: Namespace, catalog: Catalog, variables: Variables) -> tuple[Work
     if args.problems or words:
         if args.input:
             raise BadInput("--input sets the sizes, so --problems and descriptors do not go with it")
-        return _listed_work(args, words, name, catalog, variables), None
+        return listed_work(args, words, name, catalog, variables), None
     if not name:
         raise BadInput(
             f"name a program ({', '.join(catalog.folders)}), or give --problems FILE or descriptors"
@@ -193,30 +191,6 @@ def _names_a_program(word: str, catalog: Catalog) -> bool:
     if Path(word).is_file():
         raise BadInput(f"{word} is a file; write --problems {word}")
     return not (word.startswith("-") or START.match(word))
-
-
-def _listed_work(
-    args: Namespace, words: list[str], name: str | None, catalog: Catalog, variables: Variables
-) -> Work:
-    """Returns the problems of --problems or of the descriptors. With a `name`, only that program's."""
-    from cksweep.formats.gathering import gather, network_name
-
-    warn_of_sizes(variables, catalog)
-    reading = reading_of(args).with_batch_of(variables)
-    entries = read_entries(args.problems, words, reading, catalog)
-    title = network_name(args.problems.name if args.problems else "the command line", reading, variables)
-    found = gather(title, entries, catalog, variables, name)
-    others = Counter(entry.program for entry in entries if entry.program not in ("", name))
-    listing = ", ".join(f"{count} for {program}" for program, count in others.items())
-    problems = [*found.problems, *found.refused]
-    if not problems:
-        raise BadInput(f"{title} has no problems for {name or 'any program'}; it has {listing}")
-    if name and others:
-        warn(f"only the problems for {name} run; {title} also has {listing}")
-    notes = Counter(layer.note for layer in found.network.layers if layer.problem and layer.note)
-    for note, count in notes.items():
-        warn(f"{count} of the problems: {note}")
-    return Work(problems, [found.network] if args.problems else [])
 
 
 def _budget(args: Namespace) -> Budget:

@@ -51,6 +51,7 @@ class Device(BaseModel):
     local_bytes: int
     global_bytes: int
     max_buffer_bytes: int
+    cache_bytes: int = 0  # of global memory, as the driver reports it
     max_image_shape: tuple[int, int] = (0, 0)  # width and height; zeros without image support
     vector_width: int  # floats in a native vector
     extensions: tuple[str, ...] = ()
@@ -98,5 +99,6 @@ class Device(BaseModel):
         that adding one changes no key.
         """
         moving = {"platform_id", "device_id", "library", "library_platform", "remote", "host", "node"}
-        own = self.model_dump(exclude=moving | {"global_bytes", "max_buffer_bytes"}, exclude_defaults=True)
+        memory = {"global_bytes", "max_buffer_bytes", "cache_bytes"}
+        own = self.model_dump(exclude=moving | memory, exclude_defaults=True)
         return own | {"host": self.host and self.host.identity()}

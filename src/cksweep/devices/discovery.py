@@ -190,6 +190,7 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         local_bytes=int(about["local_mem_size"]),
         global_bytes=int(about["global_mem_size"]),
         max_buffer_bytes=int(about["max_mem_alloc_size"]),
+        cache_bytes=int(about.get("global_mem_cache_size") or 0),
         max_image_shape=_image_shape(about),
         vector_width=int(about["native_vector_width_float"]),
         extensions=(*about["extensions"].split(), *_instruction_sets(about)),

@@ -21,7 +21,7 @@ Reply = list[Field | str]
 DEVICE_PROPERTIES = """
     type vendor version driver_version available compiler_available max_compute_units
     max_work_group_size local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float
-    image_support image2d_max_width image2d_max_height extensions
+    image_support image2d_max_width image2d_max_height extensions global_mem_cache_size
 """.split()
 
 DEVICE_UUID = 0x106A

@@ -157,7 +157,7 @@ def _anchor(entry: dict[Any, Any], folder: Path) -> None:
         return name
 
     for key, value in entry.items():
-        if plain_key(key) == "file":
+        if plain_key(key) in ("file", "sample"):
             entry[key] = [*map(found, value)] if isinstance(value, list) else found(value)
 
 
@@ -201,7 +201,7 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
         for program in (catalog.program(name) for name in names if name not in probes):
             values = parse_inputs(program.description, variables.given(program.description))
             problems.append(make_problem(program, values, variables.dtype, seed))
-    return Work(_merged(problems), _told_apart(networks))
+    return Work(merged(problems), _told_apart(networks))
 
 
 def warn_of_sizes(variables: Variables, catalog: Catalog) -> None:
@@ -226,7 +226,7 @@ def _read(entry: dict[str, Any], catalog: Catalog, variables: Variables) -> Work
 
     A list of files, batch sizes or dtypes means every combination, each a network of its own.
     """
-    from cksweep.formats.gathering import network_problems  # the readers are of no use to other sweeps
+    from cksweep.formats.gathering import network_problems_by_size  # other sweeps need no readers
 
     lists = {key: value for key, value in entry.items() if isinstance(value, list)}
     lists = {key: values for key, values in lists.items() if key not in ("input_shape", "stage") and values}
@@ -239,9 +239,9 @@ def _read(entry: dict[str, Any], catalog: Catalog, variables: Variables) -> Work
         only = programs[0] if programs else None
         typed = replace(variables, dtype=variables.dtype or stated.dtype)
         path = Path(stated.file).expanduser()
-        found = network_problems(path, catalog, stated, typed, only, name=stated.name)
-        work.problems.extend([*found.problems, *found.refused])
-        work.networks.append(found.network)
+        for found in network_problems_by_size(path, catalog, stated, typed, only, name=stated.name):
+            work.problems.extend([*found.problems, *found.refused])
+            work.networks.append(found.network)
     return work
 
 
@@ -291,12 +291,12 @@ def _given(description: Description, fields: Mapping[str, object]) -> Iterator[G
         yield Given(names[key], key, value)
 
 
-def _merged(problems: Iterable[Problem]) -> list[Problem]:
+def merged(problems: Iterable[Problem]) -> list[Problem]:
     """Merges equal problems, so that each is tuned once and counted as often as it occurs."""
-    merged: dict[str, Problem] = {}
+    by_key: dict[str, Problem] = {}
     for problem in problems:
         key = problem.key
-        if first := merged.get(key):
+        if first := by_key.get(key):
             problem = first.model_copy(update={"repeats": first.repeats + problem.repeats})
-        merged[key] = problem
-    return list(merged.values())
+        by_key[key] = problem
+    return list(by_key.values())

@@ -24,7 +24,7 @@ from cksweep.experiments.experiment import (
 )
 from cksweep.experiments.plan import Plan, Refusal, Restriction, Task, make_task, result_key
 from cksweep.experiments.task_space import NO_CONFIGURATION, TaskSpace
-from cksweep.problems.network import REFUSAL
+from cksweep.problems.network import REFUSAL, cold_problems
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables, read_variables
 
@@ -74,10 +74,14 @@ def make_plan(
     found = cluster.devices(remotes) if cluster else usable_devices(remotes)
     devices = select(found, experiment.devices, variables.platform_id, variables.device_id)
     only = only or Restriction(plain=experiment.plain, strategy=experiment.strategy)
+    cold: dict[str, set[str]] = {}
+    if work.networks and "caches" not in experiment.model_fields_set:
+        cold = {device.id: cold_problems(work.networks, work.problems, device) for device in devices}
     tasks = []
     for problem, device in itertools.product(work.problems, devices):
         program = catalog.program(problem.program)
-        tasks.append(plan_task(program, problem, device, experiment.budget, only, experiment.caches))
+        caches = "cold" if cold and problem.key in cold[device.id] else experiment.caches
+        tasks.append(plan_task(program, problem, device, experiment.budget, only, caches))
     return Plan(
         results=Path(experiment.results),
         tasks=tasks,

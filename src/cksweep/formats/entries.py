@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 class Entry:
     """One layer or line of a file, as the inputs of the program that runs it."""
 
-    program: str  # empty for a layer that only carries shapes
+    program: str  # empty for a layer that no program computes
     inputs: dict[str, Value] = field(default_factory=dict)
     flops: int = 0  # twice the multiply-adds of one occurrence
     dtype: str = "float32"
@@ -31,6 +31,14 @@ class Entry:
     unsupported: str | None = None
     note: str = ""  # how what runs differs from what the file says
     written: str | None = None  # as benchdnn's options and descriptor, if that is where it came from
+    fused: tuple[str, ...] = ()  # the names of the later layers that it includes
+    counted: bool = True  # false if it does arithmetic whose FLOPs are unknown
+    weights: int = 0  # the elements of the constant weights that no earlier entry reads
+
+    @property
+    def is_light(self) -> bool:
+        """Says whether the layer is known to do little arithmetic, as pooling and activations do."""
+        return not (self.program or self.unsupported)
 
     def refuse(self, reason: str) -> None:
         """Marks the entry as one that cannot run. The first reason given is kept."""
@@ -63,6 +71,11 @@ class Axis(NamedTuple):
 
 
 FLAT = Axis(1, 1, 1)
+
+
+def uncounted(program: str, reason: str, kind: str = "") -> Entry:
+    """Returns the entry for a layer that cannot run, and whose FLOPs are unknown."""
+    return Entry(program, kind=kind, unsupported=reason, counted=False)
 
 
 def whole(text: str, what: str, low: int = 0) -> int:

@@ -1,20 +1,23 @@
 """From a file's entries to the problems to tune, and the network that counts them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from cksweep.api import Inputs
 from cksweep.catalog.description import Value
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput, located, warn
 from cksweep.formats.benchdnn.descriptors import options_text, sizes_text
 from cksweep.formats.entries import Entry
-from cksweep.formats.reading import read_file
+from cksweep.formats.reading import read_by_size, read_file
 from cksweep.problems.network import MAX_PROBLEMS, REFUSAL, Layer, Network, Reading
 from cksweep.problems.problem import DEFAULT_SEED, Problem, make_problem, parse_inputs
 from cksweep.problems.variables import Variables
 
 NO_PROGRAM = "no program runs this type of layer"
+WEIGHT_BYTES = {"float32": 4, "float16": 2, "int8": 1}
 
 
 class NetworkProblems(NamedTuple):
@@ -44,10 +47,26 @@ def network_problems(
     return gather(network_name(name or path.name, reading, variables), entries, catalog, variables, program)
 
 
-def network_name(name: str, reading: Reading, variables: Variables) -> str:
-    """Returns the name, followed by the batch size and the dtype if the user chose them."""
-    if reading.batch:
-        name += f" at batch {reading.batch}"
+def network_problems_by_size(
+    path: Path, catalog: Catalog, reading: Reading, variables: Variables, program: str | None, *, name: str
+) -> list[NetworkProblems]:
+    """Does what `network_problems` does, for each combination of the sizes that are given as lists."""
+    reading = reading.with_batch_of(variables)
+    return [
+        gather(
+            network_name(name or path.name, reading, variables, sizes), entries, catalog, variables, program
+        )
+        for sizes, entries in read_by_size(path, reading, catalog).items()
+    ]
+
+
+def network_name(name: str, reading: Reading, variables: Variables, sizes: str = "") -> str:
+    """Returns the name, followed by the batch size, the other sizes and the dtype if the user chose them."""
+    chosen = [f"batch {reading.batch}"] if reading.batch else []
+    if sizes:
+        chosen.append(sizes)
+    if chosen:
+        name += f" at {', '.join(chosen)}"
     if variables.dtype:
         name += f" in {variables.dtype}"
     return name
@@ -68,12 +87,12 @@ def gather(
     problems: dict[str, Problem] = {}
     repeats: dict[str, int] = {}
     layers = []
-    for entry in entries:
+    for entry in in_dtype(entries, catalog, variables.dtype):
         key = None
         left_out = entry.unsupported or ""
-        if not entry.program:
+        if entry.is_light:
             left_out = NO_PROGRAM
-        elif program not in (None, entry.program):
+        elif entry.program and program not in (None, entry.program):
             left_out = f"only {program} was asked for"
         elif entry.program in catalog.folders:
             signature = (entry.program, entry.dtype, left_out, *entry.inputs.items())
@@ -81,7 +100,7 @@ def gather(
                 if len(problems) == MAX_PROBLEMS:
                     raise BadInput(f"{name}: more than the limit of {MAX_PROBLEMS} distinct problems to tune")
                 with located(entry.place):
-                    problem = _problem(entry, catalog, variables)
+                    problem = problem_of(entry, catalog, variables)
                 keys[signature] = problem.key
                 problems.setdefault(keys[signature], problem)
             key = keys[signature]
@@ -95,6 +114,9 @@ def gather(
                 problem=None if left_out else key,
                 left_out=left_out,
                 note=entry.note,
+                fused=list(entry.fused),
+                counted=entry.counted,
+                weight_bytes=entry.weights * WEIGHT_BYTES.get(entry.dtype, 1),
             )
         )
     missing = {entry.program for entry in entries} - {"", *catalog.folders}
@@ -108,7 +130,18 @@ def gather(
     )
 
 
-def _problem(entry: Entry, catalog: Catalog, variables: Variables) -> Problem:
+def in_dtype(entries: Sequence[Entry], catalog: Catalog, dtype: str | None) -> Iterator[Entry]:
+    """Yields the entries, with the user's dtype in place of each floating-point one that can run."""
+    for entry in entries:
+        if dtype and entry.program and not entry.unsupported and entry.dtype.startswith("float"):
+            reason = catalog.program(entry.program).unsupported(Inputs(**entry.inputs, dtype=dtype))
+            yield replace(entry, dtype=dtype, unsupported=reason)
+        else:
+            yield entry
+
+
+def problem_of(entry: Entry, catalog: Catalog, variables: Variables) -> Problem:
+    """Makes an entry's problem. One that cannot run has the reason among its inputs."""
     if entry.unsupported:
         inputs: dict[str, Value] = {**entry.inputs, REFUSAL: entry.unsupported}
         return Problem(
@@ -124,6 +157,6 @@ def _problem(entry: Entry, catalog: Catalog, variables: Variables) -> Problem:
     program = catalog.program(entry.program)
     description = program.description
     given = (each for each in variables.given(description) if not description.inputs[each.input].is_size)
-    dtype = variables.dtype if variables.dtype and entry.dtype.startswith("float") else entry.dtype
-    problem = make_problem(program, entry.inputs | parse_inputs(description, given), dtype, variables.seed)
+    inputs = entry.inputs | parse_inputs(description, given)
+    problem = make_problem(program, inputs, entry.dtype, variables.seed)
     return problem.model_copy(update={"name": entry.name})

@@ -16,7 +16,7 @@ from cksweep.formats.text import ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
 
-NO_ONNX = "reading ONNX needs the onnx package: pip install 'cksweep[onnx]'"
+NO_ONNX = "reading ONNX needs the onnx extra: pip install 'cksweep[onnx]'"
 # Each has a function read(path, text or bytes, reading). It is imported only when it is needed.
 READERS = {
     "onnx": "cksweep.formats.onnx.model",
@@ -26,6 +26,7 @@ READERS = {
 }
 ONLY_FOR = {
     "input_shape": ("onnx", "caffe"),
+    "sample": ("onnx",),
     "phase": ("caffe",),
     "stage": ("caffe",),
     "driver": ("benchdnn",),
@@ -58,6 +59,19 @@ def read_file(path: Path, reading: Reading, catalog: Catalog, options: Sequence[
 
     `options` are benchdnn's, in force at the start of the file.
     """
+    entries, *others = read_by_size(path, reading, catalog, options).values()
+    if others:
+        raise BadInput(f"{path}: this takes one value for each size of --input-shape, not a list")
+    return entries
+
+
+def read_by_size(
+    path: Path, reading: Reading, catalog: Catalog, options: Sequence[str] = ()
+) -> dict[str, list[Entry]]:
+    """Reads a file once for each combination of the sizes that are given as lists.
+
+    Each key names a combination, as in "tokens=32". Without lists, the one key is empty.
+    """
     data = read_bytes(path)
     name: str = reading.format or ("onnx" if data.startswith(ONNX_START) else "")
     text = "" if name == "onnx" else decode(path, data)
@@ -75,10 +89,12 @@ def read_file(path: Path, reading: Reading, catalog: Catalog, options: Sequence[
         raise BadInput(f"{path}: {NO_ONNX}") from None
     with uncollected():
         if options:
-            entries = batch.read_words([*options, f"--batch={path}"], reading)
+            found = {"": batch.read_words([*options, f"--batch={path}"], reading)}
+        elif name == "onnx":
+            found = reader.read_by_size(path, data, reading)
         else:
-            entries = reader.read(path, data if name == "onnx" else text, reading)
-        return _checked(entries, catalog, str(path))
+            found = {"": reader.read(path, text, reading)}
+        return {sizes: _checked(entries, catalog, str(path)) for sizes, entries in found.items()}
 
 
 def read_descriptors(words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:
@@ -121,7 +137,7 @@ class _Fit:
 def _checked(entries: list[Entry], catalog: Catalog, source: str) -> list[Entry]:
     """Completes each entry's inputs, and marks the entries that the catalog's programs cannot run."""
     names = {entry.program for entry in entries} - {""}
-    if not names:
+    if all(entry.is_light for entry in entries):
         raise BadInput(f"{source}: there is no convolution, inner product, matrix product or softmax in it")
     fits = {name: _Fit(catalog.program(name)) for name in names & catalog.folders.keys()}
     for entry in entries:

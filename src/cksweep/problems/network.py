@@ -1,13 +1,15 @@
 """How to read a network's file; and the network as reports see it, with the problem of each layer."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Literal, get_args
+from collections.abc import Collection, Container, Iterable, Mapping
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field
 
 from cksweep.catalog.description import MAX_INT, parse_int
+from cksweep.devices.device import Device
 from cksweep.errors import BadInput, located
+from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables
 from cksweep.support.documents import Section
 
@@ -18,6 +20,7 @@ BATCH_VARIABLES = ("CK_BSIZE", "CK_BATCH")
 MAX_PROBLEMS = 10_000
 # Among the inputs of a file's problem that cannot run, the reason. No program's input can have this name.
 REFUSAL = "unsupported because"
+LEAST_CACHE_BYTES = 1 << 20  # for a driver that reports less, or no cache at all
 LOWER = BeforeValidator(lambda value: str(value).strip().lower())
 Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
 
@@ -25,7 +28,7 @@ Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(v
 def _shapes(given: object) -> dict[str, tuple[int, ...]]:
     """Parses `1x3x8x8` or `name=1,3,8,8`, several of those, a list or a mapping.
 
-    A shape without a name is the first input's.
+    A shape without a name is the first input's. A size may be 0, as that of a decoder's empty cache is.
     """
 
     def text(value: object) -> str:
@@ -44,7 +47,7 @@ def _shapes(given: object) -> dict[str, tuple[int, ...]]:
         prefix = f"{name}=" if name else ""
         with located(f"input-shape {prefix}{sizes.strip():.60}: each size"):
             words = re.findall(r"[^\sxX,;()\[\]]+", sizes) or [""]
-            shape = tuple(parse_int(word, 1, MAX_INT) for word in words)
+            shape = tuple(parse_int(word, 0, MAX_INT) for word in words)
         if shapes.setdefault(name, shape) != shape:
             raise BadInput(f"input-shape: {name} is given twice")
     return shapes
@@ -59,6 +62,8 @@ class Reading(Section):
     phase: Annotated[Literal["test", "train"], LOWER] = "test"
     stage: Texts = Field(default_factory=list)
     driver: Annotated[Driver, LOWER] | None = None
+    sample: str | None = None  # an .npz file of an ONNX model's inputs
+    fuse: bool = True
 
     def with_batch_of(self, variables: Variables) -> "Reading":
         """Returns these choices with the batch size of CK_BSIZE or CK_BATCH, unless they have one."""
@@ -83,6 +88,9 @@ class Layer(BaseModel, frozen=True):
     problem: str | None = None  # the key of the problem that times it
     left_out: str = ""  # why there is no such problem
     note: str = ""  # how that problem differs from the file's layer
+    fused: list[str] = []  # the names of the later layers that its problem includes
+    counted: bool = True  # false if it does arithmetic whose FLOPs are unknown
+    weight_bytes: int = 0  # of the constant weights that no earlier layer reads
 
 
 class Network(BaseModel, frozen=True):
@@ -90,3 +98,40 @@ class Network(BaseModel, frozen=True):
 
     name: str
     layers: list[Layer]
+
+
+class Coverage(NamedTuple):
+    """How much of a network's work a total includes."""
+
+    share: float  # of the counted FLOPs
+    uncounted: int  # the layers whose FLOPs are unknown
+
+    @classmethod
+    def of(cls, layers: Collection[Layer], timed: Container[str | None]) -> "Coverage":
+        """Returns the coverage of a total that includes the problems with these keys."""
+        flops = sum(layer.flops * layer.repeats for layer in layers)
+        missing = sum(layer.flops * layer.repeats for layer in layers if layer.problem not in timed)
+        return cls(1 - missing / (flops or 1), sum(not layer.counted for layer in layers))
+
+    def __str__(self) -> str:
+        percent = min(100 * self.share, 99.9) if self.share < 1 else 100  # a gap is never rounded away
+        if self.uncounted:
+            return f"{percent:.3g}% of the known FLOPs; layers with unknown FLOPs: {self.uncounted}"
+        return f"{percent:.3g}% of the FLOPs"
+
+
+def cold_problems(networks: Iterable[Network], problems: Iterable[Problem], device: Device) -> set[str]:
+    """Returns the keys of the problems to time with cold caches on this device.
+
+    Weights that do not all fit the cache come from memory in every pass through the network. Flushing the
+    cache evicts a layer's input too, so it is done for the layers that read more weights than anything else.
+    """
+    moved = {problem.key: problem.bytes_moved for problem in problems}
+    cold = set()
+    for network in networks:
+        if sum(layer.weight_bytes for layer in network.layers) <= max(device.cache_bytes, LEAST_CACHE_BYTES):
+            continue
+        for layer in network.layers:
+            if layer.problem in moved and layer.weight_bytes / layer.repeats > moved[layer.problem] / 2:
+                cold.add(layer.problem)
+    return cold

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cksweep.devices.device import Device
-from cksweep.problems.network import Layer
+from cksweep.problems.network import Coverage, Layer
 from cksweep.report.grid import Grid
 from cksweep.store.models import Record
 from cksweep.support.stats import Summary
@@ -18,6 +18,8 @@ class Total(NamedTuple):
     device: Device
     time: Summary  # the sums of the layers' medians and of their bounds
     lacks: list[str]  # the layers that have no result on this device
+    coverage: Coverage = Coverage(1.0, 0)
+    cold: int = 0  # the layers that were timed with cold caches
 
 
 class LeftOut(NamedTuple):
@@ -52,31 +54,32 @@ def timed_networks(grid: Grid) -> list[Timed]:
         rows = [(layer, {r.task.device.id: r for r in whole.rows[at]}) for layer, at in layers]
         totals = []
         for device in whole.devices:
-            total = _total(device, rows)
+            total = _total(device, rows, network.layers)
             if total.time.median and not (total.lacks and whole.origin(device).recorded):
                 totals.append(total)
-        share = _flops(rest) / (_flops(network.layers) or 1)
+        share = 1 - Coverage.of(network.layers, row_of).share
         identity = network.name, *(at for _, at in layers)  # two machines may have swept one file
         found[identity] = Timed(network.name, layers, totals, _left_out(rest), share)
     return list(found.values())
 
 
-def _total(device: Device, rows: Sequence[tuple[Layer, dict[str, Record]]]) -> Total:
+def _total(device: Device, rows: Sequence[tuple[Layer, dict[str, Record]]], layers: Sequence[Layer]) -> Total:
     median = low = high = 0.0
     lacks = []
+    timed = set()
+    cold = 0
     for layer, by_device in rows:
         record = by_device.get(device.id)
         if record and (best := record.best):
             median += layer.repeats * best.median_s
             low += layer.repeats * best.ci_low_s
             high += layer.repeats * best.ci_high_s
+            timed.add(layer.problem)
+            if record.task.caches == "cold":
+                cold += layer.repeats
         else:
             lacks.append(layer.name)
-    return Total(device, Summary(median, low, high), lacks)
-
-
-def _flops(layers: Sequence[Layer]) -> int:
-    return sum(layer.flops * layer.repeats for layer in layers)
+    return Total(device, Summary(median, low, high), lacks, Coverage.of(layers, timed), cold)
 
 
 def _left_out(layers: Sequence[Layer]) -> list[LeftOut]:

@@ -104,12 +104,14 @@ def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
         sums.append(f"at least {median}" if total.lacks else median)
         bounds.append(f"{low} to {high}")
     rows += [["total", "", count, *sums], ["interval", "", "", *bounds]]
+    rows.append(["covers", "", "", *(str(total.coverage) for total in totals)])
     note = "Each layer is timed alone, and counted as often as it occurs. " + left_out(network)
     records = (record for _, at in network.layers for record in grid.rows[at])
     bests = (record.best for record in records if record.task.device.id in shown)
     if other := sorted({best.arithmetic for best in bests if best and best.arithmetic}):
         note += f" Some winners have other arithmetic: {', '.join(other)}."
     note += "".join(f" On {t.device.id} it also lacks {_some(t.lacks)}." for t in totals if t.lacks)
+    note += "".join(f" On {t.device.id}, layers timed with cold caches: {t.cold}." for t in totals if t.cold)
     header = ["layer", "problem", "count", *(grid.label(total.device) for total in totals)]
     return Table(f"Network {network.name}", header, rows, note, set(range(2, len(header))))
 

@@ -59,6 +59,10 @@ def read(path: Path, data: bytes, reading: Reading) -> list[Entry]:
     return found
 
 
+def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[Entry]]:
+    return {"": read(path, data, reading)}
+
+
 def _load(data: bytes) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(data)

@@ -27,6 +27,7 @@ function totalBar(network, total) {
       ),
     ),
     h("div.track.layers", null, network.layers.map(part)),
+    small(`Covers ${total.covers}.` + (total.cold ? ` Timed with cold caches: ${count(total.cold, "layer")}.` : "")),
     total.lacks.length > 0 && small(h("span.bad", null, `No result here for ${total.lacks.join(", ")}`)),
   );
 }

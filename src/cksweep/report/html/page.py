@@ -273,7 +273,13 @@ class _Data:
                 {"name": layer.name, "repeats": layer.repeats, "row": at} for layer, at in network.layers
             ],
             "totals": [
-                {"device": self._columns[total.device.id], "lacks": total.lacks, **total.time._asdict()}
+                {
+                    "device": self._columns[total.device.id],
+                    "lacks": total.lacks,
+                    "covers": str(total.coverage),
+                    "cold": total.cold,
+                    **total.time._asdict(),
+                }
                 for total in network.totals
             ],
             "leftOut": [group._asdict() for group in network.left_out],

@@ -23,6 +23,7 @@ static const struct {
     {"max_work_group_size", 0x1004, 8},
     {"local_mem_size", 0x1023, 8},
     {"global_mem_size", 0x101F, 8},
+    {"global_mem_cache_size", 0x101E, 8},
     {"max_mem_alloc_size", 0x1010, 8},
     {"native_vector_width_float", 0x103A, 4},
     {"image_support", 0x1016, 4},
