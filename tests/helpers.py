@@ -178,7 +178,9 @@ class Workspace:
         (self.folder / "experiment.yaml").write_text("".join([*extras, text]))
 
     def copy_program(self, name):
-        return Path(shutil.copytree(DATA_ROOT / "programs" / name, self.folder / "programs" / name))
+        """Copies a built-in program, an example or one of the tests' own."""
+        places = (root / name for root in (DATA_ROOT / "programs", DATA_ROOT / "examples", DATA / "programs"))
+        return Path(shutil.copytree(next(filter(Path.exists, places)), self.folder / "programs" / name))
 
     def table(self, name="all", results="results"):
         with (self.folder / results / "tables" / f"{name}.csv").open(newline="") as file:

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cksweep.devices.device import Device
+from cksweep.devices.protocol import Local
 from cksweep.errors import BadInput
+from cksweep.support.expressions import evaluate
 
 __all__ = [
     "Argument",
@@ -21,19 +23,21 @@ __all__ = [
     "Device",
     "Inputs",
     "Launch",
+    "Local",
     "Schedule",
     "Tensor",
     "Variant",
     "ceil_div",
+    "evaluate",
     "round_up",
     "with_axes",
 ]
 
 Inputs = SimpleNamespace  # a problem's inputs as attributes, and `dtype`
-Config = dict[str, int]  # a value for each parameter of a variant
+Config = dict[str, int]  # a value for each parameter of a variant; one that is a word comes as a str
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-Argument = str | int | float | np.generic  # a buffer's or image's name, an int, a float, or a NumPy scalar
+Argument = str | int | float | np.generic | Local  # a str is the name of a buffer or an image
 
 
 class Variant(str):
@@ -55,11 +59,18 @@ class Tensor:
     span: tuple[float, float] | None = None
     dtype: str | None = None  # None: the problem's. Integer outputs must be exact
     values: Callable[[], Array] | None = None  # gives a fixed input, in place of a seeded one
+    image: bool = False  # an image2d_t, whose shape is (height, width) or (height, width, channels)
+    normalized: bool = False  # whether kernels see an image's 8-bit or 16-bit integers as floats up to 1
 
     @property
     def size(self) -> int:
         """Returns the number of elements."""
         return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        """Returns the number of elements in one pixel of an image."""
+        return math.prod(self.shape[2:])
 
     def element(self, problem_dtype: str) -> np.dtype[Any]:
         """Returns the type of its elements: its own `dtype`, or else the problem's."""

@@ -44,7 +44,7 @@ def test_the_same_four_variables_drive_every_program(here, program, shapes):
         ("sgemm", {"CK_GEMM_ALPHA": "nan"}, "must be a number"),
         ("sgemm", {"CK_GEMM_TRANS_A": "maybe"}, "0 or 1"),
         ("softmax", {"CK_SEED": "-1"}, "at least 0"),
-        ("softmax", {"CK_DTYPE": "float64"}, "float32, float16"),
+        ("softmax", {"CK_DTYPE": "float128"}, "float32, float16"),
     ],
 )
 def test_bad_variables_are_named(here, program, environment, cause):
@@ -142,7 +142,7 @@ def test_listings(here, demo):
     [
         ("program.yaml", "parameters", "parametres", "did you mean parameters"),
         ("program.yaml", "default: 1000", "default: 0", "input width: default 0"),
-        ("program.yaml", "[1, 2,", "[1, two,", "parameters.WG.1"),
+        ("program.yaml", "[1, 2,", "[1, two,", "parameters.WG"),
         ("program.yaml", "kernel.cl", "other.cl", "other.cl is missing"),
         ("program.yaml", "inputs:", "inputs: [", "not valid YAML"),
         ("program.py", "def flops", "def flop", "no function flops()"),

@@ -68,7 +68,7 @@ int clGetDeviceInfo(void *device, uint32_t query, size_t room, void *out, size_t
     case 0x102D: return TEXT("OpenCL 2.0 QUALCOMM build: commit #0 Date: 01/01/21 Compiler E031.37.12.01");
     case 0x102F: return TEXT(contents("version") ?: "OpenCL 2.0 Adreno(TM) 650");
     // A real one lists cl_khr_fp16 too, which PoCL cannot build.
-    case 0x1030: return TEXT("cl_khr_byte_addressable_store cl_qcom_perf_hint");
+    case 0x1030: return TEXT(contents("extensions") ?: "cl_khr_byte_addressable_store cl_qcom_perf_hint");
     }
     return REAL(clGetDeviceInfo)(device, query, room, out, size);
 }

@@ -275,3 +275,24 @@ def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone, monkeypa
         == report.count(" ok: ")
         == len(Catalog().folders) - 1
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "expected"),
+    [
+        ("spmv", "SUM", {"double": "ok", "float": "wrong"}),
+        ("reduce", "WG", {4: "ok", 6: "wrong"}),
+        ("shade", "STEP", {1: "ok", 2: "wrong"}),
+    ],
+)
+def test_doubles_local_memory_and_images_through_the_agent(here, phone, name, parameter, expected):
+    here.copy_program(name)
+    if name == "spmv":
+        assert here.run(name)["status"] == "unsupported"
+        phone.set(extensions="cl_khr_fp64")
+    assert statuses(here.run(name), parameter) == expected
+
+
+def test_the_agent_reports_a_kernels_signature(here, phone, demo):
+    edit(demo / "kernel.cl", "int n)", "long n)")
+    assert "`long n`, is given int32" in here.run("demo", status=1)["message"]

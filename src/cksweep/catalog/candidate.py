@@ -1,13 +1,18 @@
 """A variant with a value for each of its parameters: what one trial tries."""
 
+from collections.abc import Mapping
+
 from cksweep.support.documents import Frozen
+
+Setting = int | str  # a parameter's value: a whole number, or a word such as float4
+Settings = dict[str, Setting]
 
 
 class Candidate(Frozen):
     """A variant and its configuration, which is a value for each of its parameters."""
 
     variant: str
-    config: dict[str, int]
+    config: Settings
 
     @property
     def name(self) -> str:
@@ -20,6 +25,6 @@ class Candidate(Frozen):
         return Candidate(variant=self.variant, config=self.config)
 
 
-def config_text(config: dict[str, int]) -> str:
+def config_text(config: Mapping[str, Setting]) -> str:
     """Writes a configuration as in `BM=64 BN=32`."""
     return " ".join(f"{name}={value}" for name, value in config.items())

@@ -4,14 +4,26 @@ import math
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StringConstraints,
+    model_validator,
+)
 
+from cksweep.catalog.candidate import Setting
 from cksweep.devices.device import Device, DeviceType
 from cksweep.errors import BadInput, located, unknown
 from cksweep.support.documents import Section
+from cksweep.support.expressions import names_in, require_known_names
 
 Value = bool | int | float | str
-Dtype = Literal["float32", "float16", "int8", "uint8", "int16", "int32"]
+Dtype = Literal[
+    "float32", "float16", "int8", "uint8", "int16", "int32", "float64", "uint16", "uint32", "int64", "uint64"
+]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 InputName = Annotated[Name, BeforeValidator(lambda name: str(name).lower())]
 Word = Annotated[
@@ -25,6 +37,35 @@ MAX_INT = 2**31 - 1
 MAX_FLOAT = 3.4e38
 RESERVED = ("program", "name", "repeats", "dtype", "seed")
 TRUTH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*(e[+-]?[0-9]+)?|e[+-]?[0-9]+)f?")
+# The names that expressions may use, beside a program's inputs and a variant's parameters.
+DEVICE_NAMES = ("max_group_size", "local_bytes", "compute_units", "vector_width")
+MEASURED_NAMES = ("time", "energy", "error", "flops", "bytes_moved")
+UNCHECKED = "unchecked"
+
+
+def _numbers_or_words(values: list[Setting]) -> list[Setting]:
+    """Refuses a word among numbers too, since that is most likely a slip."""
+    words = [value for value in values if isinstance(value, str) and not FLOAT.fullmatch(value)]
+    if words and (
+        len(words) < len(values) or not all(word.isascii() and word.isidentifier() for word in words)
+    ):
+        raise ValueError(
+            f"list either numbers, such as 16 or 0.5f, or single words, such as uint; not {values!r:.80}"
+        )
+    return values
+
+
+ParameterValues = Annotated[
+    list[Annotated[int | str, Field(union_mode="left_to_right")]],
+    Field(min_length=1),
+    AfterValidator(_numbers_or_words),
+]
+Expressions = Annotated[
+    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 
 
 def parse_int(given: object, low: float, high: float) -> int:
@@ -99,7 +140,8 @@ class Family(Section):
     """What a variant may state itself, or share with others."""
 
     summary: str = ""
-    parameters: dict[Name, Annotated[list[int], Field(min_length=1)]] = Field(default_factory=dict)
+    parameters: dict[Name, ParameterValues] = Field(default_factory=dict)
+    restrictions: Expressions = Field(default_factory=list)  # a configuration is valid if all are true
     devices: list[DeviceType] = Field(default_factory=list)  # the types it is searched on; empty: all
     needs: list[str] = Field(default_factory=list)  # OpenCL extensions
     options: str = ""  # more build options
@@ -111,8 +153,18 @@ class Family(Section):
 class VariantSpec(Family):
     """One implementation of a program: its source, its tunable parameters and where it runs."""
 
-    source: str
+    source: str = ""
     family: str = ""
+    command: str = ""  # a line of sh that takes the place of a source
+    build: str = ""  # a line of sh that makes the command's program
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        if bool(self.source) == bool(self.command):
+            raise ValueError("a variant needs either a source or a command")
+        if self.build and not self.command:
+            raise ValueError("build goes with command")
+        return self
 
     def identity(self) -> list[Any]:
         """Returns what a result depends on, beside the source.
@@ -135,6 +187,40 @@ class VariantSpec(Family):
         return not self.devices or device.type in self.devices
 
 
+class Check(Section):
+    """How a program's outputs are judged, where that is not against `reference` within the usual limits."""
+
+    rtol: float | None = Field(default=None, ge=0)
+    atol: float | None = Field(default=None, ge=0)
+    baseline: str = ""  # the variant whose outputs are the reference
+    function: Name | None = None  # of program.py; it judges the outputs by itself
+
+    @model_validator(mode="after")
+    def _of_one_kind(self) -> Self:
+        if self.function and (self.baseline or self.has_limits):
+            raise ValueError("a function judges by itself, so rtol, atol and baseline do not go with it")
+        return self
+
+    @property
+    def has_limits(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    @property
+    def name(self) -> str:
+        """Names the check for the tables. It is empty for the usual one."""
+        stated = self.model_dump(exclude_defaults=True)
+        return ", ".join(
+            f"{key} {value:{'g' if isinstance(value, float) else ''}}" for key, value in stated.items()
+        )
+
+
+class Metric(Section):
+    """A figure that is computed for each trial, and may be the objective of a search."""
+
+    value: str  # an expression
+    maximize: bool = False
+
+
 class Description(Section):
     """A whole `program.yaml`: the program's inputs, dtypes and variants."""
 
@@ -144,6 +230,32 @@ class Description(Section):
     dtypes: list[Dtype] = Field(default=["float32"], min_length=1)
     inputs: dict[InputName, InputSpec] = Field(default_factory=dict)
     variants: dict[Name, VariantSpec] = Field(min_length=1)
+    solves: str = ""  # another program, whose inputs, tensors and reference it takes
+    integer_data: bool = False  # whether its functions get integer tensors as integers, and not as float64
+    check: Check = Check()
+    metrics: dict[InputName, Metric] = Field(default_factory=dict)
+
+    def identity(self) -> dict[str, Any]:
+        """Returns what results depend on beside the variants. It is empty where all is at its default."""
+        return self.model_dump(include={"solves", "integer_data", "check", "metrics"}, exclude_defaults=True)
+
+    def needs_energy(self, objective: str) -> bool:
+        """Says whether each trial's energy must be measured for this objective."""
+        metric = self.metrics.get(objective)
+        return "energy" in (names_in(metric.value) if metric else [objective])
+
+    def require_sound_expressions(self) -> None:
+        """Refuses an expression with an unknown name. Call it once families and `solves` are filled in."""
+        inputs = [name for name, spec in self.inputs.items() if not spec.shorthand]
+        for name, variant in self.variants.items():
+            known = [*variant.parameters, *inputs, "dtype", *DEVICE_NAMES]
+            with located(f"variants.{name}.restrictions"):
+                for text in variant.restrictions:
+                    require_known_names(text, known)
+            for metric_name, metric in self.metrics.items():
+                with located(f"metrics.{metric_name}, for the variant {name}"):
+                    reported = names_in(metric.value) if variant.command else ()  # it may report any name
+                    require_known_names(metric.value, [*known, *MEASURED_NAMES, *reported])
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -166,4 +278,9 @@ class Description(Section):
         for name in re.findall(r"\{(\w*)\}", self.label):
             if name not in self.inputs or self.inputs[name].shorthand:
                 raise BadInput(f"label: {name!r} is not an input")
+        kernels = [name for name, variant in self.variants.items() if variant.source]
+        if self.check.baseline and self.check.baseline not in kernels:
+            raise unknown("baseline kernel", self.check.baseline, kernels)
+        for name in self.metrics.keys() & {"time", "energy"}:
+            raise BadInput(f"metrics: the name {name} is taken")
         return self

@@ -39,5 +39,6 @@ def _inheriting(variant: VariantSpec, families: dict[str, Family]) -> VariantSpe
     family = families[variant.family]
     inherited = {key: getattr(family, key) for key in family.model_fields_set - variant.model_fields_set}
     inherited["parameters"] = family.parameters | variant.parameters
+    inherited["restrictions"] = family.restrictions + variant.restrictions
     inherited["traits"] = family.traits | variant.traits
     return variant.model_copy(update=inherited)

@@ -13,12 +13,15 @@ from cksweep.catalog.description import Description, Family
 from cksweep.catalog.families import load_families, with_families
 from cksweep.catalog.program import Program, users_code
 from cksweep.catalog.reads import PRIVATE_PACKAGE, Reads
-from cksweep.catalog.sources import headers_named_by_macros, include_folders, inline
+from cksweep.catalog.sources import folder_listing, headers_named_by_macros, include_folders, inline
 from cksweep.errors import BadInput, located, unknown
 from cksweep.files import DATA_ROOT, digest
 from cksweep.support.documents import load
 
 PROGRAM_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+# What `solves` takes from the other program's YAML, and from its Python.
+PROBLEM_KEYS = ("inputs", "label", "tensors", "integer_data", "check")
+PROBLEM_FUNCTIONS = ("tensors", "reference", "magnitudes", "terms", "flops", "bytes_moved", "sizes")
 _packages = itertools.count()
 
 
@@ -52,9 +55,12 @@ class Catalog:
         if name not in self._descriptions:
             path = self.folders[name] / "program.yaml"
             description = load(Description, path)
-            if any(variant.family for variant in description.variants.values()):
-                with located(path):
+            with located(path):
+                if any(variant.family for variant in description.variants.values()):
                     description = with_families(description, self._families)
+                if description.solves:
+                    description = self._solving(name, description)
+                description.require_sound_expressions()
             self._descriptions[name] = description
         return self._descriptions[name]
 
@@ -77,31 +83,68 @@ class Catalog:
     def _families(self) -> dict[str, Family]:
         return load_families([root / "common" for root in self._roots])
 
+    def _solving(self, name: str, description: Description) -> Description:
+        """Fills in a description with the problem of the program that it solves."""
+        with located("solves"):
+            other = self.canonical(description.solves)
+            if other == name or load(Description, self.folders[other] / "program.yaml").solves:
+                raise BadInput(f"name the program that defines the problem; {other} does not")
+            for key in sorted(description.model_fields_set.intersection(PROBLEM_KEYS)):
+                raise BadInput(f"{key} comes from {other}, so leave it out")
+            solved = self.description(other)
+            if solved.check.baseline or solved.check.function:
+                raise BadInput(f"{other} has no reference to share")
+            for dtype in sorted(set(description.dtypes).difference(solved.dtypes)):
+                raise unknown(f"{other} dtype", dtype, solved.dtypes)
+        return description.model_copy(
+            update={"solves": other} | {key: getattr(solved, key) for key in PROBLEM_KEYS}
+        )
+
     def _load(self, name: str) -> Program:
         folder = self.folders[name]
         description = self.description(name)
-        for file in ("program.py", *(variant.source for variant in description.variants.values())):
+        files = [variant.source for variant in description.variants.values() if variant.source]
+        for file in ["program.py", *files] if files else ():
             if not (folder / file).is_file():
                 raise BadInput(f"{folder / file} is missing")
         common = [root / "common" for root in self._roots]
         sources = {}
-        identities = []
+        identities: list[object] = []
         for variant, spec in description.variants.items():
             searched = include_folders(spec.options, [self._workspace, folder])
-            source = inline(folder / spec.source, common, searched)
+            source = (
+                folder_listing(folder) if spec.command else inline(folder / spec.source, common, searched)
+            )
             sources[variant] = source
             identities.append([variant, spec.identity(), source, headers_named_by_macros(source, searched)])
+        if stated := description.identity():
+            identities.append(stated)
         reads = Reads(self._workspace, self._roots)
-        with users_code(folder), reads.recording():
-            module = self._import(folder)
+        module = ModuleType(name)
+        if (folder / "program.py").is_file():
+            with users_code(folder), reads.recording():
+                module = self.import_file(folder, "program")
         python_digest = digest(reads.take())
+        if description.solves:
+            solved = self.program(description.solves)
+            _take_problem(module, folder, solved)
+            python_digest = digest([python_digest, solved.python_digest])
         whole_digest = digest([identities, python_digest])
         return Program(name, folder, description, module, sources, python_digest, whole_digest, reads)
 
-    def _import(self, folder: Path) -> ModuleType:
-        """Imports program.py inside a new package, so that `from ..common import x` finds shared Python."""
+    def import_file(self, folder: Path, stem: str) -> ModuleType:
+        """Imports a program's file in a new package, in which `from ..common import x` works."""
         package = ModuleType(f"{PRIVATE_PACKAGE}{next(_packages)}")
         package.__path__ = [str(root) for root in dict.fromkeys([folder.parent, *self._roots])]
         sys.modules[package.__name__] = package
         importlib.invalidate_caches()
-        return importlib.import_module(f"{package.__name__}.{folder.name}.program")
+        return importlib.import_module(f"{package.__name__}.{folder.name}.{stem}")
+
+
+def _take_problem(module: ModuleType, folder: Path, solved: Program) -> None:
+    """Gives a program the functions that define the problem that it solves."""
+    for function in PROBLEM_FUNCTIONS:
+        if hasattr(module, function):
+            raise BadInput(f"{folder / 'program.py'}: {function}() comes from {solved.name}, so leave it out")
+        if hasattr(solved.module, function):
+            setattr(module, function, getattr(solved.module, function))

@@ -1,8 +1,9 @@
 """A loaded program: its description, its sources, and checked calls into its `program.py`."""
 
+import math
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from cksweep.api import Arrays, Config, Inputs, Schedule, Tensor, Variant
-from cksweep.catalog.description import Description, Dtype, Value
+from cksweep.api import Arrays, Inputs, Local, Schedule, Tensor, Variant
+from cksweep.catalog.candidate import Candidate, Setting
+from cksweep.catalog.description import DEVICE_NAMES, Description, Dtype, Value
 from cksweep.catalog.reads import Reads
+from cksweep.devices.client import CHANNEL_ORDERS, CHANNEL_TYPES
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
+from cksweep.support.expressions import evaluate
 
 REQUIRED = ("tensors", "reference", "flops", "launches")
 
@@ -32,6 +36,11 @@ def users_code(folder: Path) -> Iterator[None]:
         own = [f for f in frames if Path(f.filename).is_relative_to(folder.parent)]
         place = f"{own[-1].filename}, line {own[-1].lineno}" if own else folder / "program.py"
         raise BadInput(f"{place}: {type(error).__name__}: {error}") from None
+
+
+def _names(p: Inputs, config: Mapping[str, Setting], device: Device) -> dict[str, Any]:
+    """Returns the values that an expression of program.yaml can name."""
+    return {name: getattr(device, name) for name in DEVICE_NAMES} | vars(p) | dict(config)
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,19 @@ class Program:
     reads: Reads = field(default_factory=Reads)  # what its functions have read since
 
     def __post_init__(self) -> None:
-        for function in REQUIRED:
+        check = self.description.check
+        required = list(REQUIRED)
+        if all(variant.command for variant in self.description.variants.values()):
+            has_data = check.name or hasattr(self.module, "tensors") or hasattr(self.module, "reference")
+            required = ["tensors", "reference"] if has_data else []
+        if check.baseline or check.function:
+            required.remove("reference")
+        for function in filter(None, [*required, check.function]):
             self._expect(hasattr(self.module, function), f"it has no function {function}()")
+
+    def is_command(self, variant: str) -> bool:
+        """Says whether the variant is a command, and not a kernel."""
+        return bool(self.description.variants[variant].command)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -63,6 +83,8 @@ class Program:
 
     def tensors(self, p: Inputs) -> dict[str, Tensor]:
         """Returns the problem's tensors by name."""
+        if not hasattr(self.module, "tensors"):  # a command need have none
+            return {}
         tensors = self._call("tensors", p)
         self._expect(
             isinstance(tensors, dict)
@@ -75,6 +97,17 @@ class Program:
             all(t.dtype in (None, *get_args(Dtype)) for t in tensors.values()),
             f"a Tensor's dtype must be None or one of {', '.join(get_args(Dtype))}",
         )
+        for name, tensor in tensors.items():
+            if tensor.image or tensor.normalized:
+                self._expect(
+                    tensor.image
+                    and tensor.role != "inout"
+                    and len(tensor.shape) in (2, 3)
+                    and tensor.channels in CHANNEL_ORDERS
+                    and (tensor.element(p.dtype).name, tensor.normalized) in CHANNEL_TYPES,
+                    f"{name}: an image is in or out, is (height, width) or (height, width, 2 or 4), "
+                    "and has up to 32 bits; only one of 8-bit or 16-bit integers can be normalized",
+                )
         return dict(tensors)
 
     def unsupported(self, p: Inputs) -> str | None:
@@ -85,12 +118,25 @@ class Program:
         return str(reason) if reason else None
 
     def reference(self, p: Inputs, data: Arrays) -> Arrays:
-        """Computes the expected outputs, in float64."""
+        """Computes the expected outputs: in float64, or in their own type if they are 64-bit integers."""
         return self._outputs("reference", p, data)
 
     def magnitudes(self, p: Inputs, data: Arrays) -> Arrays | None:
         """Computes each output element's sum of absolute terms, or None if the program gives none."""
         return self._outputs("magnitudes", p, data) if hasattr(self.module, "magnitudes") else None
+
+    def objection(self, p: Inputs, data: Arrays, outputs: Arrays) -> str | None:
+        """Asks the program's own check what is wrong with these outputs. Returns None if they are right."""
+        function = self.description.check.function or ""
+        with np.errstate(all="ignore"):
+            verdict = self._call(function, p, data, outputs)
+        # None is no verdict, since that is what a forgotten `return` gives.
+        self._expect(
+            isinstance(verdict, bool | np.bool_ | str), f"{function}() must return True, False or a reason"
+        )
+        if isinstance(verdict, str):
+            return f"{function}() rejects the outputs: {verdict}"
+        return None if verdict else f"{function}() rejects the outputs"
 
     def hard_inputs(self, p: Inputs, variant: str, data: Arrays) -> Arrays:
         """Returns harder arrays to take the place of some in `data`, or none if the program gives none."""
@@ -108,7 +154,7 @@ class Program:
         return int(self._call("terms", p, default=1))
 
     def flops(self, p: Inputs) -> int:
-        return int(self._call("flops", p))
+        return int(self._call("flops", p, default=0))
 
     def bytes_moved(self, p: Inputs) -> int:
         """Returns a run's memory traffic. By default each input is read once and each output written once."""
@@ -123,31 +169,49 @@ class Program:
         self._expect(hasattr(self.module, "sizes"), "--input needs a function sizes()")
         return dict(self._call("sizes", p, shapes))
 
-    def valid(self, p: Inputs, variant: str, config: Config, device: Device) -> bool:
+    def valid(self, p: Inputs, variant: str, config: Mapping[str, Setting], device: Device) -> bool:
         """Says whether the program accepts this configuration for the problem and device."""
+        if restrictions := self.description.variants[variant].restrictions:
+            names = _names(p, config, device)
+            if not all(evaluate(text, names) for text in restrictions):
+                return False
         return bool(self._call("valid", p, self._named(variant), dict(config), device, default=True))
 
-    def admits(self, p: Inputs, variant: str, config: Config, device: Device) -> bool:
+    def metrics(
+        self, p: Inputs, tried: Candidate, device: Device, measured: Mapping[str, float]
+    ) -> dict[str, float]:
+        """Computes the program's metrics from what a trial measured, and leaves out any that needs more."""
+        names = _names(p, tried.config, device) | dict(measured)
+        found = {}
+        for name, metric in self.description.metrics.items():
+            with suppress(BadInput, OverflowError):
+                value = evaluate(metric.value, names)
+                if isinstance(value, int | float) and math.isfinite(value):
+                    found[name] = float(value)
+        return found
+
+    def admits(self, p: Inputs, variant: str, config: Mapping[str, Setting], device: Device) -> bool:
         """Says whether the device has what the variant needs, and the configuration is valid there."""
         return self.description.variants[variant].runs_on(device) and self.valid(p, variant, config, device)
 
-    def mistake(self, p: Inputs, variant: str, config: Config, device: Device) -> str | None:
+    def mistake(self, p: Inputs, variant: str, config: Mapping[str, Setting], device: Device) -> str | None:
         """Returns the error that the program's Python raises for this one configuration, if any."""
         try:
             self.valid(p, variant, config, device)
-            self.schedule(p, variant, config, device)
+            if not self.is_command(variant):
+                self.schedule(p, variant, config, device)
         except BadInput as error:
             return str(error)
         return None
 
-    def defaults(self, p: Inputs, variant: str, device: Device) -> list[Config]:
+    def defaults(self, p: Inputs, variant: str, device: Device) -> list[Mapping[str, Setting]]:
         """Returns the configurations that the search starts from, best first.
 
         Parameters that they leave out take their middle value.
         """
         return list(self._call("defaults", p, self._named(variant), device, default=[{}]))
 
-    def schedule(self, p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
+    def schedule(self, p: Inputs, variant: str, config: Mapping[str, Setting], device: Device) -> Schedule:
         """Calls the program's `launches`, and returns the result as a checked Schedule."""
         result = self._call("launches", p, self._named(variant), dict(config), device)
         with users_code(self.folder):
@@ -167,6 +231,12 @@ class Program:
                     f"{launch.kernel}: global and local sizes need the same 1 to 3 positive numbers",
                 )
                 for arg in launch.args:
+                    if isinstance(arg, Local):
+                        is_size = isinstance(arg.nbytes, int | np.integer) and arg.nbytes > 0
+                        self._expect(
+                            is_size, f"{launch.kernel}: Local needs a whole number of bytes, from 1 up"
+                        )
+                        continue
                     known = arg in buffers if isinstance(arg, str) else np.isscalar(arg)
                     self._expect(known, f"{launch.kernel}: {arg!r} is no tensor, scratch, image or number")
         return schedule
@@ -192,9 +262,13 @@ class Program:
                 and all(name in results and np.size(results[name]) == t.size for name, t in outputs.items()),
                 f"{function}() must return a dict with an array of the right size for {', '.join(outputs)}",
             )
-            return {
-                name: np.asarray(results[name], np.float64).reshape(t.shape) for name, t in outputs.items()
-            }
+            arrays = {}
+            for name, tensor in outputs.items():
+                element = tensor.element(p.dtype)
+                is_long = element.kind != "f" and element.itemsize == 8  # float64 would round it
+                array = np.asarray(results[name]).astype(element if is_long else np.float64, copy=False)
+                arrays[name] = array.reshape(tensor.shape)
+            return arrays
 
     def _call(self, function: str, *args: object, default: object = None) -> Any:
         if not hasattr(self.module, function):

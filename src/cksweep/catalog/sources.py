@@ -9,6 +9,7 @@ from cksweep.errors import BadInput
 from cksweep.files import content_digest, read_source
 
 MAX_CHARACTERS = 1 << 22
+MAX_FOLDER_BYTES, MAX_FILES = 256 << 20, 10_000  # of a command's folder
 DIRECTIVE = r"^[ \t]*#[ \t]*include"
 # Comments are matched only so that an include inside one is left alone.
 INCLUDE = re.compile(
@@ -33,6 +34,28 @@ def headers_named_by_macros(source: str, searched: Sequence[Path]) -> list[tuple
         return []
     headers = (file for folder in searched for file in sorted(folder.rglob("*")))
     return [(file.name, content_digest(file)) for file in headers if file.suffix in HEADER_SUFFIXES]
+
+
+def folder_files(folder: Path) -> list[Path]:
+    """Lists the files that travel with a program's folder: all but hidden ones and Python's caches."""
+    files = []
+    size = 0
+    for path in folder.rglob("*"):
+        parts = path.relative_to(folder).parts
+        if path.is_file() and not any(part.startswith(".") or part == "__pycache__" for part in parts):
+            files.append(path)
+            size += path.stat().st_size
+        if size > MAX_FOLDER_BYTES or len(files) > MAX_FILES:
+            raise BadInput(
+                f"{folder} is over the limit of {MAX_FOLDER_BYTES >> 20} MiB or {MAX_FILES:,} files"
+            )
+    return sorted(files)
+
+
+def folder_listing(folder: Path) -> str:
+    """Returns what stands for a command's source: each file that it may read, with its digest."""
+    files = [file for file in folder_files(folder) if file != folder / "program.yaml"]
+    return "".join(f"{content_digest(file)} {file.relative_to(folder)}\n" for file in files)
 
 
 def inline(source: Path, common: Sequence[Path], searched: Sequence[Path] = ()) -> str:

@@ -139,6 +139,8 @@ def _input_row(name: str, spec: InputSpec) -> list[str]:
 def _variant_row(name: str, spec: VariantSpec) -> list[str]:
     notes = [
         spec.summary,
+        f"Runs `{spec.command}`." if spec.command else "",
+        f"Only where {' and '.join(spec.restrictions)}." if spec.restrictions else "",
         f"Needs {', '.join(spec.needs)}." if spec.needs else "",
         f"Arithmetic: {spec.arithmetic}." if spec.arithmetic else "",
         f"Tolerance x{spec.tolerance:g}." if spec.tolerance != 1 else "",

@@ -239,7 +239,7 @@ def _trials_table(tuned: Tuned) -> Table:
     rows = []
     for trial in shown:
         median = cells.duration(trial.median_s) if trial.median_s else ""
-        rows.append([trial.variant, config_text(trial.config), trial.status, median, trial.message[:300]])
+        rows.append([trial.variant, config_text(trial.config), trial.status, median, trial.message[:500]])
     title = f"{len(shown)} of {len(record.trials)} trials on {record.task.device.id}"
     if tuned.reused:
         title += " (stored)"
@@ -253,7 +253,8 @@ def _winner_note(record: Record) -> str:
         return ""
     note = (
         f"Winner, timed again: {cells.variant(best)} {config_text(best.config)}: "
-        f"{cells.duration(best.median_s)} (95% interval {cells.interval(best)}), error {best.error:.1e}"
+        f"{cells.duration(best.median_s)} (95% interval {cells.interval(best)}), "
+        f"error {cells.error(best.error)}"
     )
     if best.energy_j:
         note += f", {cells.energy(best.energy_j)}"

@@ -6,19 +6,37 @@ import sys
 import tempfile
 from collections.abc import Collection, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cksweep.devices.driver_settings import allowed_cores
 from cksweep.devices.link import Link
-from cksweep.devices.protocol import CHUNK, Code, Field
+from cksweep.devices.protocol import CHUNK, Code, Field, Local
+
+# OpenCL's codes for an image's channels: by their number, and by their type and whether they are normalised.
+CHANNEL_ORDERS = {1: 0x10B0, 2: 0x10B2, 4: 0x10B5}
+CHANNEL_TYPES = {
+    ("int8", True): 0x10D0,
+    ("int16", True): 0x10D1,
+    ("uint8", True): 0x10D2,
+    ("uint16", True): 0x10D3,
+    ("int8", False): 0x10D7,
+    ("int16", False): 0x10D8,
+    ("int32", False): 0x10D9,
+    ("uint8", False): 0x10DA,
+    ("uint16", False): 0x10DB,
+    ("uint32", False): 0x10DC,
+    ("float16", False): 0x10DD,
+    ("float32", False): 0x10DE,
+}
+ADDRESS_SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
 
 
 class Call(NamedTuple):
-    """A launch as a worker takes it: an argument is a buffer's handle or a scalar's bytes."""
+    """A launch as a worker takes it: an argument is a handle, a scalar's bytes or local memory."""
 
     program: int
     kernel: str
-    args: Sequence[Field]
+    args: Sequence[Field | Local]
     global_size: Sequence[int]
     local_size: Sequence[int] | None
 
@@ -30,6 +48,14 @@ class Stamps(NamedTuple):
     events: list[tuple[int, int]]
 
 
+class Parameter(NamedTuple):
+    """One of a kernel's parameters. All is empty if the driver does not say, as for a loaded binary."""
+
+    space: str
+    type: str
+    name: str
+
+
 class Worker:
     """Sends requests to one worker process. Its buffers, images and programs go by integer handles."""
 
@@ -37,6 +63,7 @@ class Worker:
         self.link = link
         self._handles = itertools.count(1)
         self._held: set[int] = set()
+        self._kernels: dict[tuple[int, str], list[Any]] = {}  # the replies to INSPECT
         self.opened = False
 
     def describe(self) -> list[tuple[str, str]]:
@@ -62,6 +89,17 @@ class Worker:
     def image(self, width: int, height: int, channel_bytes: int) -> int:
         """Makes a 2D RGBA image whose channels are halves (2 bytes) or floats (4)."""
         return self._create(Code.IMAGE, width, height, channel_bytes)
+
+    def typed_image(self, width: int, height: int, channels: int, dtype: str, *, normalized: bool) -> int:
+        """Makes a 2D image with 1, 2 or 4 channels of any type."""
+        pixel = CHANNEL_ORDERS[channels], CHANNEL_TYPES[dtype, normalized]
+        return self._create(Code.IMAGE, width, height, 4, *pixel)
+
+    def pixels(
+        self, image: int, buffer: int, offset: int, width: int, height: int, *, into_image: bool
+    ) -> None:
+        """Copies a buffer into an image, or the image into the buffer."""
+        self.link.call(Code.PIXELS, [image, buffer, offset, width, height, int(into_image)])
 
     def paint(self, image: int, width: int, height: int, word: int) -> None:
         """Sets every channel to the float whose bits are `word`."""
@@ -94,9 +132,19 @@ class Worker:
         return self._create(Code.LOAD, binary)
 
     def inspect(self, program: int, kernel: str) -> tuple[int, int]:
-        """Returns the kernel's own group limit, and the local memory that it uses."""
-        group_size, local_bytes = self.link.call(Code.INSPECT, [program, kernel])
+        """Returns the kernel's own group limit, and the local memory that it declares."""
+        group_size, local_bytes, *_ = self._inspected(program, kernel)
         return group_size, local_bytes
+
+    def signature(self, program: int, kernel: str) -> list[Parameter]:
+        """Returns the kernel's parameters."""
+        fields = self._inspected(program, kernel)[2:]
+        return [
+            Parameter(
+                ADDRESS_SPACES.get(space, ""), kind.decode(errors="replace"), name.decode(errors="replace")
+            )
+            for space, kind, name in zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+        ]
 
     def launch(self, calls: Sequence[Call], order: Sequence[int] | None = None) -> Stamps:
         """Queues `calls` once each, or by the indices in `order`, and waits for all."""
@@ -106,7 +154,8 @@ class Worker:
             fields += [call.program, call.kernel, axes, len(call.args)]
             fields += map(int, call.global_size)
             fields += map(int, call.local_size or [0] * axes)
-            fields += call.args
+            for arg in call.args:
+                fields += [b"", int(arg.nbytes)] if isinstance(arg, Local) else [arg]
         fields += order or range(len(calls))
         wall, *stamps = self.link.call(Code.LAUNCH, fields)
         return Stamps(wall, list(zip(stamps[::2], stamps[1::2], strict=True)))
@@ -121,6 +170,11 @@ class Worker:
     def close(self) -> None:
         self.link.close()
 
+    def _inspected(self, program: int, kernel: str) -> list[Any]:
+        if program not in self._held or (program, kernel) not in self._kernels:
+            self._kernels[program, kernel] = self.link.call(Code.INSPECT, [program, kernel])
+        return self._kernels[program, kernel]
+
     def _create(self, code: Code, *fields: Field | str) -> int:
         handle = next(self._handles)
         self.link.call(code, [handle, *fields])
@@ -134,9 +188,9 @@ def _passing_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="cksweep-", ignore_cleanup_errors=True)
 
 
-def start_local(library: str, *, driver_cache: bool = True) -> Worker:
-    """Starts a worker that loads this one driver: two in one process can crash each other."""
-    environment = dict(os.environ, PYOPENCL_NO_CACHE="1", OPENBLAS_NUM_THREADS="1", PYTHONWARNINGS="ignore")
+def driver_environment(library: str, *, driver_cache: bool = True) -> dict[str, str]:
+    """Returns the variables of a process that loads this one driver: two in one can crash each other."""
+    environment = dict(os.environ, PYOPENCL_NO_CACHE="1")
     environment.setdefault("OCLGRIND_DATA_RACES", "1")
     # A worker has one queue. NVIDIA's driver would set up eight channels, which doubles a context's start.
     environment.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
@@ -152,4 +206,11 @@ def start_local(library: str, *, driver_cache: bool = True) -> Worker:
     if environment.get("CUDA_CACHE_DISABLE") == "1":
         # Builds made ahead reach the trial's worker through NVIDIA's cache, so use one that nothing outlives.
         environment |= {"CUDA_CACHE_DISABLE": "0", "CUDA_CACHE_PATH": _passing_folder().name}
+    return environment
+
+
+def start_local(library: str, *, driver_cache: bool = True) -> Worker:
+    """Starts a worker that loads this one driver."""
+    environment = driver_environment(library, driver_cache=driver_cache)
+    environment |= {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
     return Worker(Link([sys.executable, "-P", "-m", "cksweep.devices.worker"], environment))

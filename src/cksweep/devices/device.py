@@ -85,6 +85,11 @@ class Device(BaseModel):
         return self.platform == "NVIDIA CUDA"
 
     @property
+    def has_energy_counter(self) -> bool:
+        """Says whether NVML can be asked for its energy."""
+        return self.is_nvidia and bool(self.uuid) and not self.remote
+
+    @property
     def is_pocl(self) -> bool:
         return self.platform == "Portable Computing Language"
 

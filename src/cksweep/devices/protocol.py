@@ -1,12 +1,19 @@
-"""The frames that host and worker exchange; docs/protocol.md lists each request's fields.
+"""The frames that host and worker exchange, and the loop that answers them; see docs/protocol.md.
 
 A frame is `CKS1`, a 32-bit code and a 32-bit length, then that many bytes of fields. A field is
 `i` and an unsigned 64-bit number, or `b`, a 64-bit length and that many bytes. All are little-endian.
 """
 
+import os
+import resource
 import struct
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import IntEnum
+from typing import BinaryIO, NoReturn
 
 MAGIC = b"CKS1"
 HEADER = struct.Struct("<4sII")
@@ -16,6 +23,7 @@ CHUNK = 1 << 24  # tensors travel in pieces of this size
 PLATFORM_NOT_FOUND = -1001  # how DESCRIBE is refused where there is no OpenCL
 
 Field = int | bytes
+Reply = list[Field | str]
 
 
 class Code(IntEnum):
@@ -39,6 +47,14 @@ class Code(IntEnum):
     PAINT = 15
     BINARY = 16
     LOAD = 17
+    PIXELS = 18
+
+
+@dataclass(frozen=True)
+class Local:
+    """A kernel's `__local` argument, of this many bytes for each work-group."""
+
+    nbytes: int
 
 
 class ProtocolError(Exception):
@@ -83,3 +99,43 @@ def decode(read: Callable[[int], bytes]) -> tuple[int, list[Field]]:
         else:
             raise ProtocolError("a field has a bad tag or length")
     return code, fields
+
+
+def _exit_with_parent(parent: int) -> None:
+    """Ends this process once its parent is gone, so that a hung kernel does not outlive a killed run."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)
+
+
+def detach() -> BinaryIO:
+    """Readies this process to crash or hang without harm, and returns the stream for its replies."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the frames
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    return replies
+
+
+def serve(server: object, replies: BinaryIO, refusal: Callable[[Exception], Reply | None]) -> NoReturn:
+    """Answers each request with the server's method of its name, until the input closes.
+
+    `refusal` gives the fields that answer an exception, or None if that is to end the process.
+    """
+    while True:
+        try:
+            code, fields = decode(sys.stdin.buffer.read)
+        except EOFError:
+            os._exit(0)  # drivers crash and hang in their exit handlers
+        except ProtocolError as error:
+            print(error, file=sys.stderr, flush=True)
+            os._exit(3)
+        try:
+            method = getattr(server, Code(code).name.lower())
+            frame = encode(Code.DONE, method(*fields) or [])
+        except Exception as error:
+            if not (reason := refusal(error)):
+                raise
+            frame = encode(Code.REFUSED, reason)
+        replies.write(frame)
+        replies.flush()

@@ -1,9 +1,5 @@
 """The local worker: serves the protocol with pyopencl on one driver, and decides nothing."""
 
-import os
-import resource
-import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,10 +10,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, Code, Field, ProtocolError, decode, encode
+from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, Reply, detach, serve
 
-Reply = list[Field | str]
-
+BAD_REQUESTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration)
 DEVICE_PROPERTIES = """
     type vendor version driver_version available compiler_available max_compute_units
     max_work_group_size local_mem_size global_mem_size max_mem_alloc_size native_vector_width_float
@@ -62,10 +57,15 @@ class Server:
     def view(self, handle: int, parent: int, offset: int, size: int) -> None:
         self.objects[handle] = self.objects[parent].get_sub_region(offset, size)
 
-    def image(self, handle: int, width: int, height: int, channel_bytes: int) -> None:
+    def image(self, handle: int, width: int, height: int, channel_bytes: int, *pixel: int) -> None:
         channel = {2: cl.channel_type.HALF_FLOAT, 4: cl.channel_type.FLOAT}[channel_bytes]
-        pixel = cl.ImageFormat(cl.channel_order.RGBA, channel)
-        self.objects[handle] = cl.create_image(self.context, cl.mem_flags.READ_WRITE, pixel, (width, height))
+        form = cl.ImageFormat(*(pixel or (cl.channel_order.RGBA, channel)))
+        self.objects[handle] = cl.create_image(self.context, cl.mem_flags.READ_WRITE, form, (width, height))
+
+    def pixels(self, image: int, buffer: int, offset: int, width: int, height: int, into_image: int) -> None:
+        target, source = (image, buffer) if into_image else (buffer, image)
+        place = {"offset": offset, "origin": (0, 0), "region": (width, height)}
+        cl.enqueue_copy(self.queue, self.objects[target], self.objects[source], **place).wait()
 
     def paint(self, handle: int, width: int, height: int, word: int) -> None:
         color = np.full(4, word, np.uint32)
@@ -101,7 +101,14 @@ class Server:
         info = cl.kernel_work_group_info
         group_size = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.device)
         local_bytes = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self.device)
-        return [group_size, local_bytes]
+        reply: Reply = [group_size, local_bytes]
+        asked = cl.kernel_arg_info.ADDRESS_QUALIFIER, cl.kernel_arg_info.TYPE_NAME, cl.kernel_arg_info.NAME
+        for index in range(kernel.num_args):
+            try:
+                reply += [kernel.get_arg_info(index, query) for query in asked]
+            except cl.Error:
+                reply += [0, "", ""]
+        return reply
 
     def launch(self, count: int, *fields: Any) -> Reply:
         """Binds `count` launches, and queues them by the indices that follow.
@@ -131,8 +138,12 @@ class Server:
         kernel = _kernel(self.objects[program], name, place, count)
         global_size = tuple(islice(fields, axes))
         local_size = tuple(islice(fields, axes))  # zeros leave it to the driver
-        for index, value in enumerate(islice(fields, count)):
-            kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
+        for index in range(count):
+            value = next(fields)
+            if value == b"":
+                kernel.set_arg(index, cl.LocalMemory(next(fields)))
+            else:
+                kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
         return kernel, global_size, local_size if all(local_size) else None
 
 
@@ -159,39 +170,18 @@ def _uuid(device: Any) -> str:
     return "" if failed else uuid.raw.hex()
 
 
-def _exit_with_parent(parent: int) -> None:
-    """Ends this process once its parent is gone, so that a hung kernel does not outlive a killed run."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
-    os._exit(1)
+def _refusal(error: Exception) -> Reply | None:
+    if isinstance(error, cl.Error):
+        return [abs(error.code), str(error)]
+    return [0, f"bad request: {error!r}"] if isinstance(error, BAD_REQUESTS) else None
 
 
 def main() -> None:
     """Answers requests from standard input until it closes."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a driver or kernel prints must stay out of the frames
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    replies = detach()
     with suppress(cl.Error):  # the first request will meet the same error
         cl.get_platforms()  # loads the driver while the host is still busy with other things
-    server = Server()
-    while True:
-        try:
-            code, fields = decode(sys.stdin.buffer.read)
-        except EOFError:
-            os._exit(0)  # drivers crash and hang in their exit handlers
-        except ProtocolError as error:
-            print(error, file=sys.stderr, flush=True)
-            os._exit(3)
-        try:
-            serve = getattr(server, Code(code).name.lower())
-            frame = encode(Code.DONE, serve(*fields) or [])
-        except cl.Error as error:
-            frame = encode(Code.REFUSED, [abs(error.code), str(error)])
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            frame = encode(Code.REFUSED, [0, f"bad request: {error!r}"])
-        replies.write(frame)
-        replies.flush()
+    serve(Server(), replies, _refusal)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,8 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cksweep.api import Config
 from cksweep.catalog.candidate import Candidate, config_text
 from cksweep.catalog.description import TRUTH
 from cksweep.catalog.loading import Catalog
@@ -145,7 +144,7 @@ def _wishes(tune: Tune, task: Task) -> Iterator[tuple[str, dict[str, int]]]:
     yield "baseline", {"WG": down * across}
 
 
-def _distance(config: Config, aim: Config) -> float:
+def _distance(config: Mapping[str, Any], aim: Mapping[str, Any]) -> float:
     """Returns how many doublings apart the shared parameters are in all. From 0 to 1 counts as one."""
     ratios = ((config[key] or 0.5) / (aim[key] or 0.5) for key in aim if key in config)
     return round(sum(abs(math.log2(ratio)) for ratio in ratios), 9)

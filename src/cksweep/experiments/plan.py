@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from cksweep.catalog.candidate import Candidate, Setting, Settings
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.experiments.experiment import Budget, Caches
@@ -30,9 +31,12 @@ class Restriction(Frozen):
     """How the user narrows or steers a search: `--variant`, `--set`, `--plain` and `--strategy`."""
 
     variant: str | None = None
-    fixed: dict[str, int] = Field(default_factory=dict)
+    fixed: Settings = Field(default_factory=dict)
     plain: bool = False
     strategy: str = "model"
+    strategy_digest: str = ""  # of a strategy of the user's own
+    warm_start: bool = True  # whether stored winners are among the starts
+    configurations: list[Candidate] = Field(default_factory=list)  # run in place of a search
 
     @property
     def search_name(self) -> str:
@@ -46,7 +50,33 @@ class Restriction(Frozen):
         flags += [f"--set {key}={value}" for key, value in sorted(self.fixed.items())]
         if self.plain:
             flags.append("--plain")
+        if self.configurations:
+            names = [candidate.name for candidate in self.configurations]
+            flags.append(f"{len(names)} fixed configurations ({digest(names, 4)})")
         return " ".join(flags)
+
+
+class Treatment(Frozen):
+    """A task's place in a study. Tasks that differ in it share no measurement."""
+
+    factors: dict[str, Setting] = Field(default_factory=dict)  # each factor's level
+    repetition: int = 1
+    objective: str = "time"
+
+    @property
+    def options(self) -> str:
+        """Returns the build options that it adds."""
+        return str(self.factors.get("options", ""))
+
+    @property
+    def cell(self) -> str:
+        """Names what all repetitions of one measurement share. It is empty outside a study."""
+        levels = [
+            f"{name}={level if level != '' else 'none'}" for name, level in sorted(self.factors.items())
+        ]
+        if self.objective != "time":
+            levels.append(f"objective={self.objective}")
+        return ", ".join(levels)
 
 
 def _named(model: BaseModel, always: set[str]) -> dict[str, Any]:
@@ -70,6 +100,7 @@ class Task(Frozen):
     caches: Caches = "warm"
     key: str
     refusal: Refusal | None = None  # set if the task is not to be run
+    treatment: Treatment = Treatment()
 
     @property
     def timeout_s(self) -> float:
@@ -116,9 +147,14 @@ class Plan(Frozen):
         return list({task.record_path(self.results): task for task in wanted}.values())
 
 
-def result_key(program: Program, problem: Problem, device: Device, caches: Caches) -> str:
+def result_key(
+    program: Program, problem: Problem, device: Device, caches: Caches, treatment: Treatment | None = None
+) -> str:
     """Digests what a result depends on, so that a change in any of it gives a new place in the store."""
-    return digest([METHOD, caches, program.digest, problem.identity(), device.fingerprint()])
+    parts = [METHOD, caches, program.digest, problem.identity(), device.fingerprint()]
+    if treatment and (stated := treatment.model_dump(exclude_defaults=True)):
+        parts.append(stated)
+    return digest(parts)
 
 
 def make_task(
@@ -128,10 +164,12 @@ def make_task(
     budget: Budget,
     restriction: Restriction | None = None,
     caches: Caches = "warm",
+    treatment: Treatment | None = None,
 ) -> Task:
-    """Makes a task, with a refusal if the program has no kernels for the problem or it is too large."""
+    """Makes a task, with a refusal if the program or the device cannot take the problem."""
+    treatment = treatment or Treatment()
     refusal = None
-    if reason := program.unsupported(problem.p):
+    if reason := program.unsupported(problem.p) or _lacking(program, problem, device, treatment):
         refusal = Refusal(status="unsupported", reason=reason)
     elif reason := _too_large(program, problem, device):
         refusal = Refusal(status="too_large", reason=reason)
@@ -141,9 +179,28 @@ def make_task(
         budget=budget,
         restriction=restriction or Restriction(),
         caches=caches,
-        key=result_key(program, problem, device, caches),
+        key=result_key(program, problem, device, caches, treatment),
         refusal=refusal,
+        treatment=treatment,
     )
+
+
+def _lacking(program: Program, problem: Problem, device: Device, treatment: Treatment) -> str | None:
+    """Says which feature the device lacks for the problem or the objective, if any."""
+    if program.description.needs_energy(treatment.objective) and not device.has_energy_counter:
+        return (
+            f"the objective {treatment.objective} needs an energy counter, which only a local NVIDIA GPU has"
+        )
+    if all(map(program.is_command, program.description.variants)):
+        return None
+    widest, tallest = device.max_image_shape
+    for name, tensor in program.tensors(problem.p).items():
+        if tensor.element(problem.dtype).name == "float64" and "cl_khr_fp64" not in device.extensions:
+            return f"{name} is float64, and the device lacks cl_khr_fp64"
+        if tensor.image and (tensor.shape[0] > tallest or tensor.shape[1] > widest):
+            limit = f"the device's limit is {widest}x{tallest}" if widest else "the device has no images"
+            return f"{name} is an image of {tensor.shape[1]}x{tensor.shape[0]}, and {limit}"
+    return None
 
 
 def device_bytes(program: Program, problem: Problem) -> int:
@@ -155,7 +212,7 @@ def device_bytes(program: Program, problem: Problem) -> int:
     for tensor in program.tensors(problem.p).values():
         itemsize = tensor.element(problem.dtype).itemsize
         per_element = {"in": itemsize, "out": itemsize + 8, "inout": 2 * itemsize + 8}
-        once += tensor.size * per_element[tensor.role]
+        once += tensor.size * (per_element[tensor.role] + (itemsize if tensor.image else 0))
     return once * (2 if problem.own_data else 1)
 
 
@@ -171,7 +228,7 @@ def _too_large(program: Program, problem: Problem, device: Device) -> str | None
         return reason
     for name, tensor in tensors.items():
         # An output's reference and its limits each take 4 bytes an element, whatever its own type.
-        itemsize = tensor.element(problem.dtype).itemsize if tensor.role == "in" else 4
+        itemsize = max(tensor.element(problem.dtype).itemsize, 0 if tensor.role == "in" else 4)
         size = tensor.size * itemsize
         if size >= device.max_buffer_bytes - (1 << 16):
             return f"{name} needs {gib(size)}; the device's largest buffer is {gib(device.max_buffer_bytes)}"

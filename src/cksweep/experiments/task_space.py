@@ -2,10 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from cksweep.api import Config
-from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.candidate import Candidate, Setting, Settings
 from cksweep.catalog.description import MAX_INT, parse_int
 from cksweep.catalog.program import Program
 from cksweep.errors import BadInput, located, unknown
@@ -20,18 +19,31 @@ def parse_restriction(program: Program, variant: str | None, settings: Sequence[
     """Reads `--variant` and each `--set KEY=VALUE`, in any letter case."""
     variants = program.description.variants
     spelling = {key.lower(): key for spec in variants.values() for key in spec.parameters}
-    fixed: dict[str, int] = {}
+    fixed: Settings = {}
     for setting in settings:
         with located(f"--set {setting}"):
             key, equals, text = map(str.strip, setting.partition("="))
             if not equals:
                 raise BadInput("write it as KEY=VALUE")
-            value = parse_int(text, -MAX_INT, MAX_INT)
-            if fixed.setdefault(spelling.get(key.lower(), key), value) != value:
+            key = spelling.get(key.lower(), key)
+            value = parse_setting(program, key, text)
+            if fixed.setdefault(key, value) != value:
                 raise BadInput(f"{key} is already set to another value")
     if variant and variant not in variants:
         variant = {name.lower(): name for name in variants}.get(variant.lower(), variant)
     return Restriction(variant=variant, fixed=fixed)
+
+
+def parse_setting(program: Program, key: str, text: str) -> Setting:
+    """Reads a parameter's value: one of its words, in any letter case if that is unambiguous, or a number."""
+    listed = (
+        value for spec in program.description.variants.values() for value in spec.parameters.get(key, [])
+    )
+    words = {value for value in listed if isinstance(value, str)}
+    alike = [word for word in words if word.lower() == text.lower()]
+    if words and not text.lstrip("+-").isdigit():
+        return alike[0] if len(alike) == 1 else text
+    return parse_int(text, -MAX_INT, MAX_INT)
 
 
 def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
@@ -45,7 +57,8 @@ def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
     if restriction.variant and not names:
         raise BadInput(f"--plain rules out the variant {restriction.variant}")
     for key, value in restriction.fixed.items():
-        values = sorted({v for name in names for v in variants[name].parameters.get(key, [])})
+        listed = {v for name in names for v in variants[name].parameters.get(key, [])}
+        values = sorted(listed, key=lambda each: (isinstance(each, str), each))
         if not values:
             known = dict.fromkeys(other for name in names for other in variants[name].parameters)
             raise unknown("parameter", key, known)
@@ -75,7 +88,7 @@ class TaskSpace(SearchSpace):
             values[name] = {key: [fixed[key]] if key in fixed else parameters[key] for key in parameters}
         super().__init__(values, self._is_worth_a_trial)
 
-    def _is_worth_a_trial(self, variant: str, config: Config) -> bool:
+    def _is_worth_a_trial(self, variant: str, config: Settings) -> bool:
         try:
             return self._program.valid(self._p, variant, config, self._device)
         except BadInput:
@@ -103,15 +116,20 @@ class TaskSpace(SearchSpace):
         except OutOfTime:
             return False
 
-    def nearest(self, variant: str, wish: Config) -> Candidate:
+    def nearest(self, variant: str, wish: Mapping[str, Setting]) -> Candidate:
         """Returns the candidate whose values are nearest to `wish`, which may not be a valid one.
 
-        Of two that are as near, the smaller wins. A parameter that `wish` leaves out takes its middle value.
+        Of two that are as near, the smaller wins. A parameter that `wish` leaves out, or for which it has
+        an unlisted word, takes its middle value.
         """
-        config = {}
+        config: Settings = {}
         for key, values in self.values[variant].items():
-            if key in wish:
-                _, config[key] = min((abs(value - wish[key]), value) for value in values)
+            wanted = wish.get(key, "")
+            numbers = [value for value in values if not isinstance(value, str)]
+            if wanted in values:
+                config[key] = values[values.index(wanted)]
+            elif numbers and not isinstance(wanted, str):
+                _, config[key] = min((abs(value - wanted), value) for value in numbers)
             else:
                 config[key] = values[len(values) // 2]
         return Candidate(variant=variant, config=config)

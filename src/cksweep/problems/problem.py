@@ -40,6 +40,7 @@ class Problem(BaseModel):
     name: str = ""  # the layer's, if any
     repeats: int = 1  # how often it occurs in its network
     unused: list[str] = []  # the optional inputs that are at their defaults
+    solves: str = ""  # the program that defines the problem, if that is another
 
     @property
     def p(self) -> Inputs:
@@ -115,6 +116,7 @@ def make_problem(
         flops=program.flops(p),
         bytes_moved=program.bytes_moved(p),
         unused=[name for name in optional if inputs[name] == usual[name]],
+        solves=program.description.solves,
     )
 
 

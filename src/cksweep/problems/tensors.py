@@ -41,6 +41,8 @@ def seeded(name: str, tensor: Tensor, dtype: str, seed: int) -> Array:
     if tensor.values:
         return np.ascontiguousarray(tensor.values(), element).reshape(tensor.shape)
     stream = np.random.PCG64([seed, zlib.crc32(name.encode())])
+    if element.itemsize == 8:
+        return _from_64_bits(stream.random_raw(tensor.size), element, tensor.span).reshape(tensor.shape)
     bits = stream.random_raw((tensor.size + 1) // 2).view(np.uint32)[: tensor.size]
     if element.kind == "f":
         low, high = tensor.span or (-1.0, 1.0)
@@ -52,6 +54,16 @@ def seeded(name: str, tensor: Tensor, dtype: str, seed: int) -> Array:
         count = np.uint64(high - low + 1)
         values = (bits * count >> np.uint64(32)).view(np.int64) + low
     return values.astype(element, copy=False).reshape(tensor.shape)
+
+
+def _from_64_bits(bits: Array, element: np.dtype[Any], span: tuple[float, float] | None) -> Array:
+    """Spreads random words over the span. Every bit counts, so that a kernel which drops some is wrong."""
+    if element.kind == "f":
+        low, high = span or (-1.0, 1.0)
+        return np.asarray((bits >> np.uint64(11)) * ((high - low) / 2**53) + low)
+    if span and (count := int(span[1]) - int(span[0]) + 1) < 2**64:
+        bits = bits % np.uint64(count) + np.uint64(int(span[0]) % 2**64)
+    return bits.view(element)
 
 
 def seeded_inputs(program: Program, problem: Problem) -> Arrays:

@@ -44,6 +44,11 @@ def energy(joules: float | None) -> str:
     return _with_prefix(joules, "J") if joules else "unknown"
 
 
+def error(relative: float | None) -> str:
+    """Formats a relative error. There is none without a reference."""
+    return "unknown" if relative is None else f"{relative:.1e}"
+
+
 def arithmetic(best: Winner | Transferred, *more: str) -> str:
     """Names the variant, and in brackets any unusual arithmetic or tolerance, and the notes in `more`."""
     notes = [
@@ -55,9 +60,9 @@ def arithmetic(best: Winner | Transferred, *more: str) -> str:
 
 
 def variant(best: Winner) -> str:
-    """Names the variant as `arithmetic` does, and notes a time taken by the wall clock or while throttled."""
+    """Names the variant as `arithmetic` does, and notes an unusual check or clock, and throttling."""
     throttled = "throttled" if best.conditions and best.conditions.throttled else ""
-    return arithmetic(best, "wall clock" if best.clock == "wall" else "", throttled)
+    return arithmetic(best, best.check, "wall clock" if best.clock == "wall" else "", throttled)
 
 
 def constants(best: Winner) -> str:

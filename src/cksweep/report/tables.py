@@ -190,7 +190,7 @@ def winners(grid: Grid, device: Device) -> Table:
             cells.figure(best.gflops),
             cells.figure(best.gbps),
             f"{share:.0%} {grid.share_note(record)}".strip() if share else "",
-            f"{best.error:.1e}",
+            cells.error(best.error),
             cells.duration(record.best_plain.median_s) if record.best_plain else "",
             cells.constants(best),
             cells.energy(best.energy_j),

@@ -48,7 +48,7 @@ def _times(records: Sequence[Record]) -> list[str]:
 
 def _details(record: Record, named: AppliedTune) -> list[str]:
     only = record.task.restriction
-    error = f"{record.best.error:.1e}" if record.best else ""
+    error = cells.error(record.best.error) if record.best else ""
     note = "; ".join(filter(None, [named.note, record.message[:300]]))
     return [
         cells.title(record),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cksweep.errors import BadInput
 from cksweep.export.folder import write_folder
 from cksweep.export.header import templates
 from cksweep.export.manifest import describe, describe_device, stand_alone
@@ -21,6 +22,8 @@ def write_bundle(session: StoredSession, target: Path) -> list[str]:
     # A trial that failed only once its inputs were changed needs both the earlier and the fresh ones.
     fresh = isinstance(stored.result, Trial) and FRESH in stored.result.message
     case = session.fresh_case if fresh else session.cases[0]
+    if case.judge or any(tensor.image for tensor in stored.record.tensors.values()):
+        raise BadInput("a reproducer can hold neither a check in Python nor a tensor that is an image")
     data: dict[str, memoryview] = {}
     norms = []
     for at, name in enumerate(stored.record.tensors):
@@ -29,8 +32,8 @@ def write_bundle(session: StoredSession, target: Path) -> list[str]:
             if fresh:
                 data[f"{at}.earlier"] = session.cases[0].inputs[name].data
         if expected := case.expected.get(name):
-            data[f"{at}.reference"] = expected.reference.data
-            data[f"{at}.limits"] = (expected.limits * np.float32(stored.tolerance)).data
+            data[f"{at}.reference"] = expected.reference.astype(np.float64).data
+            data[f"{at}.limits"] = (expected.limits * stored.tolerance).astype(np.float32).data
         limit = expected.norm_limit * stored.tolerance if expected else 0
         norms.append(f"{limit:.9g}" if math.isfinite(limit) else "INFINITY")
     readme = templates().from_string(Path(__file__).with_name("README.md.in").read_text())

@@ -97,6 +97,11 @@ static void poison_image(cl_mem image, const tuned_buffer *buffer) {
 
 static double element(const char *dtype, const void *data, size_t i) {
     if (!strcmp(dtype, "float32")) return ((const float *)data)[i];
+    if (!strcmp(dtype, "float64")) return ((const double *)data)[i];
+    if (!strcmp(dtype, "int64")) return (double)((const int64_t *)data)[i];
+    if (!strcmp(dtype, "uint64")) return (double)((const uint64_t *)data)[i];
+    if (!strcmp(dtype, "uint32")) return ((const uint32_t *)data)[i];
+    if (!strcmp(dtype, "uint16")) return ((const uint16_t *)data)[i];
     if (!strcmp(dtype, "int32")) return ((const int32_t *)data)[i];
     if (!strcmp(dtype, "int16")) return ((const int16_t *)data)[i];
     if (!strcmp(dtype, "int8")) return ((const int8_t *)data)[i];

@@ -7,7 +7,7 @@ Otherwise those values are all there is to check against.
 import base64
 import math
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -29,9 +29,10 @@ from cksweep.store.models import Answer, Record, StoredTensor, Winner
 from cksweep.store.operations import StoredOperation
 from cksweep.support.documents import validate
 from cksweep.tuning.checking.buffers import Buffers
-from cksweep.tuning.checking.cases import Case, digests, fresh_case, make_cases
+from cksweep.tuning.checking.cases import Baseline, Case, digests, fresh_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import Expected
+from cksweep.tuning.running.baseline import baseline_outputs
 from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.session import Session
@@ -45,10 +46,10 @@ class SpotCheckedBuffers(Buffers):
     Elsewhere any finite value passes, if the norm is right.
     """
 
-    def check_on_device(self, looseness: float) -> float:
+    def check_on_device(self, looseness: float) -> float | None:
         return self.check_on_host(looseness)[0]
 
-    def check_on_host(self, looseness: float) -> tuple[float, Arrays]:
+    def check_on_host(self, looseness: float) -> tuple[float | None, Arrays]:
         outputs = super().check_on_host(looseness)[1]
         for name, expected in self.case.expected.items():
             limit = expected.limits.min() * math.sqrt(expected.limits.size) + NORM_SLACK * expected.norm
@@ -101,7 +102,8 @@ class StoredSession(Session):
     def fresh_case(self) -> Case:
         if not self._installed:
             return self.cases[0]
-        return fresh_case(self._installed.program, self._installed.problem, self._cache)
+        program, problem, _ = self._installed
+        return fresh_case(program, problem, self._cache, self._baseline_of(program, problem))
 
     def recipe(self, candidate: Candidate) -> Recipe:
         """Returns the candidate's recipe, with the record's own source and build options."""
@@ -109,6 +111,11 @@ class StoredSession(Session):
         recipe.options = self.stored.options
         recipe.build = Build(self.stored.source, self.stored.options)
         return recipe
+
+    def _baseline_of(self, program: Program, problem: Problem) -> Baseline:
+        return partial(
+            baseline_outputs, program, self.task.model_copy(update={"problem": problem}), self.workers
+        )
 
     def _agreeing_program(self) -> _Installed | None:
         """Returns the installed program, if it gives the record's tensors, inputs and answers."""
@@ -124,7 +131,7 @@ class StoredSession(Session):
             }
             if now != {name: (t.shape, t.role, t.dtype) for name, t in tensors.items()}:
                 return None
-            (case,) = make_cases(program, problem, None, self._cache)
+            (case,) = make_cases(program, problem, None, self._cache, self._baseline_of(program, problem))
             if digests(case.inputs) != {name: t.digest for name, t in tensors.items() if t.role != "out"}:
                 return None
             if all(_agrees(case.expected[name], t.answer) for name, t in tensors.items() if t.answer):
@@ -140,7 +147,9 @@ def _agrees(expected: Expected, answer: Answer) -> bool:
 
 
 def _tensor(stored: StoredTensor) -> Tensor:
-    return Tensor(stored.shape, stored.role, stored.span, stored.dtype)
+    return Tensor(
+        stored.shape, stored.role, stored.span, stored.dtype, image=stored.image, normalized=stored.normalized
+    )
 
 
 def _as_program(stored: StoredOperation) -> Program:
@@ -152,7 +161,7 @@ def _as_program(stored: StoredOperation) -> Program:
         tensors=lambda p: tensors, launches=lambda *_: stored.schedule, reference=None, flops=None
     )
     arithmetic = result.arithmetic if isinstance(result, Winner) else ""
-    variant = {"source": "", "tolerance": stored.tolerance, "arithmetic": arithmetic}
+    variant = {"source": "record", "tolerance": stored.tolerance, "arithmetic": arithmetic}
     about = {"summary": "", "dtypes": [problem.dtype], "variants": {result.variant: variant}}
     sources = {result.variant: stored.source}
     return Program(problem.program, Path("record"), validate(Description, about), module, sources, "", "")
@@ -163,7 +172,9 @@ def _spot_case(record: Record) -> Case:
     problem = record.task.problem
     inputs = {name: _input(name, t, problem) for name, t in record.tensors.items() if t.role != "out"}
     lost = [name for name, found in digests(inputs).items() if found != record.tensors[name].digest]
-    lost += [name for name, t in record.tensors.items() if t.answer and not t.answer.finite]
+    lost += [
+        name for name, t in record.tensors.items() if t.answer and not (t.answer.finite and t.answer.spots)
+    ]
     if lost:
         raise BadInput(f"{lost[0]} cannot be made again without the program {problem.program} as it was")
     expected = {}
@@ -173,7 +184,7 @@ def _spot_case(record: Record) -> Case:
             spots = list(answer.spots)
             reference = np.zeros(size)
             reference[spots] = list(answer.spots.values())
-            limits = np.full(size, np.inf, np.float32)
+            limits = np.full(size, np.inf)
             limits[spots] = answer.limit
             expected[name] = Expected(reference, limits, math.inf, answer.norm)
     return Case(inputs, expected)

@@ -4,17 +4,18 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from cksweep.api import Launch
+from cksweep.api import Launch, Local
 from cksweep.catalog.program import Program
 from cksweep.devices.client import Worker
 from cksweep.errors import BadInput, unknown
 from cksweep.experiments.plan import Task
 from cksweep.runtime.choice import Choice
 from cksweep.tuning.running.builders import build
-from cksweep.tuning.running.recipe import Recipe, typed
+from cksweep.tuning.running.recipe import Recipe
 
 DeviceArray = Any  # a pyopencl.array.Array
 
@@ -134,7 +135,10 @@ class Operation:
         for launch in launches:
             kernel = self._kernels[launch.kernel]
             for at, arg in enumerate(launch.args):
-                kernel.set_arg(at, memory[arg] if isinstance(arg, str) else typed(arg).tobytes())
+                if isinstance(arg, Local):
+                    kernel.set_arg(at, cl.LocalMemory(arg.nbytes))
+                else:
+                    kernel.set_arg(at, memory[arg] if isinstance(arg, str) else np.asarray(arg).tobytes())
             global_size = tuple(map(int, launch.global_size))
             local_size = tuple(map(int, launch.local_size)) if launch.local_size else None
             done = cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size, wait_for=after)

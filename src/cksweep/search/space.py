@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.candidate import Candidate, Setting, Settings
 
-Values = Mapping[str, Mapping[str, Sequence[int]]]  # by variant and parameter
+Values = Mapping[str, Mapping[str, Sequence[Setting]]]  # by variant and parameter
 
 
 class Observation(NamedTuple):
@@ -29,7 +29,7 @@ class SearchSpace:
     It can be very large, so it is never held as a list.
     """
 
-    def __init__(self, values: Values, allows: Callable[[str, dict[str, int]], bool]) -> None:
+    def __init__(self, values: Values, allows: Callable[[str, Settings], bool]) -> None:
         self.values, self.allows = values, allows
         self.deadline = math.inf  # of `scan` and `shuffled`, by time.monotonic
 
@@ -60,7 +60,7 @@ class SearchSpace:
         points = filter(None, itertools.chain.from_iterable(rounds))
         return self._valid_among(points)
 
-    def _valid_among(self, points: Iterable[tuple[str, Sequence[int]]]) -> Iterator[Candidate]:
+    def _valid_among(self, points: Iterable[tuple[str, Sequence[Setting]]]) -> Iterator[Candidate]:
         for variant, point in points:
             config = dict(zip(self.values[variant], point, strict=True))
             if self.allows(variant, config):
@@ -69,7 +69,7 @@ class SearchSpace:
                 raise OutOfTime
 
 
-def _spread(values: Mapping[str, Sequence[int]]) -> Iterator[list[int]]:
+def _spread(values: Mapping[str, Sequence[Setting]]) -> Iterator[list[Setting]]:
     """Yields every combination once, by a stride near the golden section of their number and prime to it."""
     size = math.prod(map(len, values.values()))
     stride = size * 618_033_988_749_895 // 10**15 + 1

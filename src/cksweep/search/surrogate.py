@@ -33,7 +33,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from cksweep.api import Array
-from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.candidate import Candidate, Setting
 from cksweep.search.space import Observation, SearchSpace
 
 MODELLED = 128  # observations: the best half of this, and a random half from the rest
@@ -62,7 +62,7 @@ class Surrogate:
         keys = dict.fromkeys(key for own in space.values.values() for key in own)
         self._columns = {key: column for column, key in enumerate(keys, 1)}
         self._values = {
-            key: sorted({value for own in space.values.values() for value in own.get(key, ())})
+            key: sorted({value for own in space.values.values() for value in own.get(key, ())}, key=_order)
             for key in keys
         }
         self._index = {key: {v: at for at, v in enumerate(values)} for key, values in self._values.items()}
@@ -138,15 +138,22 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _distances(values: Sequence[int], others: Array) -> Array:
+def _order(value: Setting) -> tuple[bool, Setting]:
+    """Sorts numbers before words."""
+    return isinstance(value, str), value
+
+
+def _distances(values: Sequence[Setting], others: Array) -> Array:
     """Returns one parameter's distances from each index of `values` to each index in `others`.
 
     A last row stands for the parameter's absence, which lies midway and counts as a power of two.
     """
     count = len(values)
+    if any(isinstance(value, str) for value in values):  # words have no order, so each change is a switch
+        return np.asarray(SWITCH * (np.arange(count + 1)[:, None] != others % (count + 1)), np.float32)
     positions = np.append(np.linspace(0, 1, count), 0.5) * (SPAN if count > 2 else SWITCH)
     table = np.abs(positions[:, None] - positions[others])
-    is_power = [value > 0 and value & (value - 1) == 0 for value in values]
+    is_power = [value > 0 and value & (value - 1) == 0 for value in map(int, values)]
     if count > 3 and sum(is_power) > 1:
         powers = np.array([*is_power, True])
         table += np.where(powers[:, None] != powers[others], ODDNESS, 0)

@@ -80,7 +80,7 @@ class Winner(Candidate):
     ci_high_s: Seconds
     gflops: Amount
     gbps: Amount
-    error: float
+    error: float | None  # None without a reference
     samples_s: list[Seconds]  # one for each round of the final
     ties: list[Candidate] = Field(default_factory=list)
     doubts: list[Doubt] = Field(default_factory=list)
@@ -97,6 +97,7 @@ class Winner(Candidate):
     conditions: Conditions | None = None  # of a remote, just after
     launches_s: list[float] = Field(default_factory=list)  # each launch's part; empty by the wall clock
     output_digests: dict[str, str] = Field(default_factory=dict)  # of each output's bytes, on the seeded data
+    check: str = ""  # how its outputs were judged, if not by the usual limits around a reference
 
 
 class Attempt(Frozen):
@@ -126,6 +127,8 @@ class StoredTensor(Frozen):
     digest: str = ""  # of an input's bytes
     data: str = ""  # those bytes in base64, if they are few and no seed gives them
     answer: Answer | None = None
+    image: bool = False
+    normalized: bool = False
 
 
 class Record(Frozen):

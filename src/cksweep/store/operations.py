@@ -2,22 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 from pydantic import Field, PositiveInt, StringConstraints
 
-from cksweep.api import Launch, Schedule
+from cksweep.api import Launch, Local, Schedule
+from cksweep.catalog.description import MAX_INT, Dtype, parse_int
 from cksweep.errors import BadInput, located
 from cksweep.store.models import Record, Trial, Winner
 from cksweep.support.documents import Frozen, Section, validate
 
-ScalarType = Literal[
-    "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32"
-]
+ScalarType = Literal[Dtype, "bool", "local"]  # of a `__local` argument, the value is its bytes
 Scalar = Annotated[dict[ScalarType, str], Field(min_length=1, max_length=1)]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1, max_length=3)]
-ELEMENTS = ("float32", "float16", "int8", "uint8", "int16", "int32")
+ELEMENTS = get_args(Dtype)
 
 
 class _Launch(Frozen):
@@ -38,7 +37,9 @@ class _Schedule(Section):
     launches: Annotated[list[_Launch], Field(min_length=1)]
 
 
-def _scalar(kind: str, text: str) -> np.generic:
+def _scalar(kind: str, text: str) -> np.generic | Local:
+    if kind == "local":
+        return Local(parse_int(text, 1, MAX_INT))
     text = {"True": "1", "False": "0"}.get(text, text)
     try:
         value: np.generic = np.dtype(kind).type(float(text) if kind.startswith("float") else int(text))

@@ -83,7 +83,7 @@ def _serve(tasks: Sequence[Task], results: Path, position: c_int) -> None:
 
 def _require_as_planned(catalog: Catalog, task: Task) -> None:
     program = catalog.program(task.problem.program)
-    if result_key(program, task.problem, task.device, task.caches) != task.key:
+    if result_key(program, task.problem, task.device, task.caches, task.treatment) != task.key:
         raise BadInput(f"{program.folder} was edited during the sweep; run the sweep again")
 
 

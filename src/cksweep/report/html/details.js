@@ -62,7 +62,7 @@ function winnerFacts(cell) {
       Weights: cell.prepare && `${duration(cell.prepare)} to prepare, once`,
       "Taken as constant": cell.constants.join(", "),
       Energy: cell.energy && metric(cell.energy, "J"),
-      Error: `${cell.error.toExponential(1)} relative to float64`,
+      Error: cell.error != null && `${cell.error.toExponential(1)} relative to the reference`,
       Conditions: texts[cell.conditions],
     }),
   ];

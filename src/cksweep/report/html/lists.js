@@ -34,7 +34,7 @@ function results() {
       value: (cell) => cell.share,
       show: (cell) => cell.share && [percent(cell.share), cell.shareNote > 0 && small(texts[cell.shareNote])],
     },
-    { head: "Error", kind: "number", value: (cell) => cell.error, show: (cell) => cell.error.toExponential(1) },
+    { head: "Error", kind: "number", value: (cell) => cell.error, show: (cell) => cell.error?.toExponential(1) },
     {
       head: "Winner",
       kind: "wide",

@@ -12,7 +12,6 @@ from cksweep.tuning.checking.cases import Case
 from cksweep.tuning.checking.device_checks import DeviceChecks, Zone
 from cksweep.tuning.checking.guards import Guards
 from cksweep.tuning.checking.rejection import Rejected
-from cksweep.tuning.checking.tolerance import Comparison, compare, complaint
 
 STRAY = "wrote far outside its buffers, into the data that it is checked against"
 SOME_NUMBER = 0x3C003C00  # finite as one float and as two halves
@@ -31,16 +30,25 @@ class Buffers:
             name: checks.allocate(tensor.size * self._dtypes[name].itemsize)
             for name, tensor in tensors.items()
         }
+        # Kernels get these in place of the buffers, which hold the same pixels for the checks.
+        self.images = {
+            name: worker.typed_image(
+                t.shape[1], t.shape[0], t.channels, self._dtypes[name].name, normalized=t.normalized
+            )
+            for name, t in tensors.items()
+            if t.image
+        }
         # An unchanging copy of each tensor that is both read and written.
         self._originals = {
             name: worker.allocate(self.by_name[name].size) for name, t in tensors.items() if t.role == "inout"
         }
         # To be launched before every run.
         self.restores = [checks.restore(self.by_name[name], copy) for name, copy in self._originals.items()]
-        # Each output's reference and limits, at four bytes an element.
+        # Each output's reference and limits, at four bytes an element, if the device is to compare.
         self._answers = {
             name: (worker.allocate(4 * tensors[name].size), worker.allocate(4 * tensors[name].size))
             for name in case.expected
+            if not case.needs_host
         }
         self._inputs = {name: self._originals.get(name, self.by_name[name].handle) for name in case.inputs}
         # The size of each buffer that `load` fills, by its handle.
@@ -77,12 +85,14 @@ class Buffers:
             contents = self._contents(case)
             for handle in handles:
                 self.worker.write(handle, contents[handle].data)
+        self._mirror(self._inputs, into_image=True)
         self._watch_contents()
 
     def reset(self) -> None:
         """Poisons the outputs, and puts back those that are also read."""
-        for name in self._answers:
+        for name in self.case.expected:
             self.checks.poison(self.by_name[name])
+        self._mirror(self.case.expected, into_image=True)
         self.restore()
 
     def restore(self) -> None:
@@ -96,32 +106,49 @@ class Buffers:
             buffer = self.by_name[name]
             if expected.norm == earlier.expected[name].norm and buffer.size >= 4:
                 self.worker.fill(buffer.whole, buffer.size // 4 * 4, SOME_NUMBER, buffer.guard)
+                self._mirror([name], into_image=True)
 
-    def check_on_device(self, looseness: float) -> float:
-        """Compares the outputs on the device, and returns the relative error or raises `Rejected`."""
+    def check_on_device(self, looseness: float) -> float | None:
+        """Compares the outputs, on the device if it can. Returns the relative error or raises `Rejected`."""
+        if self.case.needs_host:
+            return self.case.check(self.outputs(), looseness)
+        self._mirror(self.case.expected, into_image=False)
         comparisons = {
             name: self.checks.compare(
                 self.by_name[name].handle, self._dtypes[name].name, *self._answers[name], expected, looseness
             )
             for name, expected in self.case.expected.items()
         }
-        return self._judge(comparisons, looseness)
+        return self.case.verdict(comparisons, looseness, self._element)
 
-    def check_on_host(self, looseness: float) -> tuple[float, Arrays]:
+    def check_on_host(self, looseness: float) -> tuple[float | None, Arrays]:
         """Makes the same check without trusting the device, and returns the error and the outputs."""
-        outputs = {name: self._download(name) for name in self._answers}
+        outputs = self.outputs()
         for name in self.case.inputs.keys() - outputs.keys():
             buffer = self.by_name[name]
             if self.worker.read(buffer.handle, buffer.size) != self.case.inputs[name].tobytes():
                 raise Rejected("wrong", f"changed its input {name}")
-        comparisons = {name: compare(outputs[name], e, looseness) for name, e in self.case.expected.items()}
-        return self._judge(comparisons, looseness), outputs
+        return self.case.check(outputs, looseness), outputs
+
+    def outputs(self) -> Arrays:
+        """Fetches the outputs as they are now."""
+        self._mirror(self.case.expected, into_image=False)
+        return {name: self._download(name) for name in self.case.expected}
+
+    def _mirror(self, names: Collection[str], *, into_image: bool) -> None:
+        """Copies those of these tensors that are images from their buffers, or back into them."""
+        for name in self.images.keys() & names:
+            height, width = self._tensors[name].shape[:2]
+            buffer = self.by_name[name]  # PoCL 3 crashes on a sub-buffer here
+            self.worker.pixels(
+                self.images[name], buffer.whole, buffer.guard, width, height, into_image=into_image
+            )
 
     def _contents(self, case: Case) -> dict[int, Array]:
         """Returns what each buffer that `load` fills is to hold, by its handle."""
         contents = {self._inputs[name]: array for name, array in case.inputs.items()}
         for name, (reference, limits) in self._answers.items():
-            word = np.float32 if self._dtypes[name].kind == "f" else np.int32
+            word = self._dtypes[name].kind + "4"
             contents[reference] = case.expected[name].reference.astype(word)
             contents[limits] = case.expected[name].limits
         return contents
@@ -136,19 +163,11 @@ class Buffers:
                 faults[Zone(handle, 0, size)] = "out_of_bounds", STRAY
         self.guards.watch(faults)
 
-    def _judge(self, comparisons: Mapping[str, Comparison], looseness: float) -> float:
-        """Rejects the first wrong output, or else returns the largest relative error."""
-        for name, comparison in comparisons.items():
-            expected = self.case.expected[name]
-            if message := complaint(name, comparison, expected, looseness):
-                if comparison.wrong:
-                    at = comparison.first_wrong
-                    dtype = self._dtypes[name]
-                    data = self.worker.read(self.by_name[name].handle, dtype.itemsize, at * dtype.itemsize)
-                    got = np.frombuffer(data, dtype).item()
-                    message += f": {got:.10g} instead of {expected.reference[at]:.10g}"
-                raise Rejected("wrong", message)
-        return max(self.case.expected[name].relative(c.error_norm) for name, c in comparisons.items())
+    def _element(self, name: str, at: int) -> float:
+        dtype = self._dtypes[name]
+        data = self.worker.read(self.by_name[name].handle, dtype.itemsize, at * dtype.itemsize)
+        value: float = np.frombuffer(data, dtype).item()
+        return value
 
     def _download(self, name: str) -> Array:
         data = self.worker.read(self.by_name[name].handle, self.by_name[name].size)

@@ -21,6 +21,7 @@ GUARD_BYTES = 16384  # the step of a zone's length, and all that is left beside 
 POISON = 0x7FA07D00
 FLUSH_BYTES, MOBILE_FLUSH_BYTES = 256 << 20, 32 << 20
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
+YARDSTICK_STEPS = 400_000  # about half a millisecond on a CPU. Stored times depend on it, so it never changes
 MOST_QUEUED = 16  # launches in one request; a phone's driver can run out of memory on more
 ELEMENTS = {
     "float32": "-DHALF=0",
@@ -29,6 +30,8 @@ ELEMENTS = {
     "uint8": "-DINTEGER=uchar",
     "int16": "-DINTEGER=short",
     "int32": "-DINTEGER=int",
+    "uint16": "-DINTEGER=ushort",
+    "uint32": "-DINTEGER=uint",
 }
 
 
@@ -74,7 +77,7 @@ class DeviceChecks:
         self._group = 1 if self._on_cpu else min(64, device.max_group_size, device.max_group_shape[0])
         self._items = device.compute_units * 8 * self._group
         self._programs: dict[str, int] = {}
-        self._program = self._built_for(dtype)
+        self._program = self._built_for(dtype if dtype in ELEMENTS else "float32")
         self._results_size = 4 * max(self._items + 2, 1024)
         self._results = worker.allocate(self._results_size)
 
@@ -151,6 +154,11 @@ class DeviceChecks:
         """Returns a launch that keeps a GPU busy while the host queues this many. A CPU gets none."""
         call = Call(self._program, "hold", [self._results, *_uints(HOLD_STEPS * launches)], [1], [1])
         return [] if self._on_cpu else [call]
+
+    def yardstick(self) -> Call:
+        """Returns a launch of fixed work for every compute unit, whose time shows how busy the device is."""
+        args: list[int | bytes] = [self._results, *_uints(YARDSTICK_STEPS)]
+        return Call(self._program, "hold", args, [self.device.compute_units], [1])
 
     def _guard_bytes(self, size: int) -> int:
         if self.device.is_simulator:  # it sees every stray access itself, unless a guard zone makes it legal

@@ -1,7 +1,7 @@
 """How far an output may be from its float64 reference, per element and in norm."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from cksweep.api import Array
 
 ROUNDING = 2.0**-24  # float32's unit roundoff; float16 kernels accumulate in float32 too
+DOUBLE_ROUNDING = 2 * 2.0**-53  # twice float64's, since the reference then rounds as much as the kernel
+SMALLEST_DOUBLE = 2.0**-1022
 SMALLEST = 2.0**-126  # devices may flush anything below to zero
 BLOCK = 1 << 15  # elements at a time: whole tensors' temporaries cost more than the arithmetic
 
@@ -17,8 +19,8 @@ BLOCK = 1 << 15  # elements at a time: whole tensors' temporaries cost more than
 class Expected:
     """One output's reference, and how far from it a result may be."""
 
-    reference: Array  # flat float64; infinite where the dtype overflows
-    limits: Array  # flat float32: the largest error of each element
+    reference: Array  # flat float64, or 64-bit integers; infinite where the dtype overflows
+    limits: Array  # the largest error of each element: flat float32, or float64 if only the host can compare
     norm_limit: float
     norm: float  # of the reference's finite elements
     overflows: bool = False  # whether some right answer is finite, and too large for the dtype
@@ -47,12 +49,14 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
     must be exact.
     """
     reference = reference.ravel()
+    is_wide = np.dtype(dtype).itemsize == 8
+    limits = np.zeros(reference.size, np.float64 if is_wide else np.float32)
     if np.dtype(dtype).kind != "f":
-        return Expected(reference, np.zeros(reference.size, np.float32), 0.0, _norm(reference))
+        return Expected(reference, limits, 0.0, _norm(reference.astype(np.float64, copy=False)))
+    rounding, smallest = (DOUBLE_ROUNDING, SMALLEST_DOUBLE) if is_wide else (ROUNDING, SMALLEST)
     sums = None if magnitudes is None else magnitudes.ravel()
     cancellation = math.sqrt(terms) if seeded else 1
     roundings = 8 + (2 * math.sqrt(terms) if seeded else terms)
-    limits = np.empty(reference.size, np.float32)
     norm = norm_limit = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
         stored = reference.astype(dtype)
@@ -66,12 +70,26 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
             if sums is not None:
                 np.fmax(scale, sums[part] / cancellation, out=scale, where=finite[part])
             # What storing the result may cost, and then what the arithmetic may.
-            storage = scale * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * SMALLEST
-            arithmetic = np.multiply(scale, ROUNDING * roundings, out=scale)
+            storage = scale * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * smallest
+            arithmetic = np.multiply(scale, rounding * roundings, out=scale)
             norm_limit = math.hypot(norm_limit, _norm(arithmetic + storage))
             limits[part] = 4 * arithmetic + 2 * storage
     widening = 1 + 3 / math.sqrt(reference.size)  # a handful of elements cannot average out
     return Expected(reference, limits, norm_limit * widening, norm, overflows)
+
+
+def within(expected: Expected, rtol: float, atol: float, dtype: str) -> Expected:
+    """Replaces an output's limits with those of numpy.isclose: atol + rtol |reference|."""
+    size = np.nan_to_num(np.abs(expected.reference.astype(np.float64)), posinf=0)
+    limits = atol + rtol * size
+    # The device takes integers as exact. The limit on the norm is one that the elements' limits imply.
+    kind = expected.limits.dtype if np.dtype(dtype).kind == "f" else np.dtype(np.float64)
+    return replace(expected, limits=limits.astype(kind), norm_limit=1.01 * _norm(limits))
+
+
+def anything(size: int) -> Expected:
+    """Returns what stands for the reference of an output that has none."""
+    return Expected(np.zeros(size), np.full(size, np.inf), math.inf, 0.0)
 
 
 def compare(output: Array, expected: Expected, looseness: float) -> Comparison:
@@ -82,7 +100,10 @@ def compare(output: Array, expected: Expected, looseness: float) -> Comparison:
     with np.errstate(invalid="ignore", over="ignore"):
         for part in _blocks(output):
             got, right = output[part], expected.reference[part]
-            error = np.abs(got - right)
+            if right.dtype.kind == "f":
+                error = np.abs(got - right)
+            else:  # the difference of two 64-bit integers fits only an unsigned one
+                error = (np.maximum(got, right) - np.minimum(got, right)).view(np.uint64).astype(np.float64)
             error[(got == right) | (np.isnan(got) & np.isnan(right))] = 0
             wrong[part] = ~(np.isfinite(error) & (error <= expected.limits[part] * looseness))
             error[wrong[part]] = 0
@@ -102,6 +123,18 @@ def complaint(name: str, comparison: Comparison, expected: Expected, looseness: 
         limit = expected.relative(expected.norm_limit * looseness)
         return f"{name} has a relative error of {error:.2g}; the limit is {limit:.2g}"
     return None
+
+
+def excess(got: float, at: int, expected: Expected, looseness: float) -> str:
+    """Words one wrong element: its value, the right one, and by how much it passes its limit."""
+    right, limit = expected.reference[at].item(), float(expected.limits[at]) * looseness
+    digits = 17 if expected.limits.itemsize == 8 else 10
+    values = [str(value) if isinstance(value, int) else f"{value:.{digits}g}" for value in (got, right)]
+    text = " instead of ".join(values)
+    error = abs(got - right)
+    if limit and math.isfinite(error):
+        text += f", which is off by {error:.2g}, or {error / limit:.3g} times its limit of {limit:.2g}"
+    return text
 
 
 def _blocks(values: Array) -> list[slice]:

@@ -85,7 +85,7 @@ def _blamed(session: Session, buffers: Buffers, candidate: Candidate, runs: floa
 
 def _check(
     operation: LoadedKernels, buffer_sets: Sequence[Buffers], run: Callable[[Buffers], object]
-) -> list[tuple[float, Arrays]]:
+) -> list[tuple[float | None, Arrays]]:
     """Runs on each set of buffers, checks on the device and the host, and lists each error and outputs."""
     checked = []
     for buffers in buffer_sets:
@@ -97,7 +97,7 @@ def _check(
 
 def check_in_full(
     session: Session, buffer_sets: list[Buffers], candidate: Candidate
-) -> tuple[LoadedKernels, float, Arrays]:
+) -> tuple[LoadedKernels, float | None, Arrays]:
     """Builds and checks a candidate, and returns its kernels, and its error and outputs on the last case."""
     with _blamed(session, buffer_sets[0], candidate, runs=2 + len(buffer_sets)):
         operation = LoadedKernels(session.recipe(candidate), buffer_sets[0], session.builds)
@@ -145,7 +145,7 @@ class Finalists:
         except ClockChanged:  # it does so only once
             return stage(race)
 
-    def check(self, at: int) -> tuple[float, dict[str, str]]:
+    def check(self, at: int) -> tuple[float | None, dict[str, str]]:
         """Checks on the host, after the timed runs.
 
         Returns the error on the timed data, and the outputs' digests on the seeded data.
@@ -283,4 +283,5 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
         conditions=conditions,
         launches_s=launches_s,
         output_digests=output_digests,
+        check=session.program.description.check.name,
     )

@@ -30,6 +30,8 @@ def stored_tensors(session: Session) -> dict[str, StoredTensor]:
             digest=inputs.get(name, ""),
             data=_encoded(case.inputs[name]) if name in inputs and tensor.values else "",
             answer=_answer(case.expected[name]) if name in case.expected else None,
+            image=tensor.image,
+            normalized=tensor.normalized,
         )
         for name, tensor in session.program.tensors(problem.p).items()
     }
@@ -45,8 +47,9 @@ def _answer(expected: Expected) -> Answer:
     finite = np.isfinite(expected.reference)
     spread = {size - 1, *(int(size * (step * GOLDEN % 1)) for step in range(SPOTS - 1))}
     places = [at for at in sorted(spread) if finite[at] and np.isfinite(expected.limits[at])]
+    digits = 17 if expected.limits.itemsize == 8 else 10
     return Answer(
-        spots={at: float(f"{expected.reference[at]:.10g}") for at in places},
+        spots={at: float(f"{expected.reference[at]:.{digits}g}") for at in places},
         limit=float(expected.limits[places].max(initial=0)),
         norm=expected.norm,
         finite=bool(finite.all()),

@@ -85,7 +85,7 @@ def _attempt(
 
 def _measure(
     session: Session, buffer_sets: list[Buffers], timer: Timer, recipe: Recipe, leader_s: float | None
-) -> tuple[list[float], float]:
+) -> tuple[list[float], float | None]:
     """Builds, checks, times and checks again. Returns the samples and the relative error."""
     task = session.task
     link = buffer_sets[0].worker.link

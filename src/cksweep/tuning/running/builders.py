@@ -4,6 +4,7 @@ import os
 import queue
 import re
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -36,7 +37,7 @@ def build(worker: Worker, source: str, options: str) -> int:
 
     It goes by way of edited PTX where the source has instructions that NVIDIA's driver will not compile.
     """
-    program = worker.build(source, options)
+    program = worker.build(source, f"{options} -cl-kernel-arg-info")  # for the check of its arguments
     late = LATE.search(source)
     if not late:
         return program
@@ -64,6 +65,7 @@ class Builders:
     def __init__(self, device: Device, start: Callable[[], Worker], timeout_s: float) -> None:
         self.count = builder_count(device)  # 0 once the pool is closed or has failed
         self.timeout_s = timeout_s
+        self.seconds: dict[Build, float] = {}  # what each build took, here or on the trial's own worker
         self._device, self._start = device, start
         self._building = ThreadPoolExecutor(self.count or 1)
         self._starting = ThreadPoolExecutor(STARTING_TOGETHER)
@@ -167,7 +169,9 @@ class Builders:
             if worker and self.count:
                 worker.link.allow(self.timeout_s)
                 with suppress(Refused):
+                    began = time.monotonic()
                     program = build(worker, *wanted)
+                    self.seconds[wanted] = time.monotonic() - began
                     # NVIDIA's binary is only PTX. A second build finds the machine code in its cache.
                     binary = None if self._device.is_nvidia else worker.binary(program)
                     worker.release(program)
@@ -232,5 +236,9 @@ class Builds:
             with suppress(Refused):
                 self.programs[wanted] = self._worker.load(binary)
         if wanted not in self.programs:
-            self.programs[wanted] = build(self._worker, *wanted)
+            began = time.monotonic()
+            try:
+                self.programs[wanted] = build(self._worker, *wanted)
+            finally:  # a builder's time stands, since this build may have come from the driver's cache
+                self.builders.seconds.setdefault(wanted, time.monotonic() - began)
         return self.programs[wanted]

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cksweep.api import Launch
+import numpy as np
+
+from cksweep.api import Argument, Launch, Local
 from cksweep.devices.client import Call, Stamps
 from cksweep.devices.link import Refused
 from cksweep.tuning.checking.buffers import Buffers
@@ -13,7 +15,8 @@ from cksweep.tuning.checking.guards import Guards
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running import watchdog
 from cksweep.tuning.running.builders import Builds
-from cksweep.tuning.running.recipe import Recipe, typed
+from cksweep.tuning.running.recipe import Recipe
+from cksweep.tuning.running.signature import check_arguments
 
 FRESH = "on fresh data"
 QUIET_NAN = 0x7FC00000
@@ -42,10 +45,15 @@ class LoadedKernels:
         except Refused as error:
             raise Rejected("build_error", _build_log(str(error))) from None
         self._over_own_limit: str | None = None
+        self._hints: list[str] = []  # what may explain a wrong answer
         for launch in recipe.launches:
             group_limit, local_bytes = self._worker.inspect(self._program, launch.kernel)
+            parameters = self._worker.signature(self._program, launch.kernel)
+            self._hints += check_arguments(launch, parameters, recipe.memory)
+            passed_bytes = sum(arg.nbytes for arg in launch.args if isinstance(arg, Local))
+            local_bytes += passed_bytes
             # Some drivers abort on too much, others run it. NVIDIA has more than it says, and checks.
-            if local_bytes > device.local_bytes and not device.is_nvidia:
+            if local_bytes > device.local_bytes and (passed_bytes or not device.is_nvidia):
                 raise Rejected(
                     "skipped", f"{local_bytes} bytes of local memory; the device has {device.local_bytes}"
                 )
@@ -65,12 +73,18 @@ class LoadedKernels:
         if launches is None:
             launches = self.recipe.schedule.launches
         handles = {name: buffer.handle for name, buffer in (buffers.by_name | self._scratch).items()}
-        handles |= self._images
+        handles |= self._images | buffers.images
+
+        def bound(arg: Argument) -> int | bytes | Local:
+            if isinstance(arg, str):
+                return handles[arg]
+            return arg if isinstance(arg, Local) else np.asarray(arg).tobytes()
+
         return [
             Call(
                 self._program,
                 launch.kernel,
-                [handles[arg] if isinstance(arg, str) else typed(arg).tobytes() for arg in launch.args],
+                [*map(bound, launch.args)],
                 launch.global_size,
                 launch.local_size,
             )
@@ -144,10 +158,15 @@ class LoadedKernels:
                 raise Rejected("skipped", self._over_own_limit, damaged=damaged) from None
             raise
 
-    def check(self, buffers: Buffers) -> float:
+    def check(self, buffers: Buffers) -> float | None:
         """Returns the relative error of the last run, or raises `Rejected` if it did anything wrong."""
         self.verify(buffers)
-        return buffers.check_on_device(self.recipe.looseness)
+        try:
+            return buffers.check_on_device(self.recipe.looseness)
+        except Rejected as rejection:
+            if not self._hints:
+                raise
+            raise Rejected(rejection.status, f"{rejection}. Note that {self._hints[0]}") from None
 
     def verify(self, *buffer_sets: Buffers) -> None:
         """Rejects any write to a guard zone, an input or the checks' own data."""

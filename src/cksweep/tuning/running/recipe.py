@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from cksweep.api import Argument, Launch
+from cksweep.api import Argument, Launch, Local
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.experiments.plan import Task, copies_bytes, device_bytes
 from cksweep.problems.limits import MAX_ELEMENTS
 from cksweep.tuning.running.builders import Build
+from cksweep.tuning.running.signature import IMAGE
 
 MOST_LOAD = 1 / 3  # of the spare memory for one operation's scratch, so that finalists fit together
 
@@ -28,16 +30,24 @@ class Recipe:
 
     def __init__(self, program: Program, task: Task, candidate: Candidate) -> None:
         variant = program.description.variants[candidate.variant]
-        self.schedule = program.schedule(task.problem.p, candidate.variant, candidate.config, task.device)
+        schedule = program.schedule(task.problem.p, candidate.variant, candidate.config, task.device)
+        tensors = program.tensors(task.problem.p)
+        doubles = any(tensor.element(task.problem.dtype) == np.float64 for tensor in tensors.values())
+        self.schedule = replace(
+            schedule, prepare=_typed(schedule.prepare, doubles), launches=_typed(schedule.launches, doubles)
+        )
         self.source = program.sources[candidate.variant]
         self.looseness = variant.tolerance
+        optional = {"CK_FLOAT64": int(task.problem.dtype == "float64"), **candidate.config}
         defines = {
             "CK_FLOAT16": int(task.problem.dtype == "float16"),
             **self.schedule.defines,
-            **{key: value for key, value in candidate.config.items() if _may_read(self.source, key)},
+            **{key: value for key, value in optional.items() if _may_read(self.source, key)},
         }
-        flags = [f"-D{name}={int(value)}" for name, value in defines.items()]
-        self.options = " ".join([*flags, variant.options]).strip()
+        flags = [
+            f"-D{name}={value if isinstance(value, str) else int(value)}" for name, value in defines.items()
+        ]
+        self.options = " ".join(filter(None, [*flags, variant.options, task.treatment.options])).strip()
         self.build = Build(self.source, self.options)
         self.launches = [*self.schedule.prepare, *self.schedule.launches]
         self.images = {name: (int(w), int(h)) for name, (w, h) in self.schedule.images.items()}
@@ -52,7 +62,10 @@ class Recipe:
         prepare_args = {
             arg for launch in self.schedule.prepare for arg in launch.args if isinstance(arg, str)
         }
-        tensors = program.tensors(task.problem.p)
+        self.memory = {
+            name: IMAGE if t.image else t.dtype or task.problem.dtype for name, t in tensors.items()
+        }
+        self.memory |= dict.fromkeys(self.images, IMAGE)
         roles = {name: tensor.role for name, tensor in tensors.items() if name in prepare_args}
         self.constants = [name for name, role in roles.items() if role != "out"]  # what `prepare` may read
         self.exposed_outputs = [name for name, role in roles.items() if role != "in"]
@@ -72,11 +85,27 @@ class Recipe:
         }
 
 
+def _typed(launches: Sequence[Launch], doubles: bool) -> list[Launch]:
+    """Gives each scalar its NumPy type. With `doubles`, a float stays a double."""
+
+    def passed(arg: Argument) -> Argument:
+        if isinstance(arg, str | Local):
+            return arg
+        return np.float64(arg) if doubles and isinstance(arg, float) else typed(arg)
+
+    return [replace(launch, args=[*map(passed, launch.args)]) for launch in launches]
+
+
+def _argument_as_json(arg: Argument) -> str | dict[str, str]:
+    if isinstance(arg, Local):
+        return {"local": str(arg.nbytes)}
+    return arg if isinstance(arg, str) else {np.asarray(arg).dtype.name: str(arg)}
+
+
 def _launch_as_json(launch: Launch) -> dict[str, Any]:
-    args = [arg if isinstance(arg, str) else {typed(arg).dtype.name: str(arg)} for arg in launch.args]
     return {
         "kernel": launch.kernel,
-        "args": args,
+        "args": [*map(_argument_as_json, launch.args)],
         "global_size": launch.global_size and list(map(int, launch.global_size)),
         "local_size": launch.local_size and list(map(int, launch.local_size)),
     }
@@ -118,7 +147,7 @@ def _scratch_obstacle(lengths: Sequence[int], load: float, device: Device) -> st
     return None
 
 
-def typed(value: Argument) -> np.generic:
+def typed(value: float | np.generic) -> np.generic:
     """Returns a scalar as a NumPy value. Python's ints become int32, and all doubles float32."""
     if isinstance(value, np.generic) and not isinstance(value, float):
         return value

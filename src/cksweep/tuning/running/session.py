@@ -15,6 +15,7 @@ from cksweep.support import layout
 from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.cases import Case, fresh_case, hard_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
+from cksweep.tuning.running.baseline import baseline_outputs
 from cksweep.tuning.running.builders import Build, Builders, Builds
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.recipe import Recipe
@@ -72,20 +73,22 @@ class Session:
     def cases(self) -> list[Case]:
         """Returns the seeded case, and then the user's own if there is one. The last one is timed."""
         with _within_memory():
-            return make_cases(self.program, self.task.problem, self._own, self.results / layout.CACHE)
+            return make_cases(
+                self.program, self.task.problem, self._own, self.results / layout.CACHE, self._baseline
+            )
 
     @cached_property
     def fresh_case(self) -> Case:
         """Returns the data that takes the place of the inputs after timing."""
         with _within_memory():
-            return fresh_case(self.program, self.task.problem, self.results / layout.CACHE)
+            return fresh_case(self.program, self.task.problem, self.results / layout.CACHE, self._baseline)
 
     def hard_case(self, variant: str) -> Case | None:
         """Returns the data that a variant with other arithmetic must get right too."""
         if not self.program.description.variants[variant].arithmetic:
             return None
         with _within_memory():
-            return hard_case(self.program, self.task.problem, variant)
+            return hard_case(self.program, self.task.problem, variant, self._baseline)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return Recipe(self.program, self.task, candidate)
@@ -98,6 +101,8 @@ class Session:
 
     def build_of(self, candidate: Candidate) -> Build | None:
         """Returns what to build for the candidate, or None if its trial will end before that."""
+        if self.program.is_command(candidate.variant):
+            return None
         with suppress(BadInput):
             recipe = self.recipe(candidate)
             return None if recipe.obstacle else recipe.build
@@ -196,6 +201,9 @@ class Session:
         self._buffer_sets = []
         self.workers.discard_worker()
 
+    def _baseline(self, inputs: Arrays) -> Arrays:
+        return baseline_outputs(self.program, self.task, self.workers, inputs)
+
     def _set_up(self) -> None:
         self._buffer_sets = self._buffer_sets or self._new_buffer_sets()
         for buffers, case in zip(self._buffer_sets, self.cases, strict=True):
@@ -217,7 +225,8 @@ class Session:
         # PoCL compiles at the first launch. Get that done before any kernel can be blamed for it.
         with suppress(Rejected):
             buffer_sets[0].reset()
-            buffer_sets[0].check_on_device(1.0)
+            if not cases[0].needs_host:
+                buffer_sets[0].check_on_device(1.0)
         if self.task.caches == "cold":
             buffer_sets[-1].restores.append(checks.flush())
         return buffer_sets

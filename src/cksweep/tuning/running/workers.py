@@ -65,6 +65,10 @@ class Workers:
         self._checks = self._checks or DeviceChecks(worker, device, dtype)
         return worker, self._checks
 
+    def others(self) -> "Workers":
+        """Returns another set for the same device, which takes no lock of its own."""
+        return Workers(self.device, self._start)
+
     def quiet_builders(self) -> None:
         """Sees to it that nothing is built beside the timings that follow."""
         if not self.builders.fall_idle():

@@ -12,7 +12,7 @@ PATIENCE_S = 2.0
 
 def power_while(device: Device, work: Callable[[], object]) -> float | None:
     """Returns the whole board's mean watts while `work` is repeated, or None if that is unknown."""
-    if not (device.is_nvidia and device.uuid) or device.remote:
+    if not device.has_energy_counter:
         return None
     import pynvml  # slow to load, and of no use with other devices
 

@@ -3,6 +3,7 @@
 
 enum { BUILD_LOG = 0x1183, GROUP_SIZE = 0x11B0, LOCAL_BYTES = 0x11B2, START = 0x1282, END = 0x1283 };
 enum { BINARY_SIZES = 0x1165, BINARIES = 0x1166, MAX_LAUNCHES = 1 << 16 };
+enum { ARGUMENT_COUNT = 0x1191, ADDRESS_SPACE = 0x1196, TYPE_NAME = 0x1198, ARGUMENT_NAME = 0x119A, LONGEST_NAME = 1024 };
 
 typedef struct {
     Id kernel;
@@ -65,13 +66,28 @@ static Id take_kernel(void) {
     return succeeded("clCreateKernel", error) ? kernel : NULL;
 }
 
+// What a driver does not say stays 0, or empty.
+static void put_parameter(Id kernel, uint32_t index) {
+    uint32_t space = 0;
+    char *type = temporary(LONGEST_NAME + 1), *name = temporary(LONGEST_NAME + 1);
+    cl.GetKernelArgInfo(kernel, index, ADDRESS_SPACE, sizeof space, &space, NULL);
+    cl.GetKernelArgInfo(kernel, index, TYPE_NAME, LONGEST_NAME, type, NULL);
+    cl.GetKernelArgInfo(kernel, index, ARGUMENT_NAME, LONGEST_NAME, name, NULL);
+    put_number(space);
+    put_text(type);
+    put_text(name);
+}
+
 void inspect(void) {
     const Id kernel = take_kernel();
     uint64_t group_size = 0, local_bytes = 0;
+    uint32_t count = 0;
     if (all_taken() && CALL(GetKernelWorkGroupInfo, kernel, device, GROUP_SIZE, 8, &group_size, NULL) &&
-        CALL(GetKernelWorkGroupInfo, kernel, device, LOCAL_BYTES, 8, &local_bytes, NULL)) {
+        CALL(GetKernelWorkGroupInfo, kernel, device, LOCAL_BYTES, 8, &local_bytes, NULL) &&
+        CALL(GetKernelInfo, kernel, ARGUMENT_COUNT, sizeof count, &count, NULL)) {
         put_number(group_size);
         put_number(local_bytes);
+        for (uint32_t i = 0; i < count; i++) put_parameter(kernel, i);
     }
     if (kernel) cl.ReleaseKernel(kernel);
 }
@@ -89,8 +105,10 @@ static Launch take_launch(void) {
             if (!refused()) CALL(SetKernelArg, taken.kernel, i, sizeof(Id), &memory.id);
         } else {
             const Bytes scalar = take_bytes();
-            const void *aligned = memcpy(temporary(scalar.size), scalar.data, scalar.size);
-            if (!refused()) CALL(SetKernelArg, taken.kernel, i, scalar.size, aligned);
+            // An empty string announces a __local argument, whose size follows.
+            const size_t size = scalar.size ? scalar.size : take_number();
+            const void *aligned = scalar.size ? memcpy(temporary(size), scalar.data, size) : NULL;
+            if (!refused()) CALL(SetKernelArg, taken.kernel, i, size, aligned);
         }
     }
     return taken;

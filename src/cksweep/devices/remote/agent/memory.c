@@ -65,9 +65,13 @@ void copy_buffer(void) {
 
 void new_image(void) {
     const uint64_t handle = take_number(), width = take_number(), height = take_number(), bytes = take_number();
+    uint32_t pixel[] = {RGBA, bytes == 2 ? HALF_FLOAT : FLOAT};
+    if (fields_left()) {
+        pixel[0] = take_word();
+        pixel[1] = take_word();
+    }
     if (!all_taken() || !require(bytes == 2 || bytes == 4, "a channel has 2 or 4 bytes")) return;
     if (!require(width && height && (width | height) < 1 << 24, "no image has that size")) return;
-    const uint32_t pixel[] = {RGBA, bytes == 2 ? HALF_FLOAT : FLOAT};
     const struct {
         uint32_t type;
         size_t width, height, depth, layers, row_pitch, slice_pitch;
@@ -87,5 +91,15 @@ void paint(void) {
     const size_t origin[] = {0, 0, 0}, region[] = {width, height, 1};
     if (all_taken() && require(width <= image.size && height <= image.height, "outside the image") &&
         CALL(EnqueueFillImage, queue, image.id, color, origin, region, NO_EVENTS))
+        CALL(Finish, queue);
+}
+
+void copy_pixels(void) {
+    const Object image = take_object(IMAGE), buffer = take_object(BUFFER);
+    const size_t offset = take_number(), width = take_number(), height = take_number(), into_image = take_number();
+    const size_t origin[] = {0, 0, 0}, region[] = {width, height, 1};
+    if (!all_taken() || !require(width <= image.size && height <= image.height, "outside the image")) return;
+    if (into_image ? CALL(EnqueueCopyBufferToImage, queue, buffer.id, image.id, offset, origin, region, NO_EVENTS)
+                   : CALL(EnqueueCopyImageToBuffer, queue, image.id, buffer.id, origin, region, offset, NO_EVENTS))
         CALL(Finish, queue);
 }

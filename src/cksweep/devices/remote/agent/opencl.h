@@ -15,6 +15,8 @@ typedef void *Id;
     F(Id, CreateProgramWithSource, Id, uint32_t, const char **, const size_t *, int *)                   \
     F(Id, CreateSubBuffer, Id, uint64_t, uint32_t, const void *, int *)                                  \
     F(int, EnqueueCopyBuffer, Id, Id, Id, size_t, size_t, size_t, EVENTS)                                \
+    F(int, EnqueueCopyBufferToImage, Id, Id, Id, size_t, const size_t *, const size_t *, EVENTS)         \
+    F(int, EnqueueCopyImageToBuffer, Id, Id, Id, const size_t *, const size_t *, size_t, EVENTS)         \
     F(int, EnqueueFillBuffer, Id, Id, const void *, size_t, size_t, size_t, EVENTS)                      \
     F(int, EnqueueFillImage, Id, Id, const void *, const size_t *, const size_t *, EVENTS)               \
     F(int, EnqueueNDRangeKernel, Id, Id, uint32_t, const size_t *, const size_t *, const size_t *, EVENTS) \
@@ -24,6 +26,8 @@ typedef void *Id;
     F(int, GetDeviceIDs, Id, uint64_t, uint32_t, Id *, uint32_t *)                                       \
     F(int, GetDeviceInfo, Id, QUERY)                                                                     \
     F(int, GetEventProfilingInfo, Id, QUERY)                                                             \
+    F(int, GetKernelArgInfo, Id, uint32_t, QUERY)                                                        \
+    F(int, GetKernelInfo, Id, QUERY)                                                                     \
     F(int, GetKernelWorkGroupInfo, Id, Id, QUERY)                                                        \
     F(int, GetPlatformIDs, uint32_t, Id *, uint32_t *)                                                   \
     F(int, GetPlatformInfo, Id, QUERY)                                                                   \
