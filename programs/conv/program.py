@@ -21,6 +21,7 @@ from cksweep.api import (
 from ..common import post_operations
 from ..common.bias_gradient import bias_gradient
 from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
+from ..common.hard_data import GAP, hard_rows
 from ..common.matrix import Product, in_parts, joined
 from . import definition
 from .definition import axes
@@ -96,6 +97,24 @@ def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     if p.dtype == "int8":  # exact but for the last steps, which the reference rounds alike
         return {"y": np.zeros(tensors(p)["y"].shape)}
     return reference(p, {name: np.abs(array) for name, array in data.items()})
+
+
+def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:
+    if p.direction == "backward_weights":
+        return {name: hard_rows(data[name], (0, 2, 3)) for name in ("x", "dy")}
+    if p.direction == "backward_data":
+        # Unless the layer is pointwise, a matrix core multiplies by zeros that the definition lacks.
+        finite = not is_pointwise(p)
+        return {
+            "dy": hard_rows(data["dy"], (1,), finite=finite),
+            "w": hard_rows(data["w"], (0,), finite=finite),
+        }
+    channels = AXES[p.layout].index("channels")
+    x = hard_rows(data["x"], (channels,))
+    # The first window has gaps in all its pixels, to meet the filter that has peaks.
+    down, across = axes(p)
+    np.moveaxis(x, channels, -1)[0, : down.span(1), : across.span(1), ::GAP] = 0
+    return {"x": x, "w": hard_rows(data["w"], (2, 3, 1))}
 
 
 def terms(p: Inputs) -> int:

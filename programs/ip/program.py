@@ -9,6 +9,7 @@ from cksweep.api import Arrays, Config, Device, Inputs, Schedule, Tensor, Varian
 from ..common import dense, post_operations
 from ..common.bias_gradient import bias_gradient
 from ..common.geometry import flat, group_limit, hardware, power_of_two
+from ..common.hard_data import hard_rows
 from ..common.matrix import Product, joined
 from . import definition
 
@@ -48,6 +49,15 @@ def magnitudes(p: Inputs, data: Arrays) -> Arrays:
         return {"y": np.zeros((p.batch, p.out_channels))}
     positive = Inputs(**vars(p) | {"scale": abs(p.scale), "sum": abs(p.sum)})
     return reference(positive, {name: np.abs(array) for name, array in data.items()})
+
+
+def hard_inputs(p: Inputs, variant: str, data: Arrays) -> Arrays:
+    summed = {
+        "forward": {"x": 1, "w": 1},
+        "backward_data": {"dy": 1, "w": 0},
+        "backward_weights": {"dy": 0, "x": 0},
+    }[p.direction]
+    return {name: hard_rows(data[name], (axis,)) for name, axis in summed.items()}
 
 
 def terms(p: Inputs) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from cksweep.api import Array, Arrays, Config, Device, Inputs, Schedule, Tensor, with_axes
 
 from ..common import dense
+from ..common.hard_data import hard_rows
 from ..common.matrix import Product
 
 
@@ -36,6 +37,12 @@ def reference(p: Inputs, data: Arrays) -> Arrays:
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     c = abs(p.alpha) * _product(p, np.abs(data["a"]), np.abs(data["b"]))
     return {"c": c + np.abs(p.beta * data["c"]) if p.beta else c}
+
+
+def hard_inputs(p: Inputs, variant: str, data: Arrays) -> Arrays:
+    a = hard_rows(data["a"], (1 if p.trans_a else 2,))
+    b = hard_rows(data["b"], (2 if p.trans_b else 1,))
+    return {"a": a, "b": b}
 
 
 def terms(p: Inputs) -> int:

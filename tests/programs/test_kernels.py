@@ -34,6 +34,15 @@ def candidates(program, task, variant, index):
     return [default, *drawn[:MORE]] if MORE else [drawn[0] if index % 2 else default]
 
 
+def check_on(case, session, operation):
+    (buffers,) = session.buffer_sets()
+    buffers.load(case)
+    operation.run_clean(buffers)
+    operation.verify(buffers)
+    buffers.check_on_host(operation.recipe.looseness)
+    buffers.load(session.cases[0])
+
+
 def runs(driver, shapes, kind, *, quick=False):
     """With `quick`, each program's first shape is not a slow test."""
     params, seen = [], set()
@@ -75,8 +84,10 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
     with closing(Session(program, task, here.folder)) as session:
         for candidate in chosen:
             operation, error, _ = check_in_full(session, session.buffer_sets(), candidate)
-            operation.release()
             assert error < limit * operation.recipe.looseness, candidate
+            if hard := session.hard_case(candidate.variant):
+                check_on(hard, session, operation)
+            operation.release()
 
 
 def test_the_shapes_reach_every_variant(pocl):
