@@ -47,18 +47,20 @@ def test_the_documented_lenet_goes_to_a_report_and_to_kernels_that_c_runs(here, 
     folder = here.folder / "lenet-kernels"
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["total_s"] == pytest.approx(sum(float(row["median_s"]) for row in rows))
-    assert [layer["name"] for layer in manifest["layers"] if layer["left_out"]][:2] == ["c1_relu", "s2"]
+    assert [layer["name"] for layer in manifest["layers"] if layer["left_out"]] == ["s2", "s4"]
+    assert manifest["layers"][0]["fused"] == ["c1_relu"]
     program = compile_c("examples/layer.c", loader, f"-I{folder}")
 
     rng = np.random.default_rng(1)
     x, w, bias = (rng.standard_normal(shape, np.float32) for shape in [(6, 14, 14), (16, 6, 5, 5), 16])
     windows = np.lib.stride_tricks.sliding_window_view(x, (5, 5), (1, 2))
-    right = (np.einsum("cyxij,ocij->oyx", windows, w) + bias[:, None, None]).ravel()
+    right = (np.einsum("cyxij,ocij->oyx", windows, w) + bias[:, None, None]).ravel().clip(0)
     (folder / "c3.cl").unlink()  # so that the binary runs
     np.testing.assert_allclose(run_layer(program, folder, "c3", x=x, w=w, bias=bias), right, atol=1e-4)
     x, w, bias = (rng.standard_normal(shape, np.float32) for shape in [120, (84, 120), 84])
     (folder / "f6.bin").unlink()
-    np.testing.assert_allclose(run_layer(program, folder, "f6", x=x, w=w, bias=bias), w @ x + bias, atol=1e-4)
+    right = (w @ x + bias).clip(0)
+    np.testing.assert_allclose(run_layer(program, folder, "f6", x=x, w=w, bias=bias), right, atol=1e-4)
 
 
 def test_equal_layers_are_tuned_once_and_an_export_spares_the_users_files(here, loader):

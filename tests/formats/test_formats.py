@@ -10,8 +10,10 @@ from cksweep.errors import BadInput
 from cksweep.files import DATA_ROOT
 from cksweep.formats import entries, text
 from cksweep.formats.benchdnn.descriptors import descriptor
+from cksweep.formats.listing import listing
 from cksweep.formats.reading import read_descriptors, read_file
 from cksweep.problems.network import Reading
+from cksweep.problems.variables import Variables
 
 LAYERS = """
 layer { name: "wide" type: "Convolution" bottom: "data" top: "wide"
@@ -41,7 +43,21 @@ NEW_SGEMM = (
     "(str_vals=(type=sgemm),nda_vals=(a=(dims=(K=8,M=4),tn=half),b=(dims=(K=8,N=6),tn=half),"
     "c=(dims=(M=4,N=6),tn=half)))"
 )
+FORKS = """layer { type: "AnnotatedData" top: "a" transform_param { resize_param { height: 8 width: 8 } } }
+layer { type: "Convolution" bottom: "a" top: "b" convolution_param { num_output: 4 kernel_size: 3 hole: 2 } }
+layer { type: "BatchNorm" bottom: "b" top: "b" }
+layer { type: "Scale" bottom: "b" top: "b" scale_param { bias_term: true } }
+layer { type: "ReLU" bottom: "b" top: "b" relu_param { negative_slope: 0 } }
+layer { type: "Upsample" bottom: "b" top: "c" upsample_param { scale: 2 } }
+layer { type: "Reorg" bottom: "c" top: "d" reorg_param { stride: 2 } }
+layer { type: "Interp" bottom: "d" top: "e" interp_param { shrink_factor: 3 } }
+layer { type: "Deconvolution" bottom: "e" top: "f" convolution_param { num_output: 2 kernel_size: 2 } }
+layer { type: "LSTM" bottom: "f" top: "g" recurrent_param { num_output: 5 } }
+"""
+STRIDED = "--strides=4x1:1x4: --bia_mask=2 --bia-dt=f32 --stag=ab 3x4:4x5\n--reset --stag=axb ic3ih4oc2kh1\n"
 SAMPLES = {
+    "forks": (FORKS, [2 * 4 * 3 * 16 * 9, 2 * 16 * 2 * 4 * 4, 2 * 2 * 9 * 20, 2 * 2 * 5 * 20]),
+    "strided": (STRIDED, [2 * 3 * 4 * 5, 2 * 2 * 3 * 2 * 16]),
     "caffe": (CAFFE, LAYER_FLOPS),
     "benchdnn": (BENCHDNN, [2 * 6 * 2 * 25 * 9] * 2 + [2 * 5 * 28 * 3, 2 * 2 * 3 * 4 * 5, 0]),
     "boda": (f"{OLD_CONV}\n{NEW_SGEMM}\n", [2 * 2 * 4 * 3 * 25 * 9, 2 * 4 * 6 * 8]),
@@ -166,7 +182,7 @@ def test_what_cannot_run_is_listed_with_its_reason_and_flops(here):
         (CAFFE.replace("num_output: 10", "num_output: ten"), 8, "whole number"),
         (CAFFE.rstrip("}\n"), 9, "no closing"),
         (CAFFE.replace('bottom: "fc"', 'bottom: "fx"'), 9, "'fx'"),
-        (CAFFE.replace('"Pooling"', '"Mystery"'), 8, "Mystery"),
+        (CAFFE.replace("stride: 2", "strides: 2"), 6, "did you mean stride?"),
         (LAYERS, 2, "--input-shape"),
         (f"{NEW_SGEMM}\n{OLD_CONV.replace('y=5', 'y=6')}", 2, "out.y is 6"),
         (NEW_SGEMM.replace("str_vals=", "str_vals"), 1, "`=` is missing"),
@@ -248,5 +264,6 @@ def test_a_damaged_file_is_read_or_refused_and_never_a_traceback(here, kind):
         at = rng.randrange(len(clean))
         path = here.write("damaged", clean[:at] + rng.choice(junk) + clean[at + rng.choice([0, 1, 1, 9]) :])
         with suppress(BadInput):
-            read += bool([*map(descriptor, read_file(path, Reading(), catalog))])
+            found = read_file(path, Reading(), catalog)
+            read += bool([*map(descriptor, found), *listing(found, catalog, Variables({}))])
     assert 0 < read < 500

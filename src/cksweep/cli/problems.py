@@ -1,10 +1,11 @@
 """`cksweep problems`, and the options of every command that reads a network's file."""
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,13 +13,11 @@ from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.experiment import Work, merged, warn_of_sizes
-from cksweep.formats.benchdnn.descriptors import START, descriptor, options_text, sizes_text
+from cksweep.formats.benchdnn.descriptors import START, descriptor
 from cksweep.formats.entries import Entry
 from cksweep.problems.network import DRIVERS, FORMATS, Reading
-from cksweep.problems.variables import Variables
+from cksweep.problems.variables import Variables, read_variables
 from cksweep.support.documents import validate
-
-WIDEST_COLUMN = 60
 
 
 def add_commands(commands: Commands) -> None:
@@ -141,7 +140,9 @@ def listed_work(
     if name and others:
         warn(f"only the problems for {name} run; {source} also has {listing}")
     layers = (layer for network in networks for layer in network.layers)
-    notes = Counter(layer.note for layer in layers if layer.problem and layer.note)
+    notes = Counter(
+        note for layer in layers if layer.problem and layer.note for note in layer.note.split("; ")
+    )
     for note, count in notes.items():
         warn(f"{count} of the problems: {note}")
     return Work(problems, networks if args.problems else [])
@@ -166,25 +167,42 @@ def _is_file(word: str) -> bool:
 
 def problems(args: Namespace) -> int:
     """List the problems in an ONNX, Caffe, benchdnn or Boda file, or in benchdnn's descriptors."""
+    from cksweep.formats.gathering import in_dtype
+    from cksweep.formats.listing import listing
+
     words = list(args.words)
     if not words:
         raise BadInput("give a FILE, or descriptors such as mb1ic3ih224oc64kh7sh2ph3")
     path = _pop_file(words)
-    entries = read_entries(path, words, reading_of(args), Catalog())
-    listed = [entry for entry in entries if entry.program]
+    catalog = Catalog()
+    variables = read_variables(os.environ, catalog)
+    by_size = {
+        sizes: [*in_dtype(entries, catalog, variables.dtype)]
+        for sizes, entries in _entries_by_size(
+            path, words, reading_of(args).with_batch_of(variables), catalog
+        ).items()
+    }
+    listed = [(sizes, entry) for sizes, entries in by_size.items() for entry in entries if not entry.is_light]
+    lines: list[str] = []
     if args.json:
-        text = "[\n" + ",\n".join(map(_as_json, listed)) + "\n]"
+        lines = ["[", ",\n".join(_as_json(entry, sizes) for sizes, entry in listed), "]"]
+    elif args.descriptors:
+        lines = [_batch_line(entry) for _, entry in listed]
     else:
-        lines = map(_batch_line, listed) if args.descriptors else [*_table(listed), "", *_summary(entries)]
-        text = "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+        for sizes, entries in by_size.items():
+            if sizes:
+                lines += ["", f"At {sizes}:"] if lines else [f"At {sizes}:"]
+            lines += listing(entries, catalog, variables)
+    if not args.json:
+        lines = [line if line.isprintable() else repr(line)[1:-1] for line in lines]
     with suppress(BrokenPipeError):  # as under `| head`
-        print(text, flush=True)
+        print("\n".join(lines), flush=True)
         return 0
     sys.stdout = None  # or Python complains when it flushes again
     return 0
 
 
-def _as_json(entry: Entry) -> str:
+def _as_json(entry: Entry, sizes: str) -> str:
     return json.dumps(
         {
             "program": entry.program,
@@ -193,10 +211,13 @@ def _as_json(entry: Entry) -> str:
             "dtype": entry.dtype,
             "repeats": entry.repeats,
             "flops": entry.flops,
+            "counted": entry.counted,
+            "fused": entry.fused,
             "unsupported": entry.unsupported,
             "note": entry.note,
             "descriptor": descriptor(entry),
             "place": entry.place,
+            "sizes": sizes,
         }
     )
 
@@ -204,33 +225,3 @@ def _as_json(entry: Entry) -> str:
 def _batch_line(entry: Entry) -> str:
     text = descriptor(entry)
     return f"--reset {text}" if text else f"# {entry.name or entry.place}: {entry.unsupported}"
-
-
-def _table(entries: Sequence[Entry]) -> Iterator[str]:
-    """Yields the table's lines. It is laid out here, since rich would take minutes over the longest files."""
-    rows = [("name", "program", "problem", "repeats", "FLOPs", "")]
-    for entry in entries:
-        problem = " ".join([*options_text(entry), sizes_text(entry)])
-        remark = f"cannot run: {entry.unsupported}" if entry.unsupported else entry.note
-        name = entry.name or entry.place.rpartition(", ")[2]
-        rows.append((name, entry.program, problem, str(entry.repeats), f"{entry.flops:,}", remark))
-    longest = [max(len(row[at]) for row in rows) for at in range(5)]
-    widths = [min(WIDEST_COLUMN, length) for length in longest]
-    for name, program, problem, repeats, flops, remark in rows:
-        texts = f"{name:{widths[0]}}  {program:{widths[1]}}  {problem:{widths[2]}}"
-        numbers = f"{repeats:>{widths[3]}}  {flops:>{widths[4]}}"
-        yield f"{texts}  {numbers}  {remark}".rstrip()
-
-
-def _summary(entries: Sequence[Entry]) -> Iterator[str]:
-    listed = [entry for entry in entries if entry.program]
-    runnable = [entry for entry in listed if not entry.unsupported]
-    distinct = {(entry.program, entry.dtype, *entry.inputs.values()) for entry in runnable}
-    flops = sum(entry.flops for entry in listed)
-    repeated = sum(entry.flops * entry.repeats for entry in listed)
-    refused = len(listed) - len(runnable)
-    yield f"Problems: {len(listed):,}. Distinct ones to tune: {len(distinct):,}. Cannot run: {refused:,}."
-    more = f", or {repeated:,} with repeats" if repeated != flops else ""
-    yield f"FLOPs: {flops:,}{more} (2 for a multiply-add; none for bias or softmax)."
-    if others := Counter(entry.kind for entry in entries if not entry.program).most_common():
-        yield f"Layers that only carry shapes: {', '.join(f'{n} {kind}' for kind, n in others)}."

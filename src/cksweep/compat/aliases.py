@@ -61,6 +61,7 @@ MODULES = {
 
 # By the old module: its names that have changed, or that lie in another module now.
 NAMES = {
+    "cli.problems": {"WIDEST_COLUMN": "formats.listing:WIDEST_COLUMN"},
     "devices.device": {
         "BUILD_VARIABLES": "compat.retired:BUILD_VARIABLES",
         "Host": "devices.device:RemoteSystem",
@@ -88,6 +89,11 @@ NAMES = {
         "DATA_BLOCKS": "formats.caffe.net:DATA_BLOCKS",
         "read": "formats.caffe.net:read",
     },
+    "formats.onnx_model": {
+        "OPERATORS": "formats.onnx.layers:OPERATORS",
+        "DTYPES": "formats.onnx.operands:DTYPES",
+    },
+    "formats.onnx_shapes": {"WEIGHTED": "formats.onnx.inputs:WEIGHTED"},
     "jobs": {"tune_job": "compat.retired:tune_job"},
     "plan": {
         "MAX_ELEMENTS": "problems.limits:MAX_ELEMENTS",

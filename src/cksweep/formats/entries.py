@@ -11,7 +11,7 @@ from cksweep.errors import BadInput
 MAX_ENTRIES = 500_000
 MAX_NESTING = 32  # of brackets, and of includes
 MAX_AXES = 32
-TRANSPOSED_WEIGHTS = "the file's weights are [channels, out_channels]; ip takes them transposed"
+TRANSPOSED_WEIGHTS = "the file's weights are [channels, out_channels], and ip takes them transposed"
 
 Shape = tuple[int, ...]
 
@@ -158,10 +158,38 @@ def convolution(
     return entry
 
 
+def transposed_convolution(
+    batch: int, channels: int, out_channels: int, groups: int, axes: Sequence[Axis], bias: bool
+) -> Entry:
+    """Returns the entry for a transposed convolution, which is conv's backward_data with the ends swapped.
+
+    So each axis's `size` is the layer's output, and its `outputs` is the layer's input.
+    """
+    entry = convolution(batch, out_channels, channels, groups, axes, bias=False)
+    entry.inputs["direction"] = "backward_data"
+    if bias:
+        entry.remark("its bias is not added")
+    return entry
+
+
 def inner_product(batch: int, channels: int, out_channels: int, bias: bool) -> Entry:
     """Returns the `ip` entry for a fully connected layer."""
     inputs: dict[str, Value] = {"batch": batch, "channels": channels, "out_channels": out_channels}
     return Entry("ip", inputs | {"bias": bias}, 2 * batch * channels * out_channels)
+
+
+def recurrent(steps: int, batch: int, channels: int, hidden: int, gates: int, bias: bool) -> list[Entry]:
+    """Returns a recurrent layer's products: one for the inputs of all steps, and one for each step's state.
+
+    `gates` counts the values of all the gates together.
+    """
+    inputs = inner_product(steps * batch, channels, gates, bias)
+    inputs.name = "inputs"
+    state = inner_product(batch, hidden, gates, bias=False)
+    state.name = "state"
+    state.repeats = steps
+    state.remark("only the products of a recurrent layer run, not its gates")
+    return [inputs, state]
 
 
 def matrix_product(a: Shape, b: Shape, trans_a: bool = False, trans_b: bool = False) -> Entry:
@@ -184,7 +212,7 @@ def matrix_product(a: Shape, b: Shape, trans_a: bool = False, trans_b: bool = Fa
     entry = Entry("sgemm", inputs | {"trans_a": trans_a, "trans_b": trans_b}, 2 * batch * m * n * k)
     for name, sizes in (("a", left), ("b", right)):
         if math.prod(sizes) != batch:
-            entry.remark(f"{name} is broadcast; sgemm takes a copy for each product")
+            entry.remark(f"{name} is broadcast, and sgemm takes a copy for each product")
     return entry
 
 

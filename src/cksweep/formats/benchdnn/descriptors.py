@@ -212,6 +212,8 @@ def options_text(entry: Entry) -> list[str]:
         options.append(f"--dt=u8:s8:{TYPE_WORDS.get(str(p['out_type']), 's32')}")
     elif word != "f32":
         options.append(f"--dt={word}")
+    if p.get("layout") == "nhwc":
+        options += ["--stag=axb", "--dtag=axb"]
     for option, flag in (("stag", "trans_a"), ("wtag", "trans_b")):
         if p.get(flag):
             options.append(f"--{option}={'ba' if p['batch'] == 1 else 'acb'}")

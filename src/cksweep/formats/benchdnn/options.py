@@ -8,8 +8,17 @@ from typing import Any
 
 from cksweep.errors import BadInput, unknown
 from cksweep.formats.benchdnn import descriptors
-from cksweep.formats.benchdnn.settings import DIRECTIONS, TAGS, Combination, PostOps, Scale, Settings
-from cksweep.formats.entries import MAX_AXES, Entry, whole
+from cksweep.formats.benchdnn.settings import (
+    CHANNELS_LAST,
+    DIRECTIONS,
+    LEADING,
+    TAGS,
+    Combination,
+    PostOps,
+    Scale,
+    Settings,
+)
+from cksweep.formats.entries import MAX_AXES, Entry, Shape, whole
 from cksweep.problems.network import DRIVERS, Reading
 
 OTHER_DRIVERS = (
@@ -18,7 +27,7 @@ OTHER_DRIVERS = (
 ).split()
 # These choose an implementation, a precision that it may drop to, or how benchdnn itself runs.
 IGNORED = re.compile(
-    r"attr-.*|allow-.*|runtime-.*|ld-.*|ctx-.*|(global-)?(skip-)?impl|bia-mask|strides|inplace|mode(-modifier)?"
+    r"attr-.*|allow-.*|runtime-.*|ctx-.*|(global-)?(skip-)?impl|inplace|mode(-modifier)?"
     r"|engine|perf-template|verbose|canonical|cold-cache|cpu-isa-hints|fast-ref(-gpu)?|mem-check|memory-kind"
     r"|check-ref-impl|(fix-times|max-ms|repeats)-per-prb|num-streams|start|stream-kind|summary|execution-mode"
 )
@@ -96,6 +105,14 @@ def _post_ops(text: str) -> PostOps:
     return PostOps(added, relu, relu_first and bool(added))
 
 
+def _strides(text: str) -> list[Shape]:
+    """Reads the strides of the source, the weights and the destination. Those left out are empty."""
+    parts = text.split(":")
+    if len(parts) > 3:
+        raise BadInput("write SRC:WEI:DST, as in 1x12:1x7:")
+    return [tuple(whole(size, "a stride") for size in part.split("x")) if part else () for part in parts]
+
+
 def _attributes(text: str) -> dict[str, str]:
     """Splits --attr, the single option of 2018, into the separate ones that replaced it."""
     found = dict.fromkeys(("irmode", "oscale", "post_ops", "zero_points"), "")
@@ -121,15 +138,18 @@ OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "attr-post-ops": ("post_ops", _post_ops),
     "merge": ("post_ops", lambda text: _post_ops("" if text == "none" else text)),
     "tag": ("stag", str),
+    "bia-mask": ("bia-mask", lambda text: whole(text, "bia_mask")),
+    "strides": ("strides", _strides),
+    **{name: (name, str) for name in LEADING},
     **{name: (name, str) for name in ("sdt", "ddt", "bia-dt", "alg", "stag", "wtag", "dtag", "attr-irmode")},
     **{name: (name, str) for name in ("attr-zero-points", "attr-dropout", "encoding", "grouped")},
 }
-_EVERY = ("types", "scale", "post_ops", "attr-zero-points", "attr-dropout")
+_EVERY = ("types", "scale", "post_ops", "attr-zero-points", "attr-dropout", "strides")
 _LAYERS = (*_EVERY, "dir", "mb", "bia-dt", "attr-irmode")
 SETTINGS = {
     "conv": _LAYERS,
     "ip": _LAYERS,
-    "matmul": (*_EVERY, *TAGS, "bia-dt", "encoding", "grouped"),
+    "matmul": (*_EVERY, *TAGS, *LEADING, "bia-dt", "bia-mask", "encoding", "grouped"),
     "softmax": (*_EVERY, "dir", "mb", "axis", "alg", "sdt", "ddt"),
 }
 
@@ -212,11 +232,15 @@ class State:
         """Returns the settings for each way to take one value of every option that the driver reads."""
         if driver not in self._combinations:
             lists = self._lists(driver)
-            tags: set[str] = set()
-            for name in TAGS:
-                tags.update(str(choice.value) for choice in self._choices.get(name, ()) if choice.value)
+            by_tensor = {
+                name: {str(choice.value) for choice in self._choices.get(name, ()) if choice.value}
+                for name in TAGS
+            }
+            activations = (by_tensor["stag"] | by_tensor["dtag"]) - {"any"}
+            nhwc = driver == "conv" and bool(activations) and activations <= CHANNELS_LAST
+            tags = by_tensor["wtag"] if nhwc else by_tensor["wtag"] | activations
             self._combinations[driver] = [
-                Settings(driver, dict(zip(lists, chosen, strict=True)), tags, self._reading.batch)
+                Settings(driver, dict(zip(lists, chosen, strict=True)), tags, self._reading.batch, nhwc)
                 for chosen in itertools.product(*lists.values())
             ]
         return self._combinations[driver]

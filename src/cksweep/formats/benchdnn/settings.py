@@ -1,13 +1,13 @@
 """What one value of each of benchdnn's options makes of a descriptor."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cksweep.errors import BadInput
 from cksweep.formats import entries
 from cksweep.formats.benchdnn import descriptors
-from cksweep.formats.entries import Entry, shape_text
+from cksweep.formats.entries import Entry, Shape, shape_text
 
 DIRECTIONS = {
     "FWD_B": "forward",
@@ -20,6 +20,8 @@ DIRECTIONS = {
 }
 DTYPES = {word: dtype for dtype, word in descriptors.TYPE_WORDS.items()}
 TAGS = ("stag", "wtag", "dtag")
+LEADING = ("ld-src", "ld-wei", "ld-dst")  # the options that gave matmul's strides before --strides
+CHANNELS_LAST = frozenset(("axb", "nhwc", "nwc", "acdb", "acb"))
 _PLAIN_TAGS = ("any", "undef", "abx", "nchw", "ncw", "nc", "oihw", "goihw", "oiw", "goiw", "oi")
 _LETTERS = "abcdefghijkl"
 
@@ -53,11 +55,37 @@ def _is_plain(tag: str) -> bool:
     return tag in _PLAIN_TAGS or _LETTERS.startswith(tag)
 
 
+def _has_strides(shape: Shape, strides: Shape, order: Sequence[int]) -> bool:
+    """Says whether these are the strides of a dense tensor whose axes lie in this order, outermost first."""
+    step = 1
+    for at in reversed(order):
+        if shape[at] != 1 and strides[at] != step:
+            return False
+        step *= shape[at]
+    return True
+
+
+def _tag_of(shape: Shape, strides: Shape) -> str:
+    """Returns the tag of a plain or a transposed matrix with these strides, or else a text for a note."""
+    if len(strides) != len(shape):
+        raise BadInput(f"the strides {shape_text(strides)} are not for {shape_text(shape)}")
+    *outer, rows, columns = range(len(shape))
+    for order in ([*outer, rows, columns], [*outer, columns, rows]):
+        if _has_strides(shape, strides, order):
+            return "".join(_LETTERS[at : at + 1] for at in order)
+    return f"strides of {shape_text(strides)}"
+
+
 class Settings:
     """One value for each of a driver's options."""
 
     def __init__(
-        self, driver: str, chosen: Mapping[str, Combination], tags: set[str], batch: int | None
+        self,
+        driver: str,
+        chosen: Mapping[str, Combination],
+        tags: set[str],
+        batch: int | None,
+        nhwc: bool = False,
     ) -> None:
         self.written = "".join(choice.written for choice in chosen.values())
         self._driver = driver
@@ -73,6 +101,11 @@ class Settings:
         if driver == "softmax":
             self._types = values.get("sdt", self._types[0]), values.get("ddt", self._types[2])
         self._layouts = [] if driver == "matmul" else sorted(tag for tag in tags if not _is_plain(tag))
+        self._nhwc = nhwc and DIRECTIONS[self._dir] == "forward"
+        if nhwc and not self._nhwc:
+            self._layouts.append("nhwc")
+        if driver != "matmul" and any(values.get("strides", ())):
+            self._layouts.append("those of --strides")
 
     def entry(self, sizes: str) -> Entry:
         """Returns the entry for a descriptor's sizes under these settings."""
@@ -84,6 +117,8 @@ class Settings:
         else:
             read = descriptors.read_conv if self._driver == "conv" else descriptors.read_ip
             entry = read(sizes, self._batch, self._bias)
+        if self._nhwc:
+            entry.inputs["layout"] = "nhwc"
         if self._values:
             self._set_types(entry)
             self._set_direction(entry)
@@ -111,14 +146,18 @@ class Settings:
             raise BadInput(f"{shape_text(a)} and {shape_text(b)} need as many axes as each other")
         plain = _LETTERS[: len(a)]
         tags = [self._values.get(name, plain) for name in TAGS]
+        product = (*map(max, a[:-2], b[:-2]), a[-2], b[-1])
+        for at, (shape, strides) in enumerate(
+            zip((a, b, product), self._values.get("strides", ()), strict=False)
+        ):
+            if strides:
+                tags[at] = _tag_of(shape, strides)
         transposed = plain[:-2] + plain[-2:][::-1]  # acb for abc
         trans_a = tags[0] == transposed
         trans_b = tags[1] == transposed
         entry = entries.matrix_product(a, b, trans_a, trans_b)
-        if result:
-            product = (*map(max, a[:-2], b[:-2]), a[-2], b[-1])
-            if result[0] != product:
-                raise BadInput(f"the product is {shape_text(product)}, not {shape_text(result[0])}")
+        if result and result[0] != product:
+            raise BadInput(f"the product is {shape_text(product)}, not {shape_text(result[0])}")
         p = entry.inputs
         beyond_sgemm = (
             self._bias or self._post_ops.relu or self._scale.mode == "per_oc" or self._types[1] == "s8"
@@ -126,14 +165,20 @@ class Settings:
         if beyond_sgemm and p["batch"] == 1 and not trans_a:
             entry = entries.inner_product(int(p["m"]), a[-1], b[-1], self._bias)
             entry.remark("runs as ip, whose weights are constant and stored [N, K]")
+            by_column = 1 << len(a) - 1
+            if self._bias and self._values.get("bia-mask", by_column) != by_column:
+                entry.remark(
+                    f"its bias has a value for each column, not as bia_mask={self._values['bia-mask']} says"
+                )
         elif self._bias:
             entry.refuse("sgemm has no bias, and ip has no batches of weights or transposed input")
         other = [tag for tag, swapped in zip(tags, (trans_a, trans_b, False), strict=True) if not swapped]
+        other += [f"{name}={self._values[name]}" for name in LEADING if name in self._values]
         return entry, sorted({tag for tag in other if not _is_plain(tag)})
 
     def _set_types(self, entry: Entry) -> None:
         types = self._types
-        if entry.program == "ip" and types[:2] == ("u8", "s8") and types[2] in DTYPES:
+        if entry.program in ("ip", "conv") and types[:2] == ("u8", "s8") and types[2] in DTYPES:
             entry.dtype = "int8"
             entry.inputs["out_type"] = "auto" if types[2] == "s32" else DTYPES[types[2]]
         elif len(set(types)) == 1 and types[0] in ("f32", "f16"):
@@ -165,7 +210,7 @@ class Settings:
         if reason := scale.unsupported or post_ops.unsupported:
             entry.refuse(reason)
         if scale.mode != "none":
-            if program == "ip":
+            if program == "ip" or (program, entry.dtype) == ("conv", "int8"):
                 entry.inputs.update(scale_mode=scale.mode, scale=scale.factor)
             elif program == "sgemm" and scale.mode == "common":
                 entry.inputs["alpha"] = scale.factor

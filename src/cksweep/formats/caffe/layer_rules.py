@@ -4,12 +4,14 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+from cksweep.catalog.description import MAX_INT
 from cksweep.errors import BadInput
 from cksweep.formats import entries
 from cksweep.formats.caffe.prototxt import Message
-from cksweep.formats.entries import MAX_AXES, Entry, Shape, axis_of, shape_text, sliding
+from cksweep.formats.entries import MAX_AXES, Axis, Entry, Shape, axis_of, shape_text, sliding
 
 ANY = -MAX_AXES  # the least value of an axis
+GATES = {"lstm": 4, "rnn": 1}
 
 # From a layer and its bottoms' shapes to its tops'. The last of them stands for any further tops.
 Rule = Callable[[Message, Sequence[Shape]], list[Shape]]
@@ -48,6 +50,10 @@ def _windows(block: Message, shape: Shape) -> tuple[int, list[tuple[int, ...]]]:
     if not spatial:
         raise BadInput(f"its bottom is {shape_text(shape)}, which has no spatial axes")
     defaults = {"kernel_size": None, "stride": 1, "pad": 0, "dilation": 1}
+    if not block.fields.keys().isdisjoint(("hole", "hole_h", "hole_w")):  # DeepLab's word for dilation
+        defaults["hole"] = defaults.pop("dilation")
+        if "dilation" in block.fields:
+            raise BadInput("give either hole or dilation")
     columns = [_per_axis(block, key, len(spatial), default) for key, default in defaults.items()]
     return axis, list(zip(spatial, *columns, strict=True))
 
@@ -63,6 +69,7 @@ def convolution(layer: Message, shape: Shape, *, depthwise: bool = False) -> tup
     groups = shape[at] if depthwise else block.number("group", 1, 1)
     bias = block.flag("bias_term", True)
     entry = entries.convolution(math.prod(shape[:at]), shape[at], filters, groups, axes, bias)
+    entry.weights = filters * shape[at] // groups * math.prod(axis.kernel for axis in axes)
     return entry, (*shape[:at], filters, *(axis.outputs for axis in axes))
 
 
@@ -73,6 +80,7 @@ def inner_product(layer: Message, shape: Shape) -> tuple[Entry, Shape]:
     outputs = block.number("num_output", low=1)
     bias = block.flag("bias_term", True)
     entry = entries.inner_product(math.prod(shape[:at]), math.prod(shape[at:]), outputs, bias)
+    entry.weights = math.prod(shape[at:]) * outputs
     if block.flag("transpose", False):
         entry.remark(entries.TRANSPOSED_WEIGHTS)
     return entry, (*shape[:at], outputs)
@@ -91,12 +99,40 @@ def softmax_loss(layer: Message, shape: Shape) -> tuple[Entry, Shape]:
     return entry, ()
 
 
-def _deconvolution(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
+def deconvolution(layer: Message, shape: Shape) -> tuple[Entry, Shape]:
+    """Returns a Deconvolution layer's entry and its top's shape."""
     block = layer.block("convolution_param")
-    shape = bottoms[0]
     at, windows = _windows(block, shape)
-    sizes = (s * (size - 1) + d * (k - 1) + 1 - 2 * pad for size, k, s, pad, d in windows)
-    return [(*shape[:at], block.number("num_output", low=1), *sizes)]
+    axes = [
+        Axis(stride * (size - 1) + dilation * (kernel - 1) + 1 - 2 * pad, size, kernel, stride, pad, dilation)
+        for size, kernel, stride, pad, dilation in windows
+    ]
+    filters = block.number("num_output", low=1)
+    groups = block.number("group", 1, 1)
+    bias = block.flag("bias_term", True)
+    entry = entries.transposed_convolution(math.prod(shape[:at]), shape[at], filters, groups, axes, bias)
+    entry.weights = filters * shape[at] // groups * math.prod(axis.kernel for axis in axes)
+    return entry, (*shape[:at], filters, *(axis.size for axis in axes))
+
+
+def recurrent(kind: str, layer: Message, bottoms: Sequence[Shape]) -> list[Entry]:
+    """Returns the entries for the products of an LSTM or an RNN layer."""
+    if len(bottoms[0]) < 2:
+        raise BadInput(f"its bottom is {shape_text(bottoms[0])}, and needs steps and a batch")
+    steps, batch, *rest = bottoms[0]
+    block = layer.block("recurrent_param")
+    hidden = block.number("num_output", low=1)
+    gates = GATES[kind] * hidden
+    found = entries.recurrent(steps, batch, math.prod(rest), hidden, gates, bias=True)
+    if len(bottoms) == 3 and not block.flag("expose_hidden", False):
+        found.append(entries.inner_product(batch, math.prod(bottoms[2][1:]), gates, bias=False))
+        found[-1].name = "static"
+    if kind == "rnn":
+        found.append(entries.inner_product(steps * batch, hidden, hidden, bias=True))
+        found[-1].name = "outputs"
+    for entry in found:
+        entry.weights = int(entry.inputs["channels"]) * int(entry.inputs["out_channels"])
+    return found
 
 
 def _pooling(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
@@ -104,13 +140,15 @@ def _pooling(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
     shape = bottoms[0]
     if block.flag("global_pooling", False):
         return [(*shape[:2], *(1 for _ in shape[2:]))]
-    floor = block.text("round_mode").upper() in ("FLOOR", "1") or not block.flag("ceil_mode", True)
+    floor = block.text("round_mode").upper() in ("FLOOR", "1")
+    if block.flag("torch_pooling", False) or not block.flag("ceil_mode", True):  # the same, in forks
+        floor = True
     _, windows = _windows(block, shape)
     padded = any(pad for _, _, _, pad, _ in windows)
     sizes = []
-    for size, kernel, stride, pad, _ in windows:
+    for size, kernel, stride, pad, dilation in windows:
         rounding = 0 if floor else stride - 1
-        outputs = (size + 2 * pad - kernel + rounding) // stride + 1
+        outputs = (size + 2 * pad - dilation * (kernel - 1) - 1 + rounding) // stride + 1
         if padded and (outputs - 1) * stride >= size + pad:  # the last window would start in the padding
             outputs -= 1
         sizes.append(outputs)
@@ -213,6 +251,55 @@ def _regions(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
     return [(*bottoms[-1][:1], *bottoms[0][1:2], *sizes)]
 
 
+def _position_sensitive_regions(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
+    block = layer.block("psroi_pooling_param")
+    side = block.number("group_size", low=1)
+    return [(*bottoms[-1][:1], block.number("output_dim", low=1), side, side)]
+
+
+def _image(shape: Shape) -> Shape:
+    if len(shape) != 4:
+        raise BadInput(f"its bottom is {shape_text(shape)}, and needs four axes")
+    return shape
+
+
+def _upsample(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
+    """Follows SegNet's layer, and those of the YOLO forks, some of which call the scale a stride."""
+    block = layer.block("upsample_param")
+    batch, channels, *sizes = _image(bottoms[0])
+    scale = block.number("scale", block.number("stride", 2, 1), 1)
+    for at, letter in enumerate("hw"):
+        scaled = sizes[at] * block.number(f"scale_{letter}", scale, 1) - block.flag(
+            f"pad_out_{letter}", False
+        )
+        sizes[at] = block.number(f"upsample_{letter}", scaled, 1)
+    return [(batch, channels, *sizes)]
+
+
+def _interp(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
+    """Follows the layer of DeepLab and PSPNet."""
+    block = layer.block("interp_param")
+    batch, channels, *sizes = _image(bottoms[0])
+    if len(bottoms) > 1:
+        return [(batch, channels, *_image(bottoms[1])[2:])]
+    if block.fields.keys().isdisjoint(("shrink_factor", "zoom_factor")):
+        return [(batch, channels, block.number("height", low=1), block.number("width", low=1))]
+    pads = block.number("pad_beg", 0, -MAX_INT) + block.number("pad_end", 0, -MAX_INT)
+    shrink = block.number("shrink_factor", 1, 1)
+    zoom = block.number("zoom_factor", 1, 1)
+    return [(batch, channels, *((size + pads - 1) // shrink * zoom + 1 for size in sizes))]
+
+
+def _reorg(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
+    """Follows YOLOv2's layer, which moves blocks of pixels into the channels."""
+    block = layer.block("reorg_param")
+    batch, channels, height, width = _image(bottoms[0])
+    stride = block.number("stride", low=1)
+    if block.flag("reverse", False):
+        return [(batch, channels // stride**2, height * stride, width * stride)]
+    return [(batch, channels * stride**2, height // stride, width // stride)]
+
+
 def _eltwise(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
     if len(set(bottoms)) > 1:
         raise BadInput(f"its bottoms differ: {' and '.join(map(shape_text, dict.fromkeys(bottoms)))}")
@@ -224,13 +311,13 @@ PROBLEMS: dict[str, ProblemRule] = {
     "convolution": convolution,
     "depthwiseconvolution": convolution,
     "convolutiondepthwise": lambda layer, shape: convolution(layer, shape, depthwise=True),
+    "deconvolution": deconvolution,
     "innerproduct": inner_product,
     "softmax": softmax,
     "softmaxwithloss": softmax_loss,
     "softmaxloss": softmax_loss,
 }
 RULES: dict[str, Rule] = {
-    "deconvolution": _deconvolution,
     "pooling": _pooling,
     "concat": _concat,
     "slice": _slice,
@@ -245,12 +332,21 @@ RULES: dict[str, Rule] = {
     "rnn": _recurrent,
     "spp": _pyramid,
     "roipooling": _regions,
+    "psroipooling": _position_sensitive_regions,
+    "upsample": _upsample,
+    "interp": _interp,
+    "reorg": _reorg,
     "eltwise": _eltwise,
     "axpy": lambda _, bottoms: [bottoms[-1]],
 }
 SAME_SHAPE = frozenset(
     "absval batchnorm bias bn bnll clip dropout elu exp log lrn mvn normalize power prelu relu relu6 scale "
     "shufflechannel sigmoid split swish tanh threshold".split()
+)
+# Light layers whose tops' shapes are not worked out, since no heavy layer usually reads them.
+UNSHAPED = frozenset(
+    "argmax detectionevaluate detectionoutput multiboxloss priorbox proposal region yolodetectionoutput "
+    "yolov3detectionoutput".split()
 )
 SCALAR = frozenset(
     "accuracy contrastiveloss euclideanloss hdf5output hingeloss infogainloss multinomiallogisticloss "

@@ -1,13 +1,26 @@
 """Caffe's prototxt files: the inputs, the layers of one phase, and the shapes that flow through them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from cksweep.catalog.description import MAX_INT
 from cksweep.errors import BadInput, unknown, warn
-from cksweep.formats.caffe.layer_rules import PROBLEMS, RULES, SAME_SHAPE, SCALAR, dims
+from cksweep.formats.caffe.fields import unknown_fields
+from cksweep.formats.caffe.layer_rules import (
+    ANY,
+    GATES,
+    PROBLEMS,
+    RULES,
+    SAME_SHAPE,
+    SCALAR,
+    UNSHAPED,
+    dims,
+    recurrent,
+)
 from cksweep.formats.caffe.prototxt import Message, Misread, parse
-from cksweep.formats.entries import MAX_AXES, Entry, Shape, ask_for, shape_text, within_limit
+from cksweep.formats.entries import MAX_AXES, Entry, Shape, ask_for, shape_text, uncounted, within_limit
+from cksweep.formats.fusion import Effect, GraphLayer, fuse
 from cksweep.problems.network import Reading
 
 PHASES = {"train": "train", "0": "train", "test": "test", "1": "test"}
@@ -44,7 +57,10 @@ class _Net:
         self._reading = reading
         self._given = dict(reading.input_shape)  # the user's shapes that no blob has taken yet
         self._blobs: dict[str, Shape | str] = {}  # a blob's shape, or why it is unknown
+        self._writes: Counter[str] = Counter()  # of each blob, since a layer may work in place
+        self._unstated: set[str] = set()  # the causes that are an input without a shape
         self._unknown_types: dict[str, None] = {}  # an ordered set
+        self._unknown_fields: dict[str, int] = {}  # each with the line of the first layer that has it
 
     def entries(self) -> list[Entry]:
         try:
@@ -57,16 +73,15 @@ class _Net:
             self._inputs(self._net.texts("input"), self._stated_shapes(), batch=1)
         except BadInput as error:
             raise Misread(getattr(error, "line", 1), error) from None
-        found: list[Entry] = []
+        found: list[GraphLayer] = []
         for layer in layers:
             name = ""
             try:
                 name = layer.text("name")
-                entry = self._layer(layer) if self._kept(layer) else None
-                if entry:
-                    entry.name = name
-                    entry.place = f"{self._path}, line {layer.line}"
-                    found.append(entry)
+                for each in self._layer(layer) if self._kept(layer) else ():
+                    each.entry.name = "/".join(filter(None, (name, each.entry.name)))
+                    each.entry.place = f"{self._path}, line {layer.line}"
+                    found.append(each)
             except BadInput as error:
                 line = getattr(error, "line", layer.line)
                 raise Misread(line, f"layer {name!r:.60}: {error}" if name else error) from None
@@ -75,7 +90,9 @@ class _Net:
             raise BadInput(f"{self._path}: --input-shape: {unknown('input', unused, [*self._blobs][:8])}")
         if self._unknown_types:
             warn(f"{self._path}: layers of unknown types are left out: {', '.join(self._unknown_types):.200}")
-        return found
+        for field, line in self._unknown_fields.items():
+            warn(f"{self._path}, line {line}: the unknown field {field!r:.60} is ignored; sizes may be wrong")
+        return fuse(found) if self._reading.fuse else [each.entry for each in found]
 
     def _stated_shapes(self) -> list[Shape]:
         sizes = self._net.numbers("input_dim", 1)
@@ -91,12 +108,17 @@ class _Net:
         for at, name in enumerate(names):
             stated = shapes[min(at, len(shapes) - 1)] if shapes else None
             shape = self._given.pop(name, None) or self._given.pop("", None)
+            if shape and not all(shape):
+                raise BadInput(f"--input-shape {shape_text(shape)}: a size in a Caffe net is at least 1")
+            if shape and len(shape) == 4 and self._reading.batch and shape[0] not in (1, self._reading.batch):
+                warn(f"the batch size of {self._reading.batch} replaces the {shape[0]} of --input-shape")
             if shape and len(shape) == 3 and (not stated or len(stated) == 4):
                 shape = (stated[0] if stated else batch, *shape)
             shape = shape or stated
             if shape and self._reading.batch:
                 shape = (self._reading.batch, *shape[1:])
             unknown_shape = f"the file does not state the shape of {name!r:.60}; {ask_for(name)}"
+            self._unstated.add(unknown_shape)
             self._blobs[name] = unknown_shape if shape is None else shape
 
     def _kept(self, layer: Message) -> bool:
@@ -123,8 +145,8 @@ class _Net:
             and level <= rule.number("max_level", level, -MAX_INT)
         )
 
-    def _layer(self, layer: Message) -> Entry | None:
-        """Sets the shapes of the layer's tops. Returns its entry, or None for an input."""
+    def _layer(self, layer: Message) -> list[GraphLayer]:
+        """Sets the shapes of the layer's tops, and returns its entries. An input has none."""
         if "layer" in layer.fields:
             raise BadInput("this is Caffe's V0 format; convert it with Caffe's upgrade_net_proto_text")
         word = layer.text("type")
@@ -134,35 +156,83 @@ class _Net:
         tops = layer.texts("top")
         if kind in ("input", "dummydata"):
             self._input_layer(kind, layer, tops)
-            return None
+            return []
         if kind in DATA_BLOCKS:
             self._data_layer(kind, layer, tops)
-            return None
+            return []
         bottoms = [self._bottom(name, layer.line_of("bottom")) for name in layer.texts("bottom")]
         if not bottoms and (kind in PROBLEMS or kind in RULES or kind in SAME_SHAPE):
             raise BadInput("it has no bottom")
-        entry = Entry("", kind=word)
-        results: Sequence[Shape | str]
-        if kind in PROBLEMS:
-            if isinstance(bottoms[0], str):
-                raise BadInput(bottoms[0])
-            entry, *results = PROBLEMS[kind](layer, bottoms[0])
-            entry.repeats = len(bottoms) if entry.program == "conv" else 1  # its bottoms have one shape
-        elif kind in SCALAR:
-            results = [()]
-        elif kind in SAME_SHAPE:
-            results = [bottoms[0]]
-        elif kind in RULES:
-            known = [shape for shape in bottoms if not isinstance(shape, str)]
-            causes = [why for why in bottoms if isinstance(why, str)]
-            results = causes[:1] if causes else RULES[kind](layer, known)
-        else:
-            self._unknown_types[word] = None
-            cause = f"its shape depends on the unknown layer type {word!r:.60} on line {layer.line}"
-            results = [self._given.pop(top, ()) or f"{cause}; {ask_for(top)}" for top in tops]
+        ignored = [*unknown_fields(kind, layer)]
+        found, results = self._computed(kind, layer, bottoms)
+        for field in ignored:
+            self._unknown_fields.setdefault(field, layer.line)
+            found[0].remark(f"its field {field:.60} is ignored")
+        reads = [(name, self._writes[name]) for name in layer.texts("bottom")]
+        self._writes.update(tops)
         for at, top in enumerate(tops):
             self._blobs[top] = _possible(results[min(at, len(results) - 1)])
-        return entry
+        if len(tops) != 1 or len(bottoms) != 1 or isinstance(results[0], str):
+            return [GraphLayer(entry, reads) for entry in found]
+        output = (tops[0], self._writes[tops[0]])
+        axis, effect = self._fusible(kind, layer, results[0])
+        return [GraphLayer(entry, reads, output, axis, effect) for entry in found]
+
+    def _computed(
+        self, kind: str, layer: Message, bottoms: Sequence[Shape | str]
+    ) -> tuple[list[Entry], Sequence[Shape | str]]:
+        """Returns a layer's entries, and for each top its shape or why that is unknown."""
+        word = layer.text("type")
+        light = [Entry("", kind=word)]
+        if kind in SCALAR:
+            return light, [()]
+        if kind in SAME_SHAPE:
+            return light, bottoms[:1]
+        if kind not in PROBLEMS and kind not in RULES:
+            cause = f"its shape depends on the layer of type {word!r:.60} on line {layer.line}"
+            results = [self._given.pop(top, ()) or f"{cause}; {ask_for(top)}" for top in layer.texts("top")]
+            if kind in UNSHAPED:
+                return light, results
+            self._unknown_types[word] = None
+            return [uncounted("", f"cksweep does not know the layer type {word:.60}", word)], results
+        needed = bottoms[:1] if kind in PROBLEMS else bottoms
+        causes = [why for why in needed if isinstance(why, str)]
+        if causes and (kind in PROBLEMS or kind in GATES):
+            if causes[0] in self._unstated:
+                raise BadInput(causes[0])
+            program = "conv" if "conv" in kind else "softmax" if "softmax" in kind else "ip"
+            return [uncounted(program, causes[0], word)], causes[:1]
+        if causes:
+            return light, causes[:1]
+        known = [shape for shape in needed if not isinstance(shape, str)]
+        if kind in RULES:
+            return recurrent(kind, layer, known) if kind in GATES else light, RULES[kind](layer, known)
+        entry, result = PROBLEMS[kind](layer, known[0])
+        entry.repeats = len(bottoms) if entry.program == "conv" else 1  # its bottoms have one shape
+        return [entry], [result]
+
+    def _fusible(self, kind: str, layer: Message, top: Shape) -> tuple[int | None, Effect]:
+        """Returns a layer's `axis` and `effect` for fusion."""
+        if kind == "innerproduct":
+            return -1, ""
+        if kind == "relu":
+            slope = layer.block("relu_param").text("negative_slope", "0")
+            return None, "" if slope.strip("0.f") else "relu"
+        if kind == "batchnorm":  # in training it takes its statistics from the batch
+            stored = layer.block("batch_norm_param").flag("use_global_stats", self._reading.phase == "test")
+            return 1 - len(top), "affine" if stored else ""
+        if kind not in ("bias", "scale") and not (kind in PROBLEMS and "convolution" in kind):
+            return None, ""
+        block = layer.block(f"{kind}_param" if kind in SAME_SHAPE else "convolution_param")
+        if (
+            kind == "deconvolution"
+            or block.number("axis", 1, ANY) != 1
+            or block.number("num_axes", 1, -1) != 1
+        ):
+            return None, ""
+        if kind == "scale":
+            return 1 - len(top), "affine" if block.flag("bias_term", False) else "scale"
+        return 1 - len(top), "bias" if kind == "bias" else ""
 
     def _bottom(self, name: str, line: int) -> Shape | str:
         if name not in self._blobs:
@@ -186,7 +256,11 @@ class _Net:
         crop = transform.number("crop_size", block.number("crop_size", 0))
         gray = transform.flag("force_gray", False) or not block.flag("is_color", True)
         channels = block.number("channels", 1 if gray else 3, 1)
-        sizes = [block.number(key, crop or block.number(f"new_{key}", 0)) for key in ("height", "width")]
+        resize = transform.block("resize_param")  # of the SSD fork
+        sizes = [
+            block.number(key, crop or resize.number(key, 0) or block.number(f"new_{key}", 0))
+            for key in ("height", "width")
+        ]
         unstated = kind not in ("imagedata", "memorydata") and not gray  # a database holds its channels
         guessed = unstated and all(sizes) and self._given.keys().isdisjoint(["", *tops[:1]])
         stated = [(batch, channels, *sizes)] if all(sizes) else []

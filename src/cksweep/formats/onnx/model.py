@@ -1,66 +1,129 @@
-"""ONNX models: their convolutions, matrix products and softmaxes. Weights are never needed."""
+"""Reads an ONNX model's layers. Weights are needed only where sizes depend on the data."""
 
-import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import NodeProto, TensorProto, helper, inliner
+from onnx import NodeProto, inliner
 
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput, located, warn
 from cksweep.formats import entries
-from cksweep.formats.entries import Entry, Shape, axis_of, shape_text, sliding
-from cksweep.formats.onnx.shapes import Shapes, is_standard, subgraphs, title
+from cksweep.formats.entries import Entry
+from cksweep.formats.fusion import GraphLayer, fuse
+from cksweep.formats.onnx.inputs import readings_by_size
+from cksweep.formats.onnx.layers import layers_of
+from cksweep.formats.onnx.nodes import inner, is_light, subgraphs, title
+from cksweep.formats.onnx.operands import Origins
+from cksweep.formats.onnx.running import observe
+from cksweep.formats.onnx.shapes import FIXED_SIZES, Observed, Shapes
 from cksweep.problems.network import Reading
 
-# Each operator's program, and which of its inputs are the operands.
-OPERATORS = {
-    "Conv": ("conv", (0, 1)),
-    "ConvInteger": ("conv", (0, 1)),
-    "QLinearConv": ("conv", (0, 3)),
-    "Gemm": ("sgemm", (0, 1)),
-    "MatMul": ("sgemm", (0, 1)),
-    "MatMulInteger": ("sgemm", (0, 1)),
-    "QLinearMatMul": ("sgemm", (0, 3)),
-    "Softmax": ("softmax", (0,)),
-    "LogSoftmax": ("softmax", (0,)),
-}
-DTYPES: dict[int, str] = {
-    TensorProto.FLOAT: "float32",
-    TensorProto.FLOAT16: "float16",
-    TensorProto.DOUBLE: "float64",
-}
 MAX_EXPANDED = 200_000  # nodes, with every call of a function written out
+NO_WEIGHTS = "the model cannot run without its external weights, which are missing"
 
 
 def read(path: Path, data: bytes, reading: Reading) -> list[Entry]:
     """Reads a model's entries in order, leaving out the nodes that only compute sizes or constants."""
-    with located(path):
-        model = _load(data)
-        shapes = Shapes(model, reading)
-    found: list[Entry] = []
-    nodes: list[tuple[NodeProto, list[Entry]]] = []
-    place = str(path)
-    try:
-        for node in shapes.walk(model.graph):
-            place = f"{path}, node {title(node)!r:.80}"
-            nodes.append((node, [*_entries(node, shapes, place)]))
-    except BadInput as error:
-        raise BadInput(f"{place}: {error}") from None
-    except (ValueError, TypeError, OverflowError, KeyError) as error:
-        raise BadInput(f"{place}: damaged: {error!s:.200}") from None
-    for node, own in nodes:
-        if own or shapes.is_bookkeeping(node):
-            found += own
-        else:
-            found.append(Entry("", name=title(node), kind=str(node.op_type), place=str(path)))
-    return found
+    return [entry for found in read_by_size(path, data, reading).values() for entry in found]
 
 
 def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[Entry]]:
-    return {"": read(path, data, reading)}
+    """Reads a model's entries for each combination of the sizes that are given as lists."""
+    with located(path):
+        model = _load(data)
+        readings = readings_by_size(model.graph, reading)
+    found = {}
+    warnings = []
+    for sizes, chosen in readings.items():
+        shapes, layers = _settled(path, model, chosen)
+        if shapes.sizes.batched and chosen.batch:
+            _require_batch_kept(path, model, shapes)
+        results = [output.name for output in model.graph.output]
+        found[sizes] = fuse(layers, results) if chosen.fuse else [layer.entry for layer in layers]
+        warnings += shapes.sizes.warnings
+        if shapes.on_data and shapes.sizes.shapes.keys() - shapes.sizes.sample.keys():
+            warnings.append(
+                f"the sizes after {shapes.on_data} depend on the data, and are those of a run on made-up "
+                "inputs; --sample F.npz gives your own"
+            )
+    for warning in dict.fromkeys(warnings):
+        warn(f"{path}: {warning}")
+    return found
+
+
+@contextmanager
+def _at_node(path: Path, nodes: Sequence[NodeProto]) -> Iterator[None]:
+    """Reports what a damaged model raises as bad input at the last of the nodes."""
+    try:
+        yield
+    except (BadInput, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = error if isinstance(error, BadInput) else f"damaged: {error!s:.200}"
+        raise BadInput(f"{_place(path, nodes[-1]) if nodes else path}: {cause}") from None
+
+
+def _place(path: Path, node: NodeProto) -> str:
+    return f"{path}, node {title(node)!r:.80}"
+
+
+def _walked(path: Path, model: onnx.ModelProto, reading: Reading, observed: Observed | None) -> Shapes:
+    passed: list[NodeProto] = []
+    with _at_node(path, passed):
+        shapes = Shapes(model, reading, observed)
+        for node in shapes.walk(model.graph):
+            passed[:] = [node]
+    return shapes
+
+
+def _layers(path: Path, shapes: Shapes) -> list[GraphLayer]:
+    layers = []
+    passed: list[NodeProto] = []
+    with _at_node(path, passed):
+        origins = Origins(shapes)
+        for node in shapes.steps:
+            passed[:] = [node]
+            for layer in layers_of(node, origins):
+                layer.entry.place = _place(path, node)
+                layers.append(layer)
+    return layers
+
+
+def _settled(path: Path, model: onnx.ModelProto, reading: Reading) -> tuple[Shapes, list[GraphLayer]]:
+    """Returns the model's shapes and layers. It runs the model if a layer lacks what inference cannot give.
+
+    A run that shows which way an If goes may bring to light further nodes, which need another.
+    """
+    shapes = _walked(path, model, reading, None)
+    layers = _layers(path, shapes)
+    conditions: dict[str, bool] = {}
+    while shapes.stopped and not all(layer.entry.counted for layer in layers):
+        observed = observe(shapes, path.absolute().parent)
+        is_last = not observed.conditions
+        conditions = observed.conditions = conditions | observed.conditions
+        steps = len(shapes.steps)
+        shapes = _walked(path, model, reading, observed)
+        if observed.without_weights and shapes.on_data:
+            shapes = _walked(path, model, reading, Observed(failure=NO_WEIGHTS))
+            is_last = True
+        layers = _layers(path, shapes)
+        if is_last or len(shapes.steps) == steps:
+            break
+    return shapes, layers
+
+
+def _require_batch_kept(path: Path, model: onnx.ModelProto, shapes: Shapes) -> None:
+    """Refuses a model of a fixed batch size in which the new one does not reach every layer."""
+    old, new = shapes.sizes.batches
+    given = {**shapes.sizes.shapes}
+    for name, at in shapes.sizes.batched.items():
+        given[name] = (*given[name][:at], old, *given[name][at + 1 :])
+    before = _walked(path, model, Reading().model_copy(update={"input_shape": given}), None)
+    for node in shapes.steps:
+        operands = [name for name in node.input if name in shapes.batched and shapes.shape(name)]
+        if operands and not is_light(node) and all(shapes.shape(n) == before.shape(n) for n in operands):
+            raise BadInput(f"{_place(path, node)}: the batch of {new} is lost before it; {FIXED_SIZES}")
 
 
 def _load(data: bytes) -> onnx.ModelProto:
@@ -73,10 +136,23 @@ def _load(data: bytes) -> onnx.ModelProto:
     bodies = {(function.domain, function.name): function.node for function in model.functions}
     if _expanded(model.graph.node, bodies, {}, 0) > MAX_EXPANDED:
         raise BadInput(f"more than the limit of {MAX_EXPANDED:,} nodes")
+    if not bodies:
+        return model
     try:
-        return inliner.inline_local_functions(model) if bodies else model
+        _pass_defaults(model)
+        return inliner.inline_local_functions(model)
     except Exception as error:  # the library raises many kinds
         raise BadInput(f"its functions cannot be written out: {error!s:.200}") from None
+
+
+def _pass_defaults(model: onnx.ModelProto) -> None:
+    """Writes each function's default attributes into its calls, since the inliner would drop them."""
+    defaults = {(function.domain, function.name): function.attribute_proto for function in model.functions}
+    for body in (model.graph, *model.functions):
+        for node in (each for outer in body.node for each in (outer, *inner(outer))):
+            given = {attribute.name for attribute in node.attribute}
+            own = defaults.get((node.domain, node.op_type), ())
+            node.attribute.extend(attribute for attribute in own if attribute.name not in given)
 
 
 def _expanded(nodes: Sequence[NodeProto], bodies: dict[Any, Any], sizes: dict[Any, int], depth: int) -> int:
@@ -92,122 +168,3 @@ def _expanded(nodes: Sequence[NodeProto], bodies: dict[Any, Any], sizes: dict[An
         for graph in subgraphs(node):
             total += _expanded(graph.node, bodies, sizes, depth + 1)
     return total
-
-
-def _inner(node: NodeProto) -> Iterator[NodeProto]:
-    for graph in subgraphs(node):
-        for each in graph.node:
-            yield each
-            yield from _inner(each)
-
-
-def _entries(node: NodeProto, shapes: Shapes, place: str) -> Iterator[Entry]:
-    """Yields the node's entry, if it has one, and an unsupported one for each operator in its subgraphs."""
-    for each in (node, *_inner(node)):
-        if not is_standard(each) or each.op_type not in OPERATORS:
-            continue
-        if each is node:
-            entry = _entry(node, shapes)
-        else:
-            reason = f"it is inside {node.op_type} {title(node)!r:.80}, so the data decides how often it runs"
-            entry = Entry(OPERATORS[each.op_type][0], unsupported=reason)
-        entry.name = title(each)
-        entry.place = place
-        yield entry
-
-
-def _entry(node: NodeProto, shapes: Shapes) -> Entry:
-    program, places = OPERATORS[node.op_type]
-    if len(node.input) <= places[-1]:
-        raise BadInput(f"{node.op_type} needs {places[-1] + 1} inputs")
-    names = [node.input[at] for at in places]
-    bias = node.input[2] if node.op_type in ("Conv", "Gemm") and len(node.input) > 2 else ""
-    if bias and node.op_type == "Gemm":  # a convolution does not need its bias's shape
-        names.append(bias)
-    operands = []
-    for name in names:
-        shape = shapes.shape(name)
-        if shape is None:
-            return Entry(program, unsupported=shapes.cause(name))
-        operands.append(shape)
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if program == "conv":
-        entry = _convolution(operands[0], operands[1], bool(bias), attributes)
-    elif program == "softmax":
-        entry = _softmax(operands[0], attributes, shapes.opsets.get("", 1), node.op_type == "LogSoftmax")
-    elif node.op_type == "Gemm":
-        entry = _gemm(operands, attributes)
-    else:
-        entry = _matmul(*operands)
-    element = shapes.element(names[0])
-    entry.dtype = DTYPES.get(element) or TensorProto.DataType.Name(element).lower()
-    if "Integer" in node.op_type or "QLinear" in node.op_type:
-        entry.refuse(f"{node.op_type} is quantised with zero points, which no program has")
-    return entry
-
-
-def _convolution(x: Shape, w: Shape, bias: bool, attributes: dict[str, Any]) -> Entry:
-    count = len(x) - 2  # of spatial axes
-    groups = int(attributes.get("group", 1))
-    if count < 1 or len(w) != len(x) or w[1] * groups != x[1]:
-        raise BadInput(
-            f"filters of {shape_text(w)} in {groups} groups do not fit an input of {shape_text(x)}"
-        )
-    strides = attributes.get("strides") or [1] * count
-    dilations = attributes.get("dilations") or [1] * count
-    pads = attributes.get("pads") or [0] * 2 * count
-    mode = attributes.get("auto_pad", b"NOTSET")
-    if (len(strides), len(dilations), len(pads)) != (count, count, 2 * count):
-        raise BadInput(f"its strides, dilations or pads are not for {count} spatial axes")
-    axes = []
-    for at, (size, kernel, stride, dilation) in enumerate(zip(x[2:], w[2:], strides, dilations, strict=True)):
-        before, after = (0, 0) if mode == b"VALID" else (pads[at], pads[count + at])
-        if mode in (b"SAME_UPPER", b"SAME_LOWER") and stride > 0:
-            total = max(0, (size - 1) // stride * stride + (kernel - 1) * dilation + 1 - size)
-            before = (total + 1) // 2 if mode == b"SAME_LOWER" else total // 2
-            after = total - before
-        axes.append(sliding(size, kernel, int(stride), int(before), int(after), int(dilation)))
-    return entries.convolution(x[0], x[1], w[0], groups, axes, bias)
-
-
-def _softmax(shape: Shape, attributes: dict[str, Any], opset: int, log: bool) -> Entry:
-    if opset >= 13:
-        return entries.softmax(shape, int(attributes.get("axis", -1)), log)
-    at = axis_of(shape, int(attributes.get("axis", 1)))  # it used to take all the axes from there on as one
-    return entries.softmax((math.prod(shape[:at]), math.prod(shape[at:])), 1, log)
-
-
-def _gemm(operands: Sequence[Shape], attributes: dict[str, Any]) -> Entry:
-    """Returns an `ip` entry if the node is a fully connected layer, and an `sgemm` entry otherwise."""
-    a, b, *rest = operands
-    if len(a) != 2 or len(b) != 2:
-        raise BadInput(f"Gemm needs two matrices, not {shape_text(a)} and {shape_text(b)}")
-    trans_a = bool(attributes.get("transA"))
-    trans_b = bool(attributes.get("transB"))
-    m, k = a[::-1] if trans_a else a
-    inner, n = b[::-1] if trans_b else b
-    entry = entries.matrix_product((m, k), (inner, n), trans_a, trans_b)
-    alpha = float(attributes.get("alpha", 1))
-    beta = float(attributes.get("beta", 1))
-    if not rest:  # there is no C to add
-        beta = 0.0
-    bias = beta == 1 and rest[0] in ((n,), (1, n))
-    if alpha == 1 and not trans_a and (bias or (trans_b and not beta)):
-        entry = entries.inner_product(m, k, n, bias)
-        if not trans_b:
-            entry.remark(entries.TRANSPOSED_WEIGHTS)
-        return entry
-    entry.inputs.update(alpha=alpha, beta=beta)
-    if beta and math.prod(rest[0]) != m * n:
-        entry.remark("c is broadcast; sgemm takes it in full")
-    return entry
-
-
-def _matmul(a: Shape, b: Shape) -> Entry:
-    if not (a and b):
-        raise BadInput("MatMul cannot take a scalar")
-    if len(a) == 1:
-        a = (1, *a)
-    if len(b) == 1:
-        b = (*b, 1)
-    return entries.matrix_product(a, b)

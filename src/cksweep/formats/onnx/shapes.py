@@ -1,18 +1,22 @@
 """The shape of every tensor in an ONNX graph.
 
-The onnx package infers one node at a time here. Its pass over a whole graph loses the shapes that exporters
-compute with Div, Where, Range and the like, so the few small tensors that hold such sizes are evaluated.
+The onnx package infers one node at a time here, which needs no weights and takes no longer for large sizes.
+The few small tensors in which exporters compute sizes are evaluated. Where inference stops, the shapes are
+those that a run of the model has observed.
 """
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
-from cksweep.errors import BadInput, unknown
+from cksweep.errors import BadInput
 from cksweep.formats.entries import Shape, ask_for, shape_text
+from cksweep.formats.onnx.inputs import InputSizes, stated_dims
+from cksweep.formats.onnx.nodes import LIGHT, RUNTIME_DOMAINS, is_standard, subgraphs, title
 from cksweep.problems.network import Reading
 
 MOST_EVALUATED = 64  # elements of a tensor; sizes come in short lists
@@ -22,22 +26,31 @@ ARITHMETIC = frozenset(
     "ReduceMax ReduceMin ReduceProd ReduceSum Reshape Round ScatterND Slice Split Sqrt Squeeze Sub "
     "Transpose Unsqueeze Where".split()
 )
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# The opsets from which the onnx package infers these operators' shapes as they have always run.
+CORRECTED = {"AveragePool": 22, "LpPool": 22, "MaxPool": 22, "GreaterOrEqual": 16, "LessOrEqual": 16}
+SIZES_INPUT = {"Reshape": 1, "Resize": 3}  # which input holds the output's sizes
+FIXED_SIZES = "the model fixes its sizes here, so export it at the new ones or with dynamic axes"
+ON_DATA = "it depends on the data"
+NO_RULE = "the onnx package has no rule for it"
+DOUBTED = "the onnx package and runtimes round it differently"
 
 
-def is_standard(node: NodeProto) -> bool:
-    """Says whether the node's operator is one of ONNX's own."""
-    return node.domain in ("", "ai.onnx")
+@dataclass
+class Observed:
+    """What a run of the model showed, by each tensor's name."""
+
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    elements: dict[str, int] = field(default_factory=dict)  # the types that inference cannot give
+    conditions: dict[str, bool] = field(default_factory=dict)  # those of the If nodes
+    without_weights: bool = False  # it ran with zeros for weights that are missing
+    failure: str = ""  # why there was no run
 
 
-def title(node: NodeProto) -> str:
-    """Returns what to call a node: its name, else its first output's, else its operator."""
-    return str(node.name or (node.output[0] if node.output else node.op_type))
-
-
-def subgraphs(node: NodeProto) -> list[onnx.GraphProto]:
-    """Returns the graphs among a node's attributes, such as a Loop's body."""
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+def can_run(node: NodeProto) -> bool:
+    """Says whether the node's operator is ONNX's or onnxruntime's, and not a third party's."""
+    if is_standard(node):
+        return node.op_type in LIGHT or onnx.defs.has(str(node.op_type))
+    return node.domain in (*RUNTIME_DOMAINS, "ai.onnx.ml")
 
 
 def _shape(kind: TypeProto | None) -> Shape | None:
@@ -50,22 +63,25 @@ def _shape(kind: TypeProto | None) -> Shape | None:
 class Shapes:
     """The shapes and element types of a model's tensors, which become known as `walk` passes each node."""
 
-    def __init__(self, model: onnx.ModelProto, reading: Reading) -> None:
+    def __init__(self, model: onnx.ModelProto, reading: Reading, observed: Observed | None = None) -> None:
         self._model = model
-        self._batch = reading.batch
+        self._observed = observed or Observed()
         self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
+        self.sizes = InputSizes(model.graph, reading)
+        self.steps: list[NodeProto] = []  # the nodes passed so far, as a run must see them
+        self.stored: list[TensorProto] = []  # the initialisers that those nodes may read
+        self.batched = set(self.sizes.batched)  # what holds data of the inputs whose fixed batch was replaced
+        self.stopped = False  # inference has stopped at a node that a run could pass
+        self.on_data = ""  # the first node whose observed shapes depend on the data
         self._types: dict[str, TypeProto] = {}
         self._values: dict[str, TensorProto] = {}  # the small tensors whose contents are known
         self._causes: dict[str, str] = {}  # why a tensor's shape is unknown
-        self._symbols: dict[str, int] = {}  # the sizes that the model gives by name
-        self._given = dict(reading.input_shape)
         self._declared = {info.name: info.type for info in (*model.graph.value_info, *model.graph.output)}
-        self._resized = False  # an input differs from its fixed shape, so the file's other shapes are stale
-        self._batches = (0, 0)  # the fixed batch size, and the one that replaces it
-        self._batched: set[str] = set()  # what depends on the inputs that got it
         self._computed: set[str] = set()  # what depends on a Shape node
         self._store(model.graph)
-        self._set_inputs([info for info in model.graph.input if info.name not in self._types])
+        for info in model.graph.input:
+            if info.name not in self._types:
+                self._set_input(info)
 
     def shape(self, name: str) -> Shape | None:
         """Returns a tensor's shape, or None if any of it is unknown."""
@@ -75,11 +91,16 @@ class Shapes:
         """Returns a tensor's element type as a TensorProto constant, or 0 if it is unknown."""
         return int(self._types[name].tensor_type.elem_type) if name in self._types else 0
 
+    def may_be_tensor(self, name: str) -> bool:
+        """Says whether a value is a tensor, and not a sequence or the like, as far as is known."""
+        return self._types.get(name, TypeProto()).WhichOneof("value") in (None, "tensor_type")
+
     def cause(self, name: str) -> str:
         """Says why a tensor's shape is unknown."""
         return self._causes.get(name, f"nothing in the model gives the shape of {name!r:.60}")
 
     def _store(self, graph: onnx.GraphProto) -> None:
+        self.stored += graph.initializer
         for tensor in graph.initializer:
             self._constant(tensor.name, tensor)
         for sparse in graph.sparse_initializer:
@@ -92,76 +113,11 @@ class Shapes:
         if math.prod(tensor.dims) <= MOST_EVALUATED and tensor.data_location != TensorProto.EXTERNAL:
             self._values[name] = tensor
 
-    def _set_inputs(self, inputs: list[onnx.ValueInfoProto]) -> None:
-        if "" in self._given and inputs:
-            self._given[inputs[0].name] = self._given.pop("")
-        symbols = {dim.dim_param for info in inputs for dim in info.type.tensor_type.shape.dim} - {""}
-        names = [*(info.name for info in inputs), *sorted(symbols)]
-        outputs = [output for node in self._model.graph.node for output in node.output]
-        for name in self._given.keys() - {*names, *outputs}:
-            raise BadInput(f"--input-shape: {unknown('input or size', name, names[:12])}")
-        for symbol in symbols & self._given.keys():
-            sizes = self._given.pop(symbol)
-            if len(sizes) != 1:
-                raise BadInput(f"--input-shape: {symbol} is one size, not {shape_text(sizes)}")
-            self._symbols[symbol] = sizes[0]
-        # The inputs whose shapes the user gave come first, since they settle symbols for the others.
-        for info in sorted(inputs, key=lambda info: info.name not in self._given):
-            self._types[info.name] = info.type
-            if info.type.HasField("tensor_type"):
-                sizes = self._input_shape(info)
-                self._types[info.name] = helper.make_tensor_type_proto(info.type.tensor_type.elem_type, sizes)
-        self._replace_fixed_batch(inputs)
-
-    def _replace_fixed_batch(self, inputs: list[onnx.ValueInfoProto]) -> None:
-        """Gives the user's batch size to the first input, if its own is fixed, and to those that share it."""
-        # A model exported without its weights has them among its inputs.
-        nodes = self._model.graph.node
-        weights = {name for node in nodes if node.op_type in WEIGHTED for name in node.input[1:]}
-        leading = None  # the first input's fixed batch size, or -1 if it has none
-        for info in inputs:
-            stated = info.type.tensor_type.shape.dim
-            shape = self.shape(info.name)
-            if not (shape and stated and stated[0].dim_value > 0):
-                leading = leading or -1
-                continue
-            leading = leading or stated[0].dim_value
-            like_first = info is inputs[0] or (len(shape) > 1 and info.name not in weights)
-            batch = self._batch or shape[0]
-            if like_first and stated[0].dim_value == leading and batch != leading:
-                self._types[info.name].tensor_type.shape.dim[0].dim_value = batch
-                self._resized = True
-                self._batches = (leading, batch)
-                self._batched.add(info.name)
-
-    def _input_shape(self, info: onnx.ValueInfoProto) -> Shape:
-        name = info.name
-        dims = info.type.tensor_type.shape.dim
-        given = self._given.pop(name, ())
-        if not info.type.tensor_type.HasField("shape"):
-            if not given:
-                raise BadInput(f"the input {name!r:.60} has no shape; {ask_for(name)}")
-            return given
-        stated = "x".join(dim.dim_param or str(dim.dim_value or "?") for dim in dims)[:200]
-        if given and len(given) not in (len(dims), len(dims) - 1):
-            raise BadInput(f"--input-shape {shape_text(given)}: the input {name!r:.60} is {stated}")
-        batch_axis = next((at for at, dim in enumerate(dims) if "batch" in dim.dim_param.lower()), 0)
-        sizes = [0] * (len(dims) - len(given)) + [*given]
-        for at, dim in enumerate(dims):
-            symbol = dim.dim_param.strip("?")
-            fixed = max(dim.dim_value, 0)
-            size = sizes[at] or fixed or self._symbols.get(symbol, 0)
-            if at == batch_axis and not fixed:
-                size = self._batch or size or 1
-            if not size:
-                fix = ask_for(symbol, "N") if symbol else ask_for(name)
-                raise BadInput(f"the input {name!r:.60} is {stated}, which leaves a size open; {fix}")
-            if symbol:
-                self._symbols.setdefault(symbol, size)
-            if fixed and fixed != size:
-                self._resized = True
-            sizes[at] = size
-        return tuple(sizes)
+    def _set_input(self, info: onnx.ValueInfoProto) -> None:
+        self._types[info.name] = info.type
+        if info.name in self.sizes.shapes:
+            element = info.type.tensor_type.elem_type
+            self._types[info.name] = helper.make_tensor_type_proto(element, self.sizes.shapes[info.name])
 
     def walk(self, graph: onnx.GraphProto) -> Iterator[NodeProto]:
         """Yields each node once its inputs' shapes are settled.
@@ -169,17 +125,27 @@ class Shapes:
         An If whose condition is known yields the nodes of the branch that it takes.
         """
         for node in graph.node:
-            if node.op_type == "If" and node.input and node.input[0] in self._values:
-                condition = numpy_helper.to_array(self._values[node.input[0]])
-                taken = "then_branch" if condition.all() else "else_branch"
-                for branch in (attribute.g for attribute in node.attribute if attribute.name == taken):
-                    self._store(branch)
-                    yield from self.walk(branch)
-                    for inner, outer in zip(branch.output, node.output, strict=False):
-                        self._infer(helper.make_node("Identity", [inner.name], [outer]))
-            else:
+            condition = self._condition(node) if node.op_type == "If" and node.input else None
+            if condition is None:
                 yield node
                 self._infer(node)
+                continue
+            taken = "then_branch" if condition else "else_branch"
+            for branch in (attribute.g for attribute in node.attribute if attribute.name == taken):
+                self._store(branch)
+                yield from self.walk(branch)
+                for inner, outer in zip(branch.output, node.output, strict=False):
+                    self._infer(helper.make_node("Identity", [inner.name], [outer]))
+
+    def _condition(self, node: NodeProto) -> bool | None:
+        name = node.input[0]
+        if name in self._values:
+            return bool(numpy_helper.to_array(self._values[name]).all())
+        if name in self._observed.conditions:
+            self.on_data = self.on_data or f"If {title(node)!r:.80}"
+            return self._observed.conditions[name]
+        self.stopped = True
+        return None
 
     def is_bookkeeping(self, node: NodeProto) -> bool:
         """Says whether the node only computes sizes or constants."""
@@ -187,45 +153,64 @@ class Shapes:
 
     def _infer(self, node: NodeProto) -> None:
         """Works out the types of the node's outputs, and the values of the small ones."""
+        node = self._rebatched(node)
+        self.steps.append(node)
         inputs = [name for name in node.input if name]
-        for marked in (self._batched, self._computed):
-            if not marked.isdisjoint(inputs):
-                marked.update(node.output)
+        if not self._computed.isdisjoint(inputs):
+            self._computed.update(node.output)
+        if not self.batched.isdisjoint(inputs) and node.op_type not in ("Shape", "Size"):
+            self.batched.update(node.output)
         if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
             return self._constant(node.output[0], node.attribute[0].t)
         values = {name: self._values[name] for name in inputs if name in self._values}
-        if node.op_type == "Reshape" and len(inputs) == 2:
-            values |= self._rebatched(*inputs)
         types, failure = self._inferred(node, inputs, values)
         for name in filter(None, node.output):
-            kind = types.get(name)
-            if name in self._given:
-                element = self._declared.get(name, kind or TypeProto()).tensor_type.elem_type
-                kind = helper.make_tensor_type_proto(element or TensorProto.FLOAT, self._given[name])
-            elif _shape(kind) is None:
-                declared = self._as_declared(name)
-                if _shape(declared) is not None:
-                    kind = declared
-            if kind is not None:
-                self._types[name] = kind
-            if _shape(kind) is None:
-                fix = ask_for(name)
-                own = f"the shape after {node.op_type:.40} {title(node)!r:.80} is unknown ({failure}); {fix}"
-                inherited = (self._causes[each] for each in inputs if each in self._causes)
-                self._causes[name] = next(inherited, own)
+            self._set_output(node, name, types.get(name, TypeProto()), failure)
         if is_standard(node):
             self._check_reshape(node)
             self._evaluate(node, inputs, values)
+
+    def _set_output(self, node: NodeProto, name: str, inferred: TypeProto, failure: str) -> None:
+        """Gives an output the user's shape, else the observed, the inferred or the declared one."""
+        own = None if failure == DOUBTED else _shape(inferred)
+        shape = self.sizes.inner.get(name, self._observed.shapes.get(name, own))
+        if shape is None and failure != DOUBTED:
+            shape = self._as_declared(name)
+        if shape == own and failure != DOUBTED and inferred.WhichOneof("value"):
+            self._types[name] = inferred
+        elif shape is not None or failure == DOUBTED:
+            declared = self._declared.get(name, inferred).tensor_type.elem_type
+            element = inferred.tensor_type.elem_type or self._observed.elements.get(name, declared)
+            self._types[name] = helper.make_tensor_type_proto(element or TensorProto.FLOAT, shape)
+        if own is not None or name in self.sizes.inner:
+            return
+        where = f"{node.op_type:.40} {title(node)!r:.80}"
+        if shape is not None:
+            from_tensors = all(map(self.may_be_tensor, node.input))
+            if failure == ON_DATA and name in self._observed.shapes and from_tensors:
+                self.on_data = self.on_data or where
+            return
+        inherited = next((self._causes[each] for each in node.input if each in self._causes), None)
+        if not inherited and failure in (ON_DATA, NO_RULE, DOUBTED) and can_run(node):
+            self.stopped = True
+            if self._observed.failure:
+                failure += f", and {self._observed.failure}"
+        self._causes[name] = inherited or f"the shape after {where} is unknown ({failure}); {ask_for(name)}"
 
     def _inferred(
         self, node: NodeProto, inputs: list[str], values: dict[str, TensorProto]
     ) -> tuple[Mapping[str, TypeProto], str]:
         """Returns the outputs' types, and the reason to give for any that lacks a shape."""
         domain = "" if is_standard(node) else node.domain
+        opset = self.opsets.get(domain, 1)
+        if not domain:
+            opset = max(opset, CORRECTED.get(node.op_type, 1))
         try:
-            schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
+            schema = onnx.defs.get_schema(node.op_type, opset, domain)
         except onnx.defs.SchemaError:
-            return {}, "the onnx package does not know this operator"
+            return {}, NO_RULE
+        if not schema.has_type_and_shape_inference_function:
+            return {}, NO_RULE
         if subgraphs(node):  # they may read any tensor of the outer graph
             types = self._types
         else:
@@ -236,41 +221,45 @@ class Shapes:
             outputs = shape_inference.infer_node_outputs(schema, node, types, values, None, opsets, version)
         except Exception as error:  # the library raises many kinds
             return {}, f"{' '.join(str(error).split()):.200}"
-        return outputs, "it depends on the data"
+        return outputs, DOUBTED if _is_doubted(node, values) else ON_DATA
 
-    def _as_declared(self, name: str) -> TypeProto | None:
-        if (
-            self._resized
-            or name not in self._declared
-            or not self._declared[name].tensor_type.HasField("shape")
-        ):
+    def _as_declared(self, name: str) -> Shape | None:
+        dims = stated_dims(self._declared.get(name, TypeProto()))
+        if self.sizes.resized or dims is None:
             return None
-        tensor = self._declared[name].tensor_type
-        sizes = [dim.dim_value or self._symbols.get(dim.dim_param) for dim in tensor.shape.dim]
-        return helper.make_tensor_type_proto(tensor.elem_type, sizes)
+        sizes = [size for size in map(self.sizes.size, dims) if size is not None]
+        return tuple(sizes) if len(sizes) == len(dims) else None
 
-    def _rebatched(self, data: str, target: str) -> dict[str, TensorProto]:
-        """Returns a Reshape's target with the new batch size in it, if it holds the old one.
+    def _rebatched(self, node: NodeProto) -> NodeProto:
+        """Returns a Reshape or a Resize with the new batch size in its sizes, if they hold the old one.
 
-        A model with a fixed batch size repeats it in the constants that its Reshape nodes take.
+        A model with a fixed batch size repeats it in the constants that those nodes take.
         """
-        old, new = self._batches
-        shape = self.shape(data)
-        if data in self._batched and target in self._values and target not in self._computed and shape:
-            sizes = [*numpy_helper.to_array(self._values[target]).ravel()]
-            if shape[0] == new and sizes[:1] == [old]:
-                return {target: numpy_helper.from_array(np.array([new, *sizes[1:]], np.int64))}
-        return {}
+        at = SIZES_INPUT.get(node.op_type, len(node.input))
+        if at >= len(node.input) or node.input[0] not in self.batched:
+            return node
+        old, new = self.sizes.batches
+        target = node.input[at]
+        if target not in self._values or target in self._computed:
+            return node
+        sizes = [*numpy_helper.to_array(self._values[target]).ravel()]
+        if (self.shape(node.input[0]) or ())[:1] != (new,) or sizes[:1] != [old]:
+            return node
+        name = f"{target} for {title(node)}, step {len(self.steps)}"
+        self.stored.append(numpy_helper.from_array(np.array([new, *sizes[1:]], np.int64), name))
+        self._constant(name, self.stored[-1])
+        changed = NodeProto()
+        changed.CopyFrom(node)
+        changed.input[at] = name
+        return changed
 
     def _check_reshape(self, node: NodeProto) -> None:
         if node.op_type == "Reshape" and node.input and node.output:
             before, after = self.shape(node.input[0]), self.shape(node.output[0])
             if before is not None and after is not None and math.prod(before) != math.prod(after):
                 message = f"{shape_text(before)} cannot be reshaped to {shape_text(after)}"
-                if self._resized:
-                    message += (
-                        "; the model fixes its sizes here, so export it at the new ones or with dynamic axes"
-                    )
+                if self.sizes.resized:
+                    message += f"; {FIXED_SIZES}"
                 raise BadInput(message)
 
     def _evaluate(self, node: NodeProto, inputs: list[str], values: dict[str, TensorProto]) -> None:
@@ -299,6 +288,16 @@ class Shapes:
             return
         for name, result in zip(node.output, results, strict=False):
             self._values[name] = numpy_helper.from_array(result)
+
+
+def _is_doubted(node: NodeProto, values: Mapping[str, TensorProto]) -> bool:
+    """Says whether the onnx package may infer another shape for the node than runtimes give."""
+    if node.op_type == "ConvTranspose":
+        return any(each.name == "auto_pad" and each.s.startswith(b"SAME") for each in node.attribute)
+    if node.op_type in ("Resize", "Upsample"):  # by a scale that a float does not hold exactly
+        scales = [numpy_helper.to_array(values[name]) for name in node.input[1:3] if name in values]
+        return any((256 * each % 1).any() for each in scales)
+    return False
 
 
 def _alone(node: NodeProto, inputs: list[str]) -> onnx.GraphProto:
