@@ -146,8 +146,8 @@ void split_columns(__global const float *restrict from, __global uchar *restrict
 #define SHARED_K \
     (ROWS_K_RUN == K || ROWS_K_RUN % 64 == 0 ? 64 : ROWS_K_RUN % 16 == 0 ? 16 : ROWS_K_RUN % 4 == 0 ? 4 : 1)
 
-// Reads a work-item's share of a step: rows `top` and `top` + 1, and four adjacent k of each 16.
-INLINE void read_rows(float x[2][16], __global const float *from, int g, int top, int step) {
+// Reads a work-item's share of a step into x[2][16]: rows `top` and `top` + 1, and four adjacent k of each 16.
+INLINE void read_rows(float *x, __global const float *from, int g, int top, int step) {
     const int own_k = get_local_id(0) % 4 * 4;
     UNROLL for (int at = 0; at < 32; at++) {
         const int r = at / 16, i = at % 16, dk = i / 4 * 16 + own_k + i % 4;
@@ -161,13 +161,13 @@ INLINE void read_rows(float x[2][16], __global const float *from, int g, int top
         if (ROWS_ALONG_K && ROWS_RUN == 4) {
             if (i % 4) continue;
             const float4 four = present ? LOAD4(p, 0) : (float4)0.0f;
-            x[r][i] = four.x, x[r][i + 1] = four.y, x[r][i + 2] = four.z, x[r][i + 3] = four.w;
+            x[at] = four.x, x[at + 1] = four.y, x[at + 2] = four.z, x[at + 3] = four.w;
         } else if (ROW_PAIRS) {
             if (r) continue;
             const float2 two = present ? *(__global const float2 *)p : (float2)0.0f;
-            x[0][i] = two.x, x[1][i] = two.y;
+            x[i] = two.x, x[16 + i] = two.y;
         } else {
-            x[r][i] = present ? *p : 0.0f;
+            x[at] = present ? *p : 0.0f;
         }
     }
 }

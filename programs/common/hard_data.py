@@ -36,9 +36,9 @@ def _change(row: Array, kind: str, rng: np.random.Generator) -> None:
 def hard_rows(operand: Array, summed: tuple[int, ...], *, finite: bool = False) -> Array:
     """Returns a copy of an operand with one hard row of each kind, evenly spaced.
 
-    A row is what one sum runs over: all elements along the axes `summed`. Peaks and gaps lie along the last of
-    those. The other rows stay as they are, since an exact path may be slow. float16 has no room for the rows of
-    very large and very small numbers.
+    A row is what one sum runs over: all elements along the axes `summed`. Peaks and gaps lie along the last
+    of those. The other rows stay as they are, since an exact path may be slow. float16 has no room for the
+    rows of very large and very small numbers.
     """
     kinds: tuple[str, ...] = IN_RANGE if operand.dtype == np.float16 else WIDE
     if not finite:

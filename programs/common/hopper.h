@@ -96,19 +96,36 @@ INLINE void copy_box_out(__global const void *map, int inner, int outer, int g, 
 // Waits until all but the `latest` of this work-item's boxes have been read from local memory.
 #define AWAIT_BOXES_OUT(latest) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(latest) : "memory")
 
-#define MAP_BYTES 128
+// A map is 128 bytes. After it comes the address of the tensor that it was made for, or 0.
+#define MAP_BYTES 256
+#define MAPPED_ADDRESS(map) ((__global ulong *)(map))[16]
+
+// Runs once, ahead.
+__kernel void forget_maps(__global uchar *maps) { MAPPED_ADDRESS(maps + get_global_id(0) * MAP_BYTES) = 0; }
+
+// A work-item does this before it first uses a map, so that the copy engine does not keep an older one.
+INLINE void acquire_map(__global const void *map) {
+    asm volatile(LATE "fence.proxy.tensormap::generic.acquire.gpu [%0], 128;\n" ::"l"(map) : "memory");
+}
+
 #define SET_FIELD(field, type, values, operand)                                                              \
     asm volatile(LATE "tensormap.replace.tile." field ".shared::cta.b1024." type " [%0], " values ";\n" \
                  ::"r"(draft), operand : "memory")
 
 // OpenCL has no call that makes a tensor map, so a whole warp drafts one in local memory and publishes it at `map`.
+// It does so only if the tensor has moved since the last run, and either way it acquires the map.
 // The tensor is [matrices, outer, inner] bytes, and a box is `lines` lines of 128 bytes, swizzled.
-INLINE void make_map(__global void *map, uint draft, __global const void *tensor, uint inner, uint outer,
-                     uint matrices, uint lines) {
+INLINE void update_map(__global void *map, uint draft, __global const void *tensor, uint inner, uint outer,
+                       uint matrices, uint lines) {
     const uint lane = get_local_id(0) % 32;
+    const ulong mapped = MAPPED_ADDRESS(map);
+    acquire_map(map);  // while that load is under way
+    if (!lanes_with(mapped != (ulong)tensor)) return;
+
     asm volatile("st.shared.u32 [%0], 0;" ::"r"(draft + 4 * lane) : "memory");
     sync_warp();
     if (lane == 0) {
+        MAPPED_ADDRESS(map) = (ulong)tensor;
         SET_FIELD("global_address", "b64", "%1", "l"(tensor));
         SET_FIELD("rank", "b32", "%1", "n"(2));  // counted from 0
         SET_FIELD("elemtype", "b32", "%1", "n"(0));  // bytes
@@ -128,11 +145,7 @@ INLINE void make_map(__global void *map, uint draft, __global const void *tensor
     sync_warp();
     asm volatile(LATE "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
                       " [%0], [%1], 128;\n" ::"l"(map), "r"(draft) : "memory");
-}
-
-// A work-item does this before it first uses a map, so that the copy engine does not keep an older one.
-INLINE void acquire_map(__global const void *map) {
-    asm volatile(LATE "fence.proxy.tensormap::generic.acquire.gpu [%0], 128;\n" ::"l"(map) : "memory");
+    acquire_map(map);
 }
 
 // ---- wgmma. It reads an operand as lines of 128 bytes, in which the 16-byte pieces are swizzled like this.

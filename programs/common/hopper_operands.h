@@ -62,9 +62,9 @@ PACKER(pack_lines_b, B)
 #define BOX_LINES(X) (X##_ALONG_K ? NEEDED(X) : BK)
 #define BOXES(X) (X##_ALONG_K ? 1 : CEIL_DIV(NEEDED(X), 64))
 
-#define MAKE_MAP(X, map, draft, tensor)                                                                      \
-    make_map(map, draft, tensor, (X##_ALONG_K ? K : X##_COUNT) * ELEMENT_BYTES, X##_ALONG_K ? X##_COUNT : K, \
-             MATRICES, BOX_LINES(X))
+#define UPDATE_MAP(X, map, draft, tensor)                                                                      \
+    update_map(map, draft, tensor, (X##_ALONG_K ? K : X##_COUNT) * ELEMENT_BYTES, X##_ALONG_K ? X##_COUNT : K, \
+               MATRICES, BOX_LINES(X))
 
 // One work-item orders a step of an operand from the copy engine. `source` is its map or its packed copy.
 #define ORDER_STEP(X, source, job, step, stage_at, full)                                                    \
@@ -112,18 +112,12 @@ INLINE void gather_step(__global const bits *b, Job job, int step, uint stage_at
 #define FILLERS 2
 #endif
 
-// The producer warpgroup's first warp makes A's map, and its second B's. Each group makes its own in every run, so
-// the caller may pass other buffers at any time.
+// The producer warpgroup's first warp updates A's map, and its second B's. Each group has maps of its own and checks
+// them in every run, so the caller may pass other buffers at any time.
 INLINE void map_operands(__global const uchar *a, __global const uchar *b, __global uchar *maps, uint drafts,
                          uint warp) {
-    if (A_SOURCE == MAPPED && warp == 0) {
-        MAKE_MAP(A, maps, drafts, a);
-        acquire_map(maps);
-    }
-    if (B_SOURCE == MAPPED && warp == 1) {
-        MAKE_MAP(B, maps + MAP_BYTES, drafts + MAP_BYTES, b);
-        acquire_map(maps + MAP_BYTES);
-    }
+    if (A_SOURCE == MAPPED && warp == 0) UPDATE_MAP(A, maps, drafts, a);
+    if (B_SOURCE == MAPPED && warp == 1) UPDATE_MAP(B, maps + MAP_BYTES, drafts + MAP_BYTES, b);
 }
 
 // The work of the producer warpgroup. Its first warp orders A and its second B, unless all four gather B.

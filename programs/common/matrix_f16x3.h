@@ -1,7 +1,8 @@
 // The matrix core for float32 on Hopper (see hopper_jobs.h). With each operand split into two float16 (see
 // f16x3_operands.h), a product is three on the matrix units: low * high + high * low + high * high.
 // Local memory holds a ring of STAGES steps of the columns' operand, then the ring's barriers. The rows' operand
-// is split in registers, with a scale for each row and step, while another warpgroup multiplies.
+// is split in registers, with a scale for each row and step, while another warpgroup multiplies. Every tile along
+// a row repeats that work, so with PRESPLIT a launch of its own does it once.
 // The units truncate as they add, so they sum only one step of 64 terms; float additions do the rest.
 //
 // The result has float32's accuracy on any input. For every sum, the core bounds the error that faint elements can
@@ -23,7 +24,7 @@
 #define TOO_LARGE 0x1p80f   // for the sums, which are in the columns' scale, to be safe from overflow
 
 // Splits a work-item's share of one row of a step into its places in wgmma's registers. Returns 1 / scale.
-INLINE float split_row(const float *x, int r, uint high[16], uint low[16], float *kept) {
+INLINE float split_row(const float *x, int r, uint *high, uint *low, float *kept) {
     float largest = 0.0f;
     uint faintest = UINT_MAX;
     UNROLL for (int i = 0; i < 16; i++) {
@@ -39,6 +40,73 @@ INLINE float split_row(const float *x, int r, uint high[16], uint low[16], float
         split_pair(x[i] * scale.factor, x[i + 1] * scale.factor, &high[i + r], &low[i + r]);
     return scale.inverse;
 }
+
+// A work-item's share of the next step of the rows, on its way from global memory: `fetch` starts the loads, and
+// `take` gives the halves and the two rows' 1 / scale.
+#if PRESPLIT
+// The split rows are [g][block of 16 rows][step], and each of those is the registers of a warp, four at a time:
+// [high, low][4][lane], and then the figures that are kept, for each pair of rows.
+#define ROW_BLOCKS (TILES_DOWN * WARPS)
+#define BLOCK_VECTORS (8 * 32 + 8)
+#define BLOCK_AT(g, top, step) ((((size_t)(g) * ROW_BLOCKS + (uint)(top) / 16) * ALL_STEPS + (step)) * BLOCK_VECTORS)
+
+__kernel void split_rows(__global const float *restrict rows, __global uint4 *restrict blocks) {
+    const uint lane = get_local_id(0) % 32, block = get_global_id(0) / 32 / ALL_STEPS;
+    const int step = get_global_id(0) / 32 % ALL_STEPS, g = block / ROW_BLOCKS, top = block % ROW_BLOCKS * 16;
+    float x[32], kept[KEPT] = {0.0f};
+    uint halves[32];
+    read_rows(x, rows, g, top + lane / 4 * 2, step);
+    UNROLL for (int r = 0; r < 2; r++) {
+        split_row(x + 16 * r, r, halves, halves + 16, kept);
+        kept[FAINTNESS(r)] += from_other_lane(kept[FAINTNESS(r)], 1);
+        kept[FAINTNESS(r)] += from_other_lane(kept[FAINTNESS(r)], 2);
+    }
+    blocks += BLOCK_AT(g, top, step);
+    UNROLL for (int i = 0; i < 32; i += 4)
+        blocks[8 * i + lane] = (uint4)(halves[i], halves[i + 1], halves[i + 2], halves[i + 3]);
+    // Each of the four work-items that share a row gets a quarter of its faintness.
+    const float4 figures = {kept[LARGEST(0)], kept[LARGEST(1)], kept[FAINTNESS(0)] / 4, kept[FAINTNESS(1)] / 4};
+    if (lane % 4 == 0) blocks[8 * 32 + lane / 4] = as_uint4(figures);
+}
+
+typedef struct {
+    uint4 halves[8];
+    float4 figures;
+} Fetched;
+
+INLINE void fetch(Fetched *next, __global const float *rows, int g, int top, int step) {
+    const uint lane = get_local_id(0) % 32;
+    __global const uint4 *block = (__global const uint4 *)rows + BLOCK_AT(g, top, step);
+    UNROLL for (int i = 0; i < 8; i++) next->halves[i] = block[32 * i + lane];
+    next->figures = as_float4(block[8 * 32 + lane / 4]);
+}
+
+INLINE void take(const Fetched *next, uint *high, uint *low, float *unscale, float *kept) {
+    UNROLL for (int i = 0; i < 32; i += 4) {
+        uint *to = i < 16 ? high + i : low + i - 16;
+        const uint4 four = next->halves[i / 4];
+        to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+    }
+    UNROLL for (int r = 0; r < 2; r++) {
+        const float largest = r ? next->figures.y : next->figures.x;
+        kept[LARGEST(r)] = fmax(kept[LARGEST(r)], largest);
+        kept[FAINTNESS(r)] += r ? next->figures.w : next->figures.z;
+        unscale[r] = scale_for(largest).inverse;
+    }
+}
+#else
+typedef struct {
+    float x[32];
+} Fetched;
+
+INLINE void fetch(Fetched *next, __global const float *rows, int g, int top, int step) {
+    read_rows(next->x, rows, g, top, step);
+}
+
+INLINE void take(const Fetched *next, uint *high, uint *low, float *unscale, float *kept) {
+    UNROLL for (int r = 0; r < 2; r++) unscale[r] = split_row(next->x + 16 * r, r, high, low, kept);
+}
+#endif
 
 // sums = left * right + sums, or without the last term unless `adds`, for the `quarter`-th 16 k of a step.
 #define MULTIPLY(sums, left, stage_at, offset, quarter, adds)                                                 \
@@ -74,12 +142,19 @@ INLINE void order_step(__global const uchar *packed, uint count, uint stages, ui
 }
 
 // A warp prefetches its rows of that step: loads are issued one step ahead, which is too late for a cache miss.
-// It does not pay for rows that lie otherwise than along k, or whose indices take long to work out.
+// It does not pay for float32 rows that lie otherwise than along k, or whose indices take long to work out.
 INLINE void prefetch_step(__global const float *rows, uint count, int warp) {
     const uint number = get_group_id(0) + count / STEPS * get_num_groups(0);
-    if (!ROWS_ALONG_K || SHARED_K < 64 || number >= JOBS) return;
+    if (number >= JOBS) return;
     const Job job = job_number(number);
-    prefetch_rows(rows, job.g, job.row + 16 * warp, job.first_step + count % STEPS);
+    const int top = job.row + 16 * warp, step = job.first_step + count % STEPS;
+#if PRESPLIT
+    __global const uint4 *block = (__global const uint4 *)rows + BLOCK_AT(job.g, top, step);
+    if (get_local_id(0) % 32 == 0)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(block), "n"(16 * BLOCK_VECTORS));
+#else
+    if (ROWS_ALONG_K && SHARED_K == 64) prefetch_rows(rows, job.g, top, step);
+#endif
 }
 
 // A warp adds up one sum in plain float32. It stops and returns false as soon as the terms' sizes exceed `enough`.
@@ -171,16 +246,17 @@ INLINE void deliver(MATRIX_OPERANDS, const float *sums, int g, int top, int left
 
 __kernel __attribute__((reqd_work_group_size(2 * BM, 1, 1)))
 void matrix(__global const float *restrict a, MATRIX_ARGUMENTS, __global uint4 *parts, __global uint *counters,
-            __global const uchar *restrict packed, __global const float2 *restrict notes) {
+            __global const uchar *restrict packed, __global const float2 *restrict notes,
+            __global const float *restrict row_blocks) {
     __local uchar memory[STAGES * (STAGE_BYTES + 16)] __attribute__((aligned(1024)));
     const uint stages = from_first_lane(LOCAL_ADDRESS(memory)), barriers = stages + STAGES * STAGE_BYTES;
     const uint id = get_local_id(0), warp = from_first_lane(id / 32), lane = id % 32;
     const int own_row = 16 * warp + lane / 4 * 2, own_column = lane % 4 * 4;
-    __global const float *rows = SWAP ? b : a;
+    __global const float *rows = PRESPLIT ? row_blocks : SWAP ? b : a;
 
-    float x[2][16];
+    Fetched fetched;
     const Job first = job_number(get_group_id(0));
-    read_rows(x, rows, first.g, first.row + own_row, first.first_step);
+    fetch(&fetched, rows, first.g, first.row + own_row, first.first_step);
     init_ring(barriers, 1);
     if (warp == 0) {
         _Pragma("unroll 1") for (uint count = 0; count < AHEAD; count++) order_step(packed, count, stages, barriers);
@@ -196,15 +272,16 @@ void matrix(__global const float *restrict a, MATRIX_ARGUMENTS, __global uint4 *
         UNROLL for (int i = 0; i < KEPT; i++) kept[i] = 0.0f;
         _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {
             uint high[16], low[16];
-            const float unscale[2] = {split_row(x[0], 0, high, low, kept), split_row(x[1], 1, high, low, kept)};
+            float unscale[2];
+            take(&fetched, high, low, unscale, kept);
             // Keeps the compiler from putting any of that off, which would take registers and lengthen the turn.
             UNROLL for (int i = 0; i < 16; i++) asm volatile("" : "+r"(high[i]), "+r"(low[i]));
             asm volatile("" : "+f"(kept[FAINTNESS(0)]), "+f"(kept[FAINTNESS(1)]));
             if (step + 1 < STEPS) {
-                read_rows(x, rows, job.g, job.row + own_row, job.first_step + step + 1);
+                fetch(&fetched, rows, job.g, job.row + own_row, job.first_step + step + 1);
             } else {
                 const Job next = job_number(min(number + (uint)get_num_groups(0), JOBS - 1u));
-                read_rows(x, rows, next.g, next.row + own_row, next.first_step);
+                fetch(&fetched, rows, next.g, next.row + own_row, next.first_step);
             }
 
             const uint stage_at = stages + ring.stage * STAGE_BYTES;

@@ -124,7 +124,7 @@ void matrix(__global const uchar *restrict a, MATRIX_ARGUMENTS, __global uint4 *
         return;
     }
     if (ASYNC_STORES) {
-        if (warp == 0) make_map(c_map, drafts + 2 * MAP_BYTES, c, COLUMNS * RESULT_BYTES, ROWS, MATRICES, 16);
+        if (warp == 0) update_map(c_map, drafts + 2 * MAP_BYTES, c, COLUMNS * RESULT_BYTES, ROWS, MATRICES, 16);
         asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");  // the consumers only
         acquire_map(c_map);
     }

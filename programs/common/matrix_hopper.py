@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from cksweep.api import Argument, Config, Device, Launch, Schedule, ceil_div, round_up
 
@@ -16,7 +17,8 @@ LOCAL_BYTES = 226 << 10  # the most that one group can have, aligned to 1 KiB
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 MOST_PART_FLOATS = 1 << 26
 LINE_BYTES = 128
-MAP_FLOATS = 32
+MAP_FLOATS = 64  # a tensor map, and the address that it was made for
+ROW_BLOCK_FLOATS = 4 * (8 * 32 + 8)
 
 
 class Source(IntEnum):
@@ -93,6 +95,20 @@ class Jobs:
         return Schedule([], defines, scratch, prepare=[clear]), ["parts", "counters"]
 
 
+class Operand(NamedTuple):
+    name: str
+    runs: Runs
+    constant: bool
+
+
+def _rows_and_columns(jobs: Jobs) -> tuple[Operand, Operand]:
+    """Returns the operand of a tile's rows, and that of its columns."""
+    product = jobs.product
+    a = Operand(product.a, product.a_runs, product.constant_a)
+    b = Operand(product.b, product.b_runs, product.constant_b)
+    return (b, a) if jobs.swap else (a, b)
+
+
 def _beforehand(launch: Launch, constant: bool, scratch: dict[str, int]) -> Schedule:
     """A pass over an operand, which is prepared ahead only for constant weights."""
     if constant:
@@ -122,7 +138,13 @@ class Persistent(ABC):
         configs.sort(key=lambda config: self.microseconds(product, config, device))
         distinct: dict[tuple[int, ...], Config] = {}
         for config in configs:
-            kind = config["BM"], config["BN"] // 64, config["SPLIT"], config.get("SWAP", 0)
+            kind = (
+                config["BM"],
+                config["BN"] // 64,
+                config["SPLIT"],
+                config.get("SWAP", 0),
+                config.get("PRESPLIT", 0),
+            )
             distinct.setdefault(kind, config)
         return list(distinct.values())[: self.starts]
 
@@ -230,7 +252,8 @@ class Narrow(Persistent):
         groups, group = jobs.groups(device), 2 * config["BM"] + 128
         multiply = flat("matrix", [*names, *product.operands[1:], *parts, "maps"], groups * group, group)
         defines = {"OUTBOXES": self.outboxes(product, config)}
-        return joined(*passes, Schedule([multiply], defines, {"maps": 3 * MAP_FLOATS * groups}))
+        forget = flat("forget_maps", ["maps"], 3 * groups, 3)
+        return joined(*passes, Schedule([multiply], defines, {"maps": 3 * MAP_FLOATS * groups}, [forget]))
 
 
 @dataclass(frozen=True)
@@ -253,30 +276,33 @@ class Split(Persistent):
         )
 
     def candidates(self, product: Product, device: Device) -> Iterator[Config]:
-        swaps = (1,) if product.constant_a else (0, 1)
-        for bm, bn, split, swap in itertools.product((64, 128, 192), range(32, 129, 16), SPLITS, swaps):
-            yield {"BM": bm, "BN": bn, "SPLIT": split, "SWAP": swap, "STAGES": 4}
+        # A convolution has neither choice: its weights are the columns, and its windows are not stored.
+        choices = [(1, 0)] if product.constant_a else list(itertools.product((0, 1), (0, 1)))
+        for bm, bn, split in itertools.product((64, 128, 192), range(32, 129, 16), SPLITS):
+            for swap, presplit in choices:
+                yield {"BM": bm, "BN": bn, "SPLIT": split, "SWAP": swap, "PRESPLIT": presplit, "STAGES": 4}
 
     def microseconds(self, product: Product, config: Config, device: Device) -> float:
         jobs, bm, bn = self.jobs(product, config), config["BM"], config["BN"]
-        row_runs, column_runs = (
-            (product.b_runs, product.a_runs) if jobs.swap else (product.a_runs, product.b_runs)
-        )
-        step = max(bm * (4.7e-5 * bn + 4.3e-3), 0.5 + 3.3e-3 * bn) * (1 if row_runs.along_k else 1.23)
+        rows, columns = _rows_and_columns(jobs)
+        splitting = 2.7e-3 if config["PRESPLIT"] else 4.3e-3
+        step = max(bm * (4.7e-5 * bn + splitting), 0.5 + 3.3e-3 * bn)
+        if not (rows.runs.along_k or config["PRESPLIT"]):
+            step *= 1.23
         job = jobs.steps * step + 0.45 + 7.2e-5 * bm * bn
         if config["SPLIT"] > 1:
             job += 0.5 + 9e-5 * bm * bn * config["SPLIT"]
         cost = ceil_div(jobs.count, device.compute_units) * job
-        if not (product.constant_a if jobs.swap else product.constant_b):
-            cost += 5 + product.matrices * jobs.columns * product.k * (2e-6 if column_runs.along_k else 3e-6)
+        if not columns.constant:
+            cost += 5 + product.matrices * jobs.columns * product.k * (2e-6 if columns.runs.along_k else 3e-6)
+        if config["PRESPLIT"] and not rows.constant:
+            cost += 3 + product.matrices * jobs.rows * product.k * (2e-6 if rows.runs.along_k else 2.4e-6)
         return cost
 
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
         jobs = self.jobs(product, config)
         common, parts = jobs.common(config["BN"] // 2 + 4)
-        name, runs, constant = (product.b, product.b_runs, product.constant_b)
-        if jobs.swap:
-            name, runs, constant = (product.a, product.a_runs, product.constant_a)
+        name, runs, constant = _rows_and_columns(jobs)[1]
         # Neighbouring work-items read adjacent elements, at least 32 bytes of them.
         lanes = min(power_of_two(2 * jobs.all_steps), 256 if runs.along_k else 64)
         together = min(16, max(256 // lanes, 1 if runs.along_k else 8))
@@ -284,10 +310,21 @@ class Split(Persistent):
         split = flat("split_columns", [name, "halves", "notes"], columns * lanes, together * lanes)
         scratch = {"halves": columns * jobs.all_steps * 64, "notes": 2 * columns}
         group = 2 * config["BM"]
-        arguments = [product.a, *product.operands, *parts, "halves", "notes"]
+        presplit = config.get("PRESPLIT", 0)
+        rows = self._rows_beforehand(jobs) if presplit else Schedule([])
+        row_blocks = "row_blocks" if presplit else "notes"  # which is then not used
+        arguments = [product.a, *product.operands, *parts, "halves", "notes", row_blocks]
         multiply = flat("matrix", arguments, jobs.groups(device) * group, group)
-        defines = {"SPLITTER_LANES": lanes, "SPLITTER_COLUMNS": together}
-        return joined(common, _beforehand(split, constant, scratch), Schedule([multiply], defines))
+        defines = {"SPLITTER_LANES": lanes, "SPLITTER_COLUMNS": together, "PRESPLIT": presplit}
+        return joined(common, _beforehand(split, constant, scratch), rows, Schedule([multiply], defines))
+
+    def _rows_beforehand(self, jobs: Jobs) -> Schedule:
+        """Splits the rows' operand, with a warp for each step of 16 rows."""
+        product = jobs.product
+        name, _, constant = _rows_and_columns(jobs)[0]
+        warps = product.matrices * round_up(jobs.rows, jobs.config["BM"]) // 16 * jobs.all_steps
+        split = flat("split_rows", [name, "row_blocks"], 32 * warps, 128)
+        return _beforehand(split, constant, {"row_blocks": ROW_BLOCK_FLOATS * warps})
 
 
 FLOAT16, INT8, F16X3 = Narrow(2), Narrow(1), Split()

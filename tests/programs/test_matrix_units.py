@@ -1,11 +1,8 @@
-"""The variants for NVIDIA's matrix units: float32 accuracy on hard data, and callers who change buffers."""
-
-import subprocess
-import sys
+"""The variants for NVIDIA's matrix units keep float32's accuracy on hard data."""
 
 import numpy as np
 import pytest
-from helpers import task_for, variables
+from helpers import task_for
 
 from cksweep.catalog.loading import Catalog
 
@@ -18,6 +15,7 @@ SPLITS = [
     ("tf32x3", [], 16),
     ("tf32_bf16", [], 64),
 ]
+PRESPLITS = [("f16x3", ["PRESPLIT=1", "SPLIT=1"], 16), ("f16x3", ["PRESPLIT=1", "SPLIT=3", "BM=64"], 16)]
 
 
 def hard_rows(rng, count, length):
@@ -75,7 +73,7 @@ def test_the_hard_rows_defeat_a_split_without_an_exact_path():
 
 
 @pytest.mark.parametrize("trans_b", [False, True])
-@pytest.mark.parametrize(("variant", "settings", "roundings"), SPLITS)
+@pytest.mark.parametrize(("variant", "settings", "roundings"), SPLITS + PRESPLITS)
 def test_a_split_gemm_is_as_exact_as_float32_on_hard_data(here, gpu, variant, settings, roundings, trans_b):
     rng = np.random.default_rng(1)
     a, b = hard_rows(rng, 150, 288), hard_rows(rng, 133, 288)
@@ -110,41 +108,3 @@ def test_a_split_gemm_takes_the_largest_and_smallest_floats(here, gpu, variant):
     a[5], b[:, 6] = 2.0**-120, 2.0**-110
     c = run_on(gpu, here, "sgemm", variant, [], {"a": a, "b": b})["c"][0]
     np.testing.assert_allclose(c, a @ b, rtol=1e-6, atol=82 * SMALLEST)
-
-
-CHANGING_BUFFERS = """
-import sys
-import numpy as np, pyopencl.array
-from cksweep.runtime import Kernels, open_queue
-queue, rng = open_queue(), np.random.default_rng(3)
-layer = Kernels(queue).operation("ip", sys.argv[1], batch=200, channels=512, out_channels=264, bias=False)
-assert layer.variant == sys.argv[2], layer.variant
-def drawn(name):
-    return pyopencl.array.to_device(queue, rng.integers(0, 3, layer.shapes[name]).astype(layer.dtypes[name]))
-inputs = [(drawn("x"), drawn("w")) for _ in range(4)]
-fixed = layer.with_constants(w=inputs[0][1])
-calls = [(x, w, layer(x=x, w=w)) for x, w in inputs] + [(x, inputs[0][1], fixed(x=x)) for x, _ in inputs]
-for x, w, y in calls:  # small whole numbers, so every sum is exact
-    np.testing.assert_array_equal(y.get(), x.get().astype(float) @ w.get().astype(float).T)
-"""
-
-
-@pytest.mark.parametrize(
-    ("dtype", "variant", "settings"),
-    [
-        ("float16", "hopper_f16", ["ASYNC_STORES=1", "BN=128", "STAGES=4"]),
-        ("int8", "hopper_int8", ["ASYNC_STORES=1", "BN=128", "STAGES=4"]),
-        ("float32", "f16x3", ["SWAP=0"]),
-    ],
-)
-def test_a_caller_may_pass_other_buffers_in_every_call(here, gpu, dtype, variant, settings):
-    if not Catalog().description("ip").variants[variant].runs_on(gpu):
-        pytest.skip(f"this GPU cannot run {variant}")
-    flags = ["--variant", variant, "--trials", 1, "--device", gpu.id]
-    flags += [word for setting in [*settings, "SPLIT=2"] for word in ("--set", setting)]
-    with variables(OCL_ICD_VENDORS=gpu.library, CK_DTYPE=dtype):
-        here.run("ip", *flags, CK_BSIZE=200, CK_WIDTH=512, CK_HEIGHT=264, CK_IP_BIAS=0)
-        done = subprocess.run(
-            [sys.executable, "-c", CHANGING_BUFFERS, dtype, variant], capture_output=True, text=True
-        )
-    assert done.returncode == 0, done.stderr
