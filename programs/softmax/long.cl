@@ -37,9 +37,9 @@ void scan(SOFTMAX_ARGUMENTS, __global float2 *stats) {
         include_in_sum(&own_top, &sum, v, HELD, scale);
     }
     float top = own_top;
-    TEAM_REDUCE(top, fmax, tops, lane)
+    ROW_REDUCE(top, fmax, tops, lane)
     sum *= POWER(own_top - top);
-    TEAM_REDUCE(sum, ADD, sums, lane)
+    ROW_REDUCE(sum, ADD, sums, lane)
     if (PARTS == 1) {
         write_part(x, y, scale, top, sum);
     } else if (lane == 0) {

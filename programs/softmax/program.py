@@ -102,7 +102,8 @@ def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
         vectors = ceil_div(width // _widest_vector(p), config["PARTS"] * config["LANES"])
         fits = 16 * vectors * config["LANES"] <= _most_staged_bytes(device)
         long_enough = width >= config["PARTS"] * config["LANES"] * _widest_vector(p)
-        return fits and long_enough and config["PARTS"] <= device.compute_units // 2
+        can_prefetch = not config["AHEAD"] or "nv_sm_90a" in device.extensions
+        return fits and long_enough and can_prefetch and config["PARTS"] <= device.compute_units // 2
     lanes, vw = config["LANES"], config["VW"]
     if lanes * config.get("TEAMS", 1) > min(1024, group_limit(device)) or vw > _widest_vector(p):
         return False
@@ -147,8 +148,11 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     if variant == "staged":
         row_bytes = width * np.dtype(p.dtype).itemsize
         most = _most_staged_bytes(device)  # few parts are best, since each waits for the last
-        shapes = [(256, 68 << 10), (512, most), (256, most), (512, 68 << 10)] if width >= 8192 else []
-        return [{"LANES": lanes, "PARTS": ceil_div(row_bytes, part_bytes)} for lanes, part_bytes in shapes]
+        shapes = [(256, most), (128, 32 << 10), (256, 68 << 10), (512, most)] if width >= 8192 else []
+        ahead = 100 if "nv_sm_90a" in device.extensions else 0
+        return [
+            {"LANES": n, "PARTS": ceil_div(row_bytes, part_bytes), "AHEAD": ahead} for n, part_bytes in shapes
+        ]
     if variant == "joint":
         shapes = [(256, 64), (512, 32), (128, 32)] if width > 16384 else []
         return [
@@ -186,9 +190,9 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
         )
     if variant in ("joint", "staged"):
         groups = rows * config["PARTS"]
-        kernel, more = (
-            ("registers", {"TEAMS": 1}) if variant == "joint" else (variant, {"VW": _widest_vector(p)})
-        )
+        kernel, more = variant, {"VW": _widest_vector(p), "UNITS": device.compute_units}
+        if variant == "joint":
+            kernel, more = "registers", {"TEAMS": 1}
         launch = flat(kernel, [*args, "stats"], groups * lanes, lanes)
         clear = [flat("clear", ["stats"], groups, 128)] if config["PARTS"] > 1 else []
         return Schedule([launch], defines | more, {"stats": 2 * groups + rows}, clear)

@@ -46,6 +46,7 @@ variants:
     parameters:
       LANES: [128, 256, 512]
       PARTS: [1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32]
+      AHEAD: [0, 50, 100]
   long:
     summary: Any length; a running maximum and sum, with each row split over PARTS groups.
     source: long.cl

@@ -32,7 +32,7 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     float top, sum;
     FOLD_LANES(top, fmax, tops_here)
     if (RAGGED) top = fmax(stray, top);
-    TEAM_REDUCE(top, fmax, tops[team], lane)
+    ROW_REDUCE(top, fmax, tops[team], lane)
 
 #if LOG
     FOR_HELD(i) sums_here += POWER(v[i] - top);
@@ -42,7 +42,7 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     FOLD_LANES(sum, ADD, sums_here)
     const float stray_power = RAGGED ? POWER(stray - top) : 0.0f;
     if (RAGGED) sum += stray_power;
-    TEAM_REDUCE(sum, ADD, sums[team], lane)
+    ROW_REDUCE(sum, ADD, sums[team], lane)
 
 #ifdef PARTS
     __local float2 all[PARTS];

@@ -44,6 +44,26 @@ INLINE floatv __attribute__((overloadable)) quick_exp2(floatv x) {
 #endif
 #define ROW_RESULT(difference, share) (LOG ? scale * (difference) - (share) : POWER(difference) * (share))
 
+// As TEAM_REDUCE, for a team of neighbouring work-items. NVIDIA's warps exchange values without local memory.
+#if PTX
+INLINE float from_other_lane(float x, int mask) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(mask));
+    return x;
+}
+#define WARP_REDUCE(value, combine, lanes) \
+    UNROLL for (int mask = (lanes) / 2; mask; mask /= 2) value = combine(value, from_other_lane(value, mask));
+#define ROW_REDUCE(value, combine, shared, lane)             \
+    WARP_REDUCE(value, combine, MIN(LANES, 32))              \
+    if (LANES > 32) {                                        \
+        if ((lane) % 32 == 0) (shared)[(lane) / 32] = value; \
+        barrier(CLK_LOCAL_MEM_FENCE);                        \
+        value = (shared)[(lane) % CEIL_DIV(LANES, 32)];      \
+        WARP_REDUCE(value, combine, LANES / 32)              \
+    }
+#else
+#define ROW_REDUCE TEAM_REDUCE
+#endif
+
 // Adds `count` vectors to a running maximum and sum, rescaling the sum as the maximum grows.
 INLINE void include_in_sum(float *top, float *sum, const floatv *v, int count, float scale) {
     floatv tops_here = *top, sums_here = 0.0f;

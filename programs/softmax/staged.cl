@@ -17,6 +17,17 @@
 #define STAGED(i) SIGNED(as_float4(stage[i][lane]))
 #endif
 
+// While a group adds up its part, it has no loads under way. So on Hopper it asks the second-level cache for the part
+// of a later group, which lies about AHEAD KiB further on for each compute unit. The last row's may end past x.
+INLINE void prefetch_later_part(__global const real *x) {
+#if AHEAD
+    const int bytes = 16 * HELD * LANES, later = get_group_id(0) + UNITS * AHEAD * 1024 / bytes;
+    if (later >= (ROWS - 1) * PARTS) return;
+    x += (later / PARTS * WIDTH + later % PARTS * HELD * LANES * VW) & -BODY_ALIGNMENT;
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(x), "r"(bytes));
+#endif
+}
+
 __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
 void staged(SOFTMAX_ARGUMENTS, __global volatile ulong *stats) {
     __local uint4 stage[HELD][LANES];
@@ -29,6 +40,7 @@ void staged(SOFTMAX_ARGUMENTS, __global volatile ulong *stats) {
     }
     const float stray = LOAD_STRAY(row);
     asm volatile("cp.async.wait_all;" ::: "memory");
+    if (AHEAD && lane == 0) prefetch_later_part(x);
 
     float own_top = fmax(stray, LOWEST), sum = RAGGED ? POWER(stray - own_top) : 0.0f;
     UNROLL for (int first = 0; first < HELD; first += 2) {
@@ -38,9 +50,9 @@ void staged(SOFTMAX_ARGUMENTS, __global volatile ulong *stats) {
         include_in_sum(&own_top, &sum, v, 2, scale);
     }
     float top = own_top;
-    TEAM_REDUCE(top, fmax, tops, lane)
+    ROW_REDUCE(top, fmax, tops, lane)
     sum *= POWER(own_top - top);
-    TEAM_REDUCE(sum, ADD, sums, lane)
+    ROW_REDUCE(sum, ADD, sums, lane)
 #if PARTS > 1
     __local float2 all[PARTS];
     const float2 whole = join_parts(stats, all, top, sum, scale);
