@@ -62,7 +62,9 @@ GPU_SHAPES = [
     conv(2, 6, 17, 19, 48, groups=2, dilation=2, padding="same", **NHWC, **INT8),
     conv(3, 48, 13, 15, 80, pad=1, scale_mode="per_oc", out_type="uint8", scale=0.1, **NHWC, **INT8),
     conv(3, 40, 13, 15, 70, pad=1, relu=True, out_type="int8", scale=0.05, **INT8),
+    gemm(2100, 2060, 2050, trans_a=True),  # large enough to start with both operands split beforehand
     flat("softmax", 200, 50257, beta=4.0, **HALF),  # with beta 1, every result would be subnormal
+    flat("softmax", 700, 30522, beta=4.0, **HALF),  # rows enough for the groups to prefetch
     flat("softmax", 9, 32000, log=True, beta=-2.0, **HALF),
 ]
 SHAPES = [
@@ -113,6 +115,13 @@ SHAPES = [
     conv(1, 5, 4, 6, 3, stride=2, relu=True, **NHWC, **INT8),
     flat("softmax", 5, 1031, **HALF),
     flat("softmax", 6, 197, log=True),
+    conv(1, 16, 9, 7, 16, pad=1, relu=True),
+    conv(2, 32, 4, 19, 8, groups=2, pad_h=1, pad_right=1, bias=False, **HALF),
+    conv(1, 16, 6, 7, 16, **NHWC),
+    conv(1, 3, 6, 17, 35, kernel=5, pad=2, scale_mode="per_oc", out_type="uint8", scale=0.1, **NHWC, **INT8),
+    conv(1, 16, 3, 5, 18, pad=1, out_type="int8", relu=True, **INT8),
+    ip(7, 67, 49, out_type="int8", scale=0.3, sum=-0.75, relu=True, relu_first=True, **INT8),
+    ip(3, 32, 33, scale_mode="per_oc", scale=1e5, **INT8),
 ]
 
 

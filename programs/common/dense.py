@@ -4,7 +4,7 @@ import numpy as np
 
 from cksweep.api import Config, Device, Schedule, ceil_div
 
-from . import matrix_cpu, matrix_gpu, matrix_hopper, matrix_image, matrix_rows, matrix_skinny
+from . import matrix_cpu, matrix_gpu, matrix_hopper, matrix_image, matrix_int8, matrix_rows, matrix_skinny
 from .geometry import flat, group_limit
 from .matrix import Core, Product, Runs
 
@@ -17,13 +17,14 @@ CORES: dict[str, Core] = {
     "tf32x3": matrix_gpu.TF32X3,
     "hopper_f16": matrix_hopper.FLOAT16,
     "hopper_int8": matrix_hopper.INT8,
-    "wgmma_f16": matrix_gpu.HOPPER_FLOAT16,
+    "wgmma_f16": matrix_hopper.FLOAT16,
     "mma_f16": matrix_gpu.FLOAT16,
+    "int8_teams": matrix_int8.IN_TEAMS,
+    "int8_cpu": matrix_int8.ON_CPU,
     "image": matrix_image.FLOAT,
     "image_half": matrix_image.HALF,
     "packed": matrix_cpu,
 }
-ONLY_ROWS_OF_8 = ("wgmma_f16", "mma_f16")  # they copy aligned runs of 8 halves
 
 
 def product(
@@ -50,8 +51,8 @@ def product(
 def valid(product: Product, variant: str, config: Config, device: Device) -> bool:
     if variant == "baseline":
         return config["WG"] <= group_limit(device)
-    if variant in ONLY_ROWS_OF_8 and (product.a_runs.length % 8 or product.b_runs.length % 8):
-        return False
+    if variant == "mma_f16" and (product.a_runs.length % 8 or product.b_runs.length % 8):
+        return False  # it copies aligned runs of 8 halves
     return CORES[variant].valid(product, config, device)
 
 

@@ -57,6 +57,21 @@ families:
       TM: [4, 8, 16]
       TN: [4, 8, 16]
       SPLIT: &splits [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
+  int8_teams:
+    summary: int8; a team shares the terms of a block of sums, four to an instruction on NVIDIA.
+    devices: [gpu, accelerator]
+    parameters:
+      TM: [1, 2, 4, 8]
+      TN: [1, 2, 4, 8]
+      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
+      TEAMS: [1, 2, 4, 8, 16, 32]
+  int8_cpu:
+    summary: int8; a block of sums in vector registers, with VNNI where the CPU has it.
+    devices: [cpu]
+    parameters:
+      TM: [1, 2, 3, 4, 5, 6, 7, 8, 12]
+      TN: [1, 2, 3, 4]
+      VW: [4, 8, 16]
   image:
     summary: Reads both operands through the texture cache, with no local memory; made for phones.
     devices: [gpu]
@@ -103,29 +118,31 @@ families:
       WN: [32, 64]
       STAGES: [2, 3, 4, 5]
       SPLIT: *splits
-  wgmma_f16:
-    summary: float16 on Hopper's asynchronous matrix instructions, with float sums; rows must be multiples of 8.
-    devices: [gpu]
-    needs: [nv_sm_90a]
-    parameters:
-      BM: [64, 128]
-      BN: [256]
-      BK: [64]
-      WM: [16]
-      WN: [256]
-      STAGES: [3, 4, 5]
-      SPLIT: *splits
   hopper_f16:
     summary: float16 on Hopper's copy engine and matrix units, with float sums.
     devices: [gpu]
     needs: [nv_sm_90a]
     parameters: &hopper
       BM: [64, 128, 192, 256]
-      BN: [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]
+      BN: &hopper_columns [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]
       STAGES: [2, 3, 4, 5, 6, 8, 12, 16]
       SPLIT: &hopper_splits [1, 2, 3, 4, 6, 8, 12, 16, 32]
       RESIDENT: [1, 2]
       ASYNC_STORES: [0, 1]
+  wgmma_f16:
+    summary: An older name for hopper_f16, which runs only when it is asked for. BK, WM and WN have no effect.
+    devices: [accelerator]  # none has this extension, so no search takes it
+    needs: [nv_sm_90a]
+    parameters:
+      BM: [64, 128]
+      BN: *hopper_columns
+      BK: [64]
+      WM: [16]
+      WN: [256]
+      STAGES: [3, 4, 5]
+      SPLIT: *splits
+      RESIDENT: [1]
+      ASYNC_STORES: [0]
   hopper_int8:
     summary: int8 on Hopper's copy engine and matrix units.
     devices: [gpu]

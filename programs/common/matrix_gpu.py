@@ -141,4 +141,3 @@ FLOAT16 = MatrixUnits(
     defines={"HALF_PANELS": 1},
     element_bytes=2,
 )
-HOPPER_FLOAT16 = MatrixUnits(_WARPS, {(128, 256, 64, 16, 256, 4): 1100}, starts=1, element_bytes=2)

@@ -9,6 +9,26 @@
 #define A_INSIDE(g, m, k) true
 #endif
 
+// The same product as a layer, whose results are for some output CHANNELS at some PLACES: rows of x, or pixels.
+// Both operands have runs of B_K_RUN adjacent k, except a convolution's weights.
+#if A_IS_WEIGHTS
+#define CHANNELS M
+#define PLACES N
+#define WEIGHT_AT A_AT
+#define WEIGHT_INSIDE A_INSIDE
+#define ACTIVATION_AT(g, place, k) B_AT(g, k, place)
+#define ACTIVATION_INSIDE(place, k) (B_INSIDE(k, place))
+#define OUTPUT_AT(g, place, channel) C_AT(g, channel, place)
+#else
+#define CHANNELS N
+#define PLACES M
+#define WEIGHT_AT(g, channel, k) B_AT(g, k, channel)
+#define WEIGHT_INSIDE(g, channel, k) true
+#define ACTIVATION_AT A_AT
+#define ACTIVATION_INSIDE(place, k) true
+#define OUTPUT_AT C_AT
+#endif
+
 #if OUT_FLOAT
 typedef float result;
 #define SATURATE(x) (x)
@@ -43,4 +63,9 @@ INLINE result completed(MATRIX_OPERANDS, int g, int m, int n, uint sum) {
     if (READS_C) value = value + beta * (float)c[C_AT(g, m, n)];
     return SATURATE(RELU ? RECTIFY(value) : value);
 #endif
+}
+
+INLINE void finish(MATRIX_OPERANDS, int g, int place, int channel, uint sum) {
+    const int m = A_IS_WEIGHTS ? channel : place, n = A_IS_WEIGHTS ? place : channel;
+    c[C_AT(g, m, n)] = completed(MATRIX_NAMES, g, m, n, sum);
 }

@@ -13,7 +13,7 @@ __kernel void baseline(__global const char *restrict a, MATRIX_ARGUMENTS) {
         for (int channel = 0; channel < CG; channel++)
             sum += a[A_AT(g, m, tap) + channel * A_K_STRIDE] * b[B_AT(g, tap, n) + channel * B_K_STRIDE];
     }
-    c[C_AT(g, m, n)] = completed(MATRIX_NAMES, g, m, n, sum);
+    finish(MATRIX_NAMES, g, n, m, sum);
 }
 #else
 #include "matrix.h"

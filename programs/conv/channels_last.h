@@ -3,7 +3,7 @@
 // convolution's own indexing, for which it has strides, a padding and a dilation of its own (FROM_SH and so on):
 // - for a 1x1 filter, it has only the pixels that the strides reach;
 // - for very few channels, a pixel holds the channels of all UNFOLDED taps along W, and KW is 1.
-// The rest of the CG channels are zeros.
+// The rest of the CG channels are zeros, or in int8 anything.
 #pragma once
 #include "element.h"
 
@@ -27,6 +27,13 @@ __kernel void copy_channels_last(__global const copied *restrict x, __global uin
     const int row = pixel / W * FROM_SH, left = pixel % W * FROM_SW - FROM_PW;
     const int pixel_stride = FROM_NHWC ? MATRICES * W_CG : 1, channel_stride = FROM_NHWC ? 1 : FROM_H * FROM_W;
     x += image * (MATRICES * W_CG * FROM_H * FROM_W) + row * FROM_W * pixel_stride + g * W_CG * channel_stride;
+#if !CK_FLOAT16 && defined(__x86_64__)  // one unaligned load will do, since weights of zero cancel any other bytes
+    const int start = left * W_CG + first;
+    if (FROM_NHWC && MATRICES == 1 && FROM_DW == 1 && left >= 0 && start + 16 <= FROM_W * W_CG) {
+        copy[(image * (H * W) + pixel) * COPIED_RUNS + run] = as_uint4(vload16(0, x + start));
+        return;
+    }
+#endif
     uint words[4] = {0, 0, 0, 0};
     UNROLL for (int i = 0; i < COPIED_RUN; i++) {
         const int tap = UNFOLDED > 1 ? (first + i) / W_CG : 0, channel = first + i - tap * W_CG;

@@ -23,7 +23,7 @@ from ..common.bias_gradient import bias_gradient
 from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
 from ..common.hard_data import GAP, hard_rows
 from ..common.matrix import Product, in_parts, joined
-from . import definition
+from . import definition, winograd
 from .definition import axes
 from .products import Reading, as_product, is_pointwise, phases, with_post_operations
 from .variants import is_depthwise, traits
@@ -110,6 +110,8 @@ def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:
             "w": hard_rows(data["w"], (0,), finite=finite),
         }
     channels = AXES[p.layout].index("channels")
+    if variant == "winograd":
+        return winograd.hard_inputs(p, data, channels)
     x = hard_rows(data["x"], (channels,))
     # The first window has gaps in all its pixels, to meet the filter that has peaks.
     down, across = axes(p)
@@ -133,6 +135,8 @@ def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
     down, across = axes(p)
     if variant == "baseline":
         return config["WG"] <= group_limit(device)
+    if variant == "winograd":
+        return winograd.valid(p, config, device)
     if variant == "depthwise":
         window = down.span(config["TH"]) * (across.span(config["TW"]) + across.pad + across.stride)
         fits = config["TH"] <= down.outputs and config["TW"] <= across.outputs
@@ -162,6 +166,8 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
         return []
     if variant == "baseline":
         return [{"WG": min(64, group_limit(device))}]
+    if variant == "winograd":
+        return winograd.defaults(p, device)
     if variant == "depthwise":
         blocks = [(4, 4), (7, 1), (2, 4), (4, 2), (1, 1)]
         return [
@@ -199,7 +205,7 @@ def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Sch
     elif p.direction == "forward" and product.b == "x_copy":
         elements = math.prod(product.defines[name] for name in ("IMAGES", "H", "W", "CG")) * p.groups
         pieces = elements * product.element_bytes // 16
-        copy = flat("copy_channels_last", ["x", "x_copy"], pieces, 128)
+        copy = flat("copy_channels_last", ["x", "x_copy"], pieces, min(128, group_limit(device)))
         passes = joined(Schedule([copy], scratch={"x_copy": 4 * pieces}), passes)
     elif variant == "weights_cpu":
         rows = p.batch * down.span(down.outputs)
@@ -214,6 +220,8 @@ def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Sch
 def _main_passes(p: Inputs, product: Product, variant: Variant, config: Config, device: Device) -> Schedule:
     if core := traits(variant).core:  # a CPU can only take dy packed
         return core.schedule(product, config | {"PACK": 1}, device)
+    if variant == "winograd":
+        return winograd.schedule(p, product, config, device)
     (height, width), planes = (axis.outputs for axis in axes(p)), p.batch * p.out_channels
     if variant == "depthwise_nhwc":
         weights = p.out_channels * p.kernel_h * p.kernel_w

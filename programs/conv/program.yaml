@@ -130,6 +130,10 @@ variants:
     family: hopper_int8
     source: hopper.cl
     traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
+  int8_teams:
+    family: int8_teams
+    source: int8_teams.cl
+    traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
   image:
     family: image
     summary: Forward; reads both operands through the texture cache, with no local memory; made for phones.
@@ -157,6 +161,24 @@ variants:
     summary: Implicit GEMM; the packed matrix product gathers each panel from x, or from dy for backward_data.
     source: packed.cl
     traits: {reading: windows}
+  winograd:
+    summary: Forward, for 3x3 filters with stride 1; Winograd's F(TILE x TILE, 3x3), with vectors of channels.
+    source: winograd.cl
+    devices: [cpu]
+    arithmetic: Winograd
+    tolerance: 4
+    traits: {directions: [forward], only: winograd}
+    parameters:
+      TILE: [2, 4]
+      VW: [4, 8, 16]
+      MR: [2, 4, 5, 6, 7, 12, 14]
+      NV: [1, 2, 4]
+      MOST_TILES: [4, 8, 16, 32, 64]
+      MSPLIT: [1, 2, 4, 16]
+  int8_cpu:
+    family: int8_cpu
+    source: int8_cpu.cl
+    traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
   weights_depthwise:
     summary: backward_weights for one input channel a group; a sum for each tap in registers.
     source: weights_depthwise.cl

@@ -8,6 +8,7 @@ from cksweep.api import Inputs, Variant
 from ..common import matrix_gpu
 from ..common.dense import CORES
 from ..common.matrix import Core
+from . import winograd
 from .products import Reading, is_pointwise
 
 MOST_UNROLLED_TAPS = 128
@@ -19,7 +20,7 @@ class Traits:
     directions: list[str]
     dtypes: list[str]
     layouts: list[str]
-    only: str  # "pointwise" or "depthwise", if it serves no other layers
+    only: str  # "pointwise", "depthwise" or "winograd", if it serves no other layers
     reading: Reading
 
     def serves(self, p: Inputs) -> bool:
@@ -29,6 +30,7 @@ class Traits:
             and p.layout in self.layouts
             and (is_pointwise(p) or self.only != "pointwise")
             and (is_depthwise(p) or self.only != "depthwise")
+            and (self.only != "winograd" or winograd.serves(p))
         )
 
 

@@ -3,14 +3,14 @@
 #include "element.h"
 
 #ifdef OUT_BYTES
-#include "int8.h"
+#include "matrix_int8.h"
 
-__kernel void baseline(INT8_PARAMETERS(restrict)) {
+__kernel void baseline(__global const uchar *restrict x, MATRIX_ARGUMENTS) {
     const int m = get_global_id(0) / N, n = get_global_id(0) % N;
     if (m >= M) return;
     uint sum = 0;
-    for (int k = 0; k < K; k++) sum += x[m * K + k] * w[n * K + k];
-    finish(INT8_NAMES, m, n, sum);
+    for (int k = 0; k < K; k++) sum += x[m * K + k] * as_char(b[n * K + k]);
+    finish(MATRIX_NAMES, 0, m, n, sum);
 }
 #else
 #include "layout.h"

@@ -8,7 +8,7 @@ from cksweep.api import Arrays, Config, Device, Inputs, Schedule, Tensor, Varian
 
 from ..common import dense, post_operations
 from ..common.bias_gradient import bias_gradient
-from ..common.geometry import flat, group_limit, hardware, power_of_two
+from ..common.geometry import flat
 from ..common.hard_data import hard_rows
 from ..common.matrix import Product, joined
 from . import definition
@@ -88,39 +88,20 @@ def _as_product(p: Inputs, variant: str = "") -> Product:
     return replace(product, bias=bias, alpha=p.scale, beta=p.sum, relu=p.relu and not early)
 
 
+def _serves(p: Inputs, variant: Variant) -> bool:
+    return p.dtype in variant.traits.get("dtypes", ["float32", "float16"])
+
+
 def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
-    if p.dtype not in variant.traits.get("dtypes", ["float32", "float16"]):
-        return False
-    if variant.family:  # the others are int8 kernels of this program's own
-        return dense.valid(_as_product(p, variant), variant, config, device)
-    group = config.get("LANES", 1) * config.get("TEAMS", 1)
-    return bool(
-        config["TM"] < 2 * p.batch
-        and group <= min(256, group_limit(device))
-        and 4 * group * (config["TM"] * config["TN"] + 1) <= device.local_bytes
-    )
+    return _serves(p, variant) and dense.valid(_as_product(p, variant), variant, config, device)
 
 
-def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
-    rows = power_of_two(p.batch)
-    if variant == "int8_cpu":
-        return [{"TM": min(tm, rows), "TN": tn} for tm, tn in ((2, 4), (4, 4), (2, 2))]
-    if variant != "int8_teams":
-        return dense.defaults(_as_product(p, variant), variant, device)
-    starts = []
-    for tm, tn in ((8, 8), (8, 4), (4, 4)) if rows > 4 else ((rows, 4), (rows, 2)):
-        blocks = ceil_div(p.batch, tm) * ceil_div(p.out_channels, tn)
-        group = min(128, group_limit(device))
-        lanes = max(8, power_of_two(512 * device.compute_units // blocks))  # enough to fill the device
-        lanes = min(lanes, group, power_of_two(p.channels // 16))
-        starts.append({"TM": tm, "TN": tn, "LANES": lanes, "TEAMS": group // lanes})
-    return starts
+def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
+    return dense.defaults(_as_product(p, variant), variant, device) if _serves(p, variant) else []
 
 
 def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedule:
     product = _as_product(p, variant)
-    if p.dtype == "int8" and variant not in dense.CORES:
-        return _in_integers(p, product, variant, config, device)
     passes = dense.schedule(product, variant, config, device)
     if product.b == "turned":
         turn = flat("transpose", ["w", "turned"], ceil_div(p.out_channels, 16), 1)
@@ -129,17 +110,3 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
     if p.direction == "backward_weights" and p.bias:
         return joined(passes, bias_gradient(p.batch, p.out_channels, 1, device))
     return passes
-
-
-def _in_integers(p: Inputs, product: Product, variant: str, config: Config, device: Device) -> Schedule:
-    if variant == "baseline":
-        items, group = p.batch * p.out_channels, config["WG"]
-    elif variant == "int8_cpu":
-        items, group = ceil_div(p.out_channels, config["TN"]), 1
-    else:
-        group = config["LANES"] * config["TEAMS"]
-        items = (
-            group * ceil_div(p.batch, config["TM"]) * ceil_div(p.out_channels, config["TN"] * config["TEAMS"])
-        )
-    defines = hardware(device) | product.all_defines
-    return Schedule([flat(variant, ["x", *product.operands], items, group)], defines)

@@ -54,6 +54,7 @@ variants:
     source: f16x3.cl
     parameters:
       SWAP: [0, 1]
+      PRESPLIT: [0, 1]
   tf32_bf16:
     family: tf32_bf16
     source: tf32.cl
@@ -65,7 +66,7 @@ variants:
     source: hopper.cl
   wgmma_f16:
     family: wgmma_f16
-    source: wgmma.cl
+    source: hopper.cl
   mma_f16:
     family: mma_f16
     source: f16.cl
@@ -89,23 +90,13 @@ variants:
     source: hopper_int8.cl
     traits: {dtypes: [int8]}
   int8_teams:
-    summary: int8; a team shares the terms of a block of sums, four to an instruction on NVIDIA.
+    family: int8_teams
     source: int8_teams.cl
-    devices: [gpu, accelerator]
     traits: {dtypes: [int8]}
-    parameters:
-      TM: [1, 2, 4, 8]
-      TN: [1, 2, 4, 8]
-      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
-      TEAMS: [1, 2, 4, 8, 16, 32]
   int8_cpu:
-    summary: int8; a block of sums in vector registers.
+    family: int8_cpu
     source: int8_cpu.cl
-    devices: [cpu]
     traits: {dtypes: [int8]}
-    parameters:
-      TM: [1, 2, 4]
-      TN: [1, 2, 4]
   baseline:
     family: baseline
     source: baseline.cl

@@ -26,6 +26,7 @@ variants:
     source: f16x3.cl
     parameters:
       SWAP: [0, 1]
+      PRESPLIT: [0, 1]
   tf32_bf16:
     family: tf32_bf16
     source: tf32.cl
@@ -37,7 +38,7 @@ variants:
     source: hopper.cl
   wgmma_f16:
     family: wgmma_f16
-    source: wgmma.cl
+    source: hopper.cl
   mma_f16:
     family: mma_f16
     source: f16.cl

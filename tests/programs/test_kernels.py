@@ -24,8 +24,12 @@ MORE = int(os.environ.get("CKSWEEP_TEST_CONFIGS", "0"))
 SEEDS = int(os.environ.get("CKSWEEP_TEST_SEEDS", "3"))
 
 
+def space_of(program, task, variant):
+    return TaskSpace(program, task.model_copy(update={"restriction": Restriction(variant=variant)}))
+
+
 def candidates(program, task, variant, index):
-    space = TaskSpace(program, task.model_copy(update={"restriction": Restriction(variant=variant)}))
+    space = space_of(program, task, variant)
     if space.is_empty():
         return []
     rng = random.Random(f"{task.problem.label} {variant} {task.device.platform}")
@@ -75,8 +79,7 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
     every = MORE or driver != "pocl" or index % 4 == 2
     variants = [v for v, spec in program.description.variants.items() if every or spec.suits(task.device)]
     chosen = [c for v in variants for c in candidates(program, task, v, index + (driver == "pocl"))]
-    only_baseline = name == "conv" and inputs.get("dtype") == "int8"  # on all but Hopper
-    assert len(chosen) >= min(1 if only_baseline else 2, len(variants))
+    assert len(chosen) >= min(2, len(variants))
     limit = 5e-4 if inputs.get("dtype") == "float16" else 2e-6
     limit *= 10 if name == "dot" else 1  # one sum, which may nearly cancel
     if name == "conv" and program.terms(task.problem.p) > 20_000:
@@ -91,14 +94,14 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
 
 
 def test_the_shapes_reach_every_variant(pocl):
-    reached = set()
-    for name, inputs in SHAPES:
-        program, task = task_for(name, pocl, **inputs)
-        reached |= {(name, v) for v in program.description.variants if candidates(program, task, v, 0)}
-    portable = {
+    missing = {
         (name, variant)
         for name, about in Catalog().readable().items()
         for variant, spec in about.variants.items()
         if not spec.needs
     }
-    assert reached == portable
+    for name, inputs in SHAPES:
+        program, task = task_for(name, pocl, **inputs)
+        wanted = [variant for other, variant in missing if other == name]
+        missing -= {(name, v) for v in wanted if not space_of(program, task, v).is_empty()}
+    assert not missing

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import edit, task_for
+from helpers import edit, task_for, variables
 
 from cksweep.api import Tensor
 from cksweep.problems.tensors import seeded, seeded_inputs
@@ -189,3 +189,25 @@ def test_seeded_bytes_are_fixed():
     values = seeded("x", Tensor((3,)), "float32", 12)
     assert values.tobytes().hex() == "9ca7e23e181d55bede8f633f"
     assert (seeded("x", Tensor((3,)), "float32", 13) != values).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [4, 8, 16])
+@pytest.mark.parametrize("out_type", ["int32", "int8"])
+def test_int8_vectors_sum_the_largest_bytes_exactly_and_saturate(here, width, out_type):
+    x, w = np.full((2, 70), 255, np.uint8), np.tile(np.array([[127], [-128]], np.int8), (10, 70))
+    sums = 255 * w.sum(axis=1, dtype=np.int64)
+    bias = np.r_[2**31 - 1, -(2**31), -(2**31), 2**31 - 1, np.arange(16) - sums[4:]].astype(np.int32)
+    flags = ["--variant", "int8_cpu", "--set", f"VW={width}", "--trials", 1]
+    arrays = {"x": x, "w": w, "bias": bias}
+    y = saved(here, "ip", *flags, arrays=arrays, CK_DTYPE="int8", CK_OUT_TYPE=out_type)["y"]
+    bounds = np.iinfo(out_type)
+    np.testing.assert_array_equal(y, [np.clip(sums + bias, bounds.min, bounds.max)] * 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tile", [2, 4])
+def test_winograd_is_labelled_with_its_tolerance(here, tile):
+    flags = ["--variant", "winograd", "--set", f"TILE={tile}", "--trials", 1]
+    with variables(CK_WIDTH=30, CK_HEIGHT=21, CK_CONV_PAD=1):
+        assert "winograd (Winograd, tolerance x4)" in here.cksweep("run", "conv", *flags).out

@@ -1,0 +1,2 @@
+#include "layout.h"
+#include "matrix_int8_teams.h"
