@@ -92,6 +92,18 @@ def test_an_experiment_takes_files_and_shows_what_cannot_run(here):
     assert rows["cube"]["status"] == "unsupported" and "3D" in rows["cube"]["message"]
 
 
+def test_an_export_names_the_heavy_layers_that_it_lacks_and_fails(here):
+    cubes = " ".join(f"mb1ic2id4oc{outputs}kd2_n'cube{outputs}'" for outputs in range(1, 7))
+    net = here.write("net", f"2x108:108x7_n'product' {cubes}")  # 3,024 FLOPs, and 864 for each output
+    here.experiment("problems: [{file: net}]\nbudget: {trials: 1}")
+    here.sweep()
+    for flags in ([], ["--network", net]):
+        done = here.cksweep("export", *flags, status=1)
+        assert re.fullmatch(r".*no kernel for cube6, cube5, cube4, cube3 and 2 more: .*3D.*\n", done.err)
+        assert "serve: 1 of 7" in done.out
+        assert "covers 14.3% of the FLOPs" in done.out
+
+
 def test_the_documented_translation_of_an_ops_prof_command(here):
     here.write("ops.txt", "(type=sgemm,dims_vals=(a=(K=32,M=64),b=(K=32,N=64),c=(M=64,N=64)))\n")
     command = shlex.split(documented("networks.md", "sh", 2))[2:]

@@ -14,6 +14,7 @@ from cksweep.errors import BadInput, DeviceError, printable, warn
 from cksweep.export import results
 from cksweep.export.layers import Selection, of_device, of_network, outdated, with_fastest_plain
 from cksweep.export.results import export_results
+from cksweep.problems.network import Coverage
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.store.folders import Folder, read_folder
@@ -31,6 +32,8 @@ def add_commands(commands: Commands) -> None:
     add("--network", type=Path, metavar="FILE", help="only this network's layers (default: every winner)")
     add("--binaries", action="store_true", help="also the device's compiled programs; it must be reachable")
     add("--plain", action="store_true", help="the winners with plain arithmetic")
+    add("--prefix", metavar="NAME", help="start the header's names with NAME_ instead of tuned_")
+    add("--embed", action="store_true", help="put the sources and any binaries into the header as well")
     add(
         "--format",
         dest="kind",
@@ -46,8 +49,9 @@ def export(args: Namespace) -> int:
     """Write a device's winners as .cl files, a manifest and a C header, or results as T4 or CK JSON."""
     if args.target.exists() and not args.target.is_dir():
         raise BadInput(f"{args.target} is not a folder")
-    if args.binaries and args.kind != "kernels":
-        raise BadInput(f"--binaries does not go with --format {args.kind}")
+    for option in ("binaries", "prefix", "embed"):
+        if getattr(args, option) and args.kind != "kernels":
+            raise BadInput(f"--{option} does not go with --format {args.kind}")
     folder = read_folder(args.results)
     catalog = Catalog()
     variables = read_variables(os.environ, catalog)
@@ -70,9 +74,13 @@ def export(args: Namespace) -> int:
 
 def _write_kernels(args: Namespace, selection: Selection, device: Device, variables: Variables) -> int:
     from cksweep.export.application import export_kernels  # the other commands need no templates
+    from cksweep.export.header import PREFIX, parse_prefix
 
+    prefix = PREFIX if args.prefix is None else parse_prefix(args.prefix)
     reached = _reach(device, variables) if args.binaries else None
-    manifest, lacking = export_kernels(selection, args.target, plain=args.plain, builder=reached)
+    manifest, lacking = export_kernels(
+        selection, args.target, plain=args.plain, builder=reached, prefix=prefix, embed=args.embed
+    )
     for line in lacking:
         warn(f"no kernel for {line}")
     layers, operations = manifest["layers"], manifest["operations"]
@@ -84,6 +92,10 @@ def _write_kernels(args: Namespace, selection: Selection, device: Device, variab
             f"Layers that they serve: {sum(bool(layer['operation']) for layer in layers)} of {len(layers)}, "
             f"in {cells.duration(manifest['total_s'])}."
         )
+        if coverage := manifest["coverage"]:
+            print(printable(f"Of {manifest['network']}, that covers {Coverage(**coverage)}."))
+        else:
+            print("With --network FILE, this also says how much of a network that covers.")
         if other := [f"{op['name']} ({op['arithmetic']})" for op in operations if op["arithmetic"]]:
             print(printable(f"With other arithmetic, which --plain avoids: {', '.join(other)}"))
     return int(bool(lacking))

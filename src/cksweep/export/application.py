@@ -10,8 +10,11 @@ from cksweep.devices.link import WorkerError
 from cksweep.devices.selection import reserved
 from cksweep.errors import BadInput, DeviceError, located, warn
 from cksweep.export.folder import write_folder
+from cksweep.export.header import PREFIX
 from cksweep.export.layers import Selection, title
 from cksweep.export.manifest import Json, describe, describe_device, identifiers, stand_alone
+from cksweep.problems.network import Coverage, Layer
+from cksweep.report.tables import some_names
 from cksweep.store.models import Record, Winner
 from cksweep.store.operations import StoredOperation, stored_operation
 from cksweep.tuning.running.builders import build
@@ -25,13 +28,22 @@ class Exported(NamedTuple):
     """What `export_kernels` wrote, and what it could not."""
 
     manifest: Json
-    lacking: list[str]  # what should have an operation and has none, each with the reason
+    lacking: list[str]  # what should have an operation and has none: a line for each reason
 
 
-def export_kernels(chosen: Selection, target: Path, *, plain: bool, builder: Device | None) -> Exported:
+def export_kernels(
+    chosen: Selection,
+    target: Path,
+    *,
+    plain: bool,
+    builder: Device | None,
+    prefix: str = PREFIX,
+    embed: bool = False,
+) -> Exported:
     """Writes the selection's winners into a folder as .cl files, a manifest and a C header.
 
-    With a `builder`, which is the device itself, its binaries are written too.
+    With a `builder`, which is the device itself, its binaries are written too. The header's names start with
+    `prefix`, and with `embed` it holds the other files as well.
     """
     winners: dict[str, tuple[Record, Winner]] = {}
     reasons: dict[str, str] = {}  # why each other problem has no winner
@@ -65,7 +77,8 @@ def export_kernels(chosen: Selection, target: Path, *, plain: bool, builder: Dev
         binaries = _binaries(builder, list(operations.values()))
         files |= {f"{name}.bin": binary for name, binary in zip(operations, binaries, strict=True)}
 
-    layers, times, lacking = [], [], []
+    layers, times = [], []
+    missing: dict[str, list[Layer]] = {}  # by the reason
     for layer in chosen.layers:
         key = layer.problem or ""
         served_by = {"operation": names.get(key), "left_out": reasons.get(key, layer.left_out)}
@@ -74,16 +87,27 @@ def export_kernels(chosen: Selection, target: Path, *, plain: bool, builder: Dev
             _, best = winners[key]
             times.append(best.median_s * layer.repeats)
         if key in reasons:
-            lacking.append(f"{layer.name}: {reasons[key]}")
+            missing.setdefault(reasons[key], []).append(layer)
+    for layer in chosen.refused:
+        missing.setdefault(layer.left_out, []).append(layer)
     manifest = {
         "device": describe_device(device),
         "network": chosen.network,
         "total_s": sum(times),
+        "coverage": Coverage.of(chosen.layers, winners)._asdict() if chosen.network else None,
+        "prefix": prefix,
+        "embedded": list(files) if embed else [],
         "layers": layers,
         "operations": [describe(name, stored, binary=bool(builder)) for name, stored in operations.items()],
     }
     write_folder(target, manifest, files)
-    return Exported(manifest, lacking)
+    return Exported(manifest, [f"{_names(group)}: {reason}" for reason, group in missing.items()])
+
+
+def _names(layers: Sequence[Layer]) -> str:
+    """Names the costliest of these layers, and says how many more there are."""
+    costliest = sorted(layers, key=lambda layer: -layer.flops * layer.repeats)
+    return some_names([layer.name for layer in costliest])
 
 
 def _no_winner(record: Record) -> str:

@@ -35,7 +35,7 @@ def write_folder(target: Path, manifest: Json, files: Mapping[str, bytes | memor
         whole = {"format": FORMAT, "made_by": MAKER, **manifest, "files": listed}
         write(MANIFEST, (json.dumps(whole, indent=1) + "\n").encode())
 
-    everything = {**files, HEADER: header(manifest).encode()}
+    everything = {**files, HEADER: header(manifest, files).encode()}
     write_manifest(sorted({*names, *earlier}))  # first, so that an interrupted export can be repeated
     for name, data in everything.items():
         write(name, data)

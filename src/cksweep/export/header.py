@@ -1,13 +1,34 @@
 """The C header of a manifest."""
 
+import math
+import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 import jinja2
 
+from cksweep.devices.client import CHANNEL_ORDERS, CHANNEL_TYPES
+from cksweep.errors import BadInput
 from cksweep.export.manifest import Json
+from cksweep.files import digest
 
 PARTS = Path(__file__).with_name("c")
+PREFIX = "tuned"
+# These two macros are the same for every export: the application defines one, and a kernel tests the other.
+PREFIXED_MACRO = re.compile(r"\bTUNED_(?!OWN_OPENCL|EDITS_PTX)")
+
+
+def parse_prefix(text: str) -> str:
+    """Returns the start of the header's names, without the underscore that follows it."""
+    prefix = text.rstrip("_")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
+        raise BadInput(
+            f"--prefix {text!r:.40} must be a letter and up to 30 more letters, digits or underscores"
+        )
+    if prefix.lower() == "cl":
+        raise BadInput(f"--prefix {text} would clash with OpenCL's own names")
+    return prefix
 
 
 def c_string(text: str | None) -> str:
@@ -23,10 +44,18 @@ def c_string(text: str | None) -> str:
 
 
 @cache
-def templates() -> jinja2.Environment:
-    """Returns the Jinja environment of the C templates, in which the filter `c` is `c_string`."""
+def templates(prefix: str = PREFIX) -> jinja2.Environment:
+    """Returns the Jinja environment of the C templates, in which the filter `c` is `c_string`.
+
+    The prefix is put in before they are filled, so that it changes no name of a layer or a kernel.
+    """
+
+    def with_prefix(name: str) -> str:
+        text = (PARTS / name).read_text().replace(f"{PREFIX}_", f"{prefix}_")
+        return PREFIXED_MACRO.sub(f"{prefix.upper()}_", text)
+
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(PARTS),
+        loader=jinja2.FunctionLoader(with_prefix),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -35,8 +64,8 @@ def templates() -> jinja2.Environment:
     return environment
 
 
-def header(manifest: Json) -> str:
-    """Returns the text of kernels.h for a manifest."""
+def header(manifest: Json, files: Mapping[str, bytes | memoryview] | None = None) -> str:
+    """Returns the text of kernels.h for a manifest. It holds those of the files that are `embedded`."""
     operations = manifest["operations"]
     places = {operation["name"]: at for at, operation in enumerate(operations)}
     launches = [operation["prepare"] + operation["launches"] for operation in operations]
@@ -47,10 +76,22 @@ def header(manifest: Json) -> str:
         "LAUNCHES": [*map(len, launches)],
     }
     served = [layer for layer in manifest["layers"] if layer["operation"]]
-    template = templates().get_template("kernels.h.in")
+    template = templates(manifest.get("prefix", PREFIX)).get_template("kernels.h.in")
     return template.render(
+        identity=f"0x{digest(manifest)[:7]}",
         device=manifest["device"],
         operations=operations,
         layers=[(layer["name"], places[layer["operation"]]) for layer in served],
         most={name: max(1, *each) for name, each in sizes.items()},
+        embedded={name: data for name, data in (files or {}).items() if name in manifest.get("embedded", ())},
+        pixel_format=_pixel_format,
     )
+
+
+def _pixel_format(buffer: Json) -> str:
+    """Returns a buffer's `cl_image_format` as an initialiser, which is zeros unless it is an image."""
+    if not (buffer["role"] == "image" or buffer.get("image")):
+        return "{0, 0}"
+    order = CHANNEL_ORDERS[math.prod(buffer["shape"][2:])]
+    channel = CHANNEL_TYPES[buffer["dtype"], buffer.get("normalized", False)]
+    return f"{{{order:#x}, {channel:#x}}}"

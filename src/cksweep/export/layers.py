@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import METHOD
 from cksweep.files import unchanged
-from cksweep.problems.network import Layer, Network
+from cksweep.problems.network import REFUSAL, Layer, Network
 from cksweep.problems.problem import DEFAULT_SEED, Problem
 from cksweep.report import cells
 from cksweep.store.folders import Folder, shape
@@ -24,6 +24,7 @@ class Selection:
     layers: list[Layer]
     records: dict[str, Record]  # by `Layer.problem`
     untuned: list[str]  # the keys of problems that have no record
+    refused: list[Layer] = field(default_factory=list)  # the networks' heavy layers that have no problem
 
 
 def title(record: Record) -> str:
@@ -72,7 +73,7 @@ def of_network(folder: Folder, device: Device, network: Network, problems: Seque
     stored = {shape(r.task.problem): r for r in folder.records if r.task.device.id == device.id}
     records = {p.key: _named(stored[shape(p)], p.name) for p in problems if shape(p) in stored}
     untuned = [problem.key for problem in problems if problem.key not in records]
-    return Selection(network.name, network.layers, records, untuned)
+    return Selection(network.name, network.layers, records, untuned, _refused(network.layers))
 
 
 def of_device(folder: Folder, device: Device) -> Selection:
@@ -94,9 +95,11 @@ def of_device(folder: Folder, device: Device) -> Selection:
     records = {key_of(r.task.problem): r for r in folder.records if r.task.device.id == device.id}
     networks = [n for n in folder.networks if any(layer.problem in records for layer in n.layers)]
     layers = [layer for network in networks for layer in network.layers]
+    refused = _refused(layers)
     served = {layer.problem for layer in layers}
+    reasons = {layer.left_out for layer in refused}
     for key, record in records.items():
-        if key not in served:
+        if key not in served and record.task.problem.inputs.get(REFUSAL) not in reasons:
             about = record.task.problem.model_dump(include={"repeats", "flops"})
             if record.status in ("ok", "failed"):
                 about["problem"] = key
@@ -104,7 +107,12 @@ def of_device(folder: Folder, device: Device) -> Selection:
                 about["left_out"] = record.message
             layers.append(Layer(name=title(record), kind=record.task.problem.program, **about))
     untuned = [key for key in served if key and key not in records]
-    return Selection(", ".join(network.name for network in networks) or None, layers, records, untuned)
+    name = ", ".join(network.name for network in networks) or None
+    return Selection(name, layers, records, untuned, refused)
+
+
+def _refused(layers: Sequence[Layer]) -> list[Layer]:
+    return [layer for layer in layers if not (layer.problem or layer.is_light)]
 
 
 def _named(record: Record, name: str) -> Record:

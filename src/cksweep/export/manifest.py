@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cksweep.api import Argument, Launch
+from cksweep.api import Argument, Launch, Local
 from cksweep.devices.device import Device
 from cksweep.store.models import Winner
 from cksweep.store.operations import StoredOperation
@@ -85,7 +85,10 @@ def describe(name: str, stored: StoredOperation, *, binary: bool = False) -> Jso
 
 
 def _buffers(stored: StoredOperation) -> list[Json]:
-    buffers = [_buffer(name, t.role, t.dtype, t.shape) for name, t in stored.record.tensors.items()]
+    buffers = []
+    for name, tensor in stored.record.tensors.items():
+        pixels = tensor.model_dump(include={"image", "normalized"}) if tensor.image else {}
+        buffers.append(_buffer(name, tensor.role, tensor.dtype, tensor.shape) | pixels)
     for name, length in stored.schedule.scratch.items():
         buffers.append(_buffer(name, "scratch", "float32", (length,)))
     channel = f"float{8 * stored.channel_bytes}"
@@ -107,6 +110,8 @@ def _launch(launch: Launch) -> Json:
 def _argument(arg: Argument) -> Json:
     if isinstance(arg, str):
         return {"buffer": arg}
+    if isinstance(arg, Local):
+        return {"local_bytes": arg.nbytes}
     scalar = np.asarray(arg)
     return {
         "type": scalar.dtype.name,

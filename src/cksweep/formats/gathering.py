@@ -12,11 +12,10 @@ from cksweep.errors import BadInput, located, warn
 from cksweep.formats.benchdnn.descriptors import options_text, sizes_text
 from cksweep.formats.entries import Entry
 from cksweep.formats.reading import read_by_size, read_file
-from cksweep.problems.network import MAX_PROBLEMS, REFUSAL, Layer, Network, Reading
+from cksweep.problems.network import MAX_PROBLEMS, NO_PROGRAM, REFUSAL, Layer, Network, Reading
 from cksweep.problems.problem import DEFAULT_SEED, Problem, make_problem, parse_inputs
 from cksweep.problems.variables import Variables
 
-NO_PROGRAM = "no program runs this type of layer"
 WEIGHT_BYTES = {"float32": 4, "float16": 2, "int8": 1}
 
 

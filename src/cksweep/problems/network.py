@@ -20,6 +20,7 @@ BATCH_VARIABLES = ("CK_BSIZE", "CK_BATCH")
 MAX_PROBLEMS = 10_000
 # Among the inputs of a file's problem that cannot run, the reason. No program's input can have this name.
 REFUSAL = "unsupported because"
+NO_PROGRAM = "no program runs this type of layer"  # why a light layer is left out
 LEAST_CACHE_BYTES = 1 << 20  # for a driver that reports less, or no cache at all
 LOWER = BeforeValidator(lambda value: str(value).strip().lower())
 Texts = Annotated[list[str], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
@@ -91,6 +92,11 @@ class Layer(BaseModel, frozen=True):
     fused: list[str] = []  # the names of the later layers that its problem includes
     counted: bool = True  # false if it does arithmetic whose FLOPs are unknown
     weight_bytes: int = 0  # of the constant weights that no earlier layer reads
+
+    @property
+    def is_light(self) -> bool:
+        """Says whether the layer is known to do little arithmetic, as pooling and activations are."""
+        return self.left_out == NO_PROGRAM and not self.flops
 
 
 class Network(BaseModel, frozen=True):

@@ -110,7 +110,7 @@ def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
     bests = (record.best for record in records if record.task.device.id in shown)
     if other := sorted({best.arithmetic for best in bests if best and best.arithmetic}):
         note += f" Some winners have other arithmetic: {', '.join(other)}."
-    note += "".join(f" On {t.device.id} it also lacks {_some(t.lacks)}." for t in totals if t.lacks)
+    note += "".join(f" On {t.device.id} it also lacks {some_names(t.lacks)}." for t in totals if t.lacks)
     note += "".join(f" On {t.device.id}, layers timed with cold caches: {t.cold}." for t in totals if t.cold)
     header = ["layer", "problem", "count", *(grid.label(total.device) for total in totals)]
     return Table(f"Network {network.name}", header, rows, note, set(range(2, len(header))))
@@ -122,7 +122,9 @@ def left_out(network: Timed) -> str:
         return "The total leaves out no layer of the file."
     reasons: dict[str, list[str]] = {}
     for group in network.left_out:
-        reasons.setdefault(group.reason, []).append(f"{group.layers} {group.kind} ({_some(group.names)})")
+        reasons.setdefault(group.reason, []).append(
+            f"{group.layers} {group.kind} ({some_names(group.names)})"
+        )
     parts = []
     for reason, kinds in reasons.items():
         layers = ", ".join(kinds)
@@ -133,7 +135,7 @@ def left_out(network: Timed) -> str:
     return text
 
 
-def _some(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str]) -> str:
     """Lists the first few names, and counts the rest."""
     first = ", ".join(names[:NAMED_LAYERS])
     more = len(names) - NAMED_LAYERS

@@ -86,6 +86,10 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue, cl_kernel, cl_uint, const size_t
                               TUNED_EVENTS);
 cl_int clEnqueueReadBuffer(cl_command_queue, cl_mem, cl_bool, size_t, size_t, void *, TUNED_EVENTS);
 cl_int clEnqueueWriteBuffer(cl_command_queue, cl_mem, cl_bool, size_t, size_t, const void *, TUNED_EVENTS);
+cl_int clEnqueueReadImage(cl_command_queue, cl_mem, cl_bool, const size_t *, const size_t *, size_t, size_t, void *,
+                          TUNED_EVENTS);
+cl_int clEnqueueWriteImage(cl_command_queue, cl_mem, cl_bool, const size_t *, const size_t *, size_t, size_t,
+                           const void *, TUNED_EVENTS);
 cl_int clEnqueueFillImage(cl_command_queue, cl_mem, const void *, const size_t *, const size_t *, TUNED_EVENTS);
 cl_int clGetEventProfilingInfo(cl_event, TUNED_QUERY);
 cl_int clFinish(cl_command_queue);

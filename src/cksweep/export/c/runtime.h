@@ -25,9 +25,20 @@ static inline int tuned_matches(cl_device_id device) {
            tuned_device_says(device, CL_DRIVER_VERSION, TUNED_DRIVER);
 }
 
-/* A file's bytes and a zero after them, to be freed; NULL if it cannot be read. */
+static inline char *tuned_read_embedded(const char *name, size_t *size) {
+    const tuned_file *file = tuned_files;
+    while (file->name && strcmp(file->name, name)) file++;
+    char *data = file->name ? (char *)calloc(file->size + 1, 1) : NULL;
+    if (!data) return NULL;
+    *size = file->size;
+    memcpy(data, file->data, file->size);
+    return data;
+}
+
+/* A file's bytes and a zero after them, to be freed; NULL if it cannot be read. With no folder, an embedded file's. */
 static inline char *tuned_read(const char *folder, const char *name, size_t *size) {
     char path[4096];
+    if (!folder) return tuned_read_embedded(name, size);
     if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path) return NULL;
     FILE *file = fopen(path, "rb");
     if (!file) return NULL;
@@ -109,15 +120,16 @@ static inline void tuned_close(tuned_instance *instance) {
     memset(instance, 0, sizeof *instance);
 }
 
+/* Makes a buffer or an image, as the table says. It serves for your tensors too. */
 static inline cl_mem tuned_allocate(const tuned_buffer *buffer, cl_context context, cl_int *error) {
-    if (buffer->role != TUNED_IMAGE) return clCreateBuffer(context, CL_MEM_READ_WRITE, buffer->bytes, NULL, error);
-    const cl_image_format format = {CL_RGBA, (cl_uint)(strcmp(buffer->dtype, "float16") ? CL_FLOAT : CL_HALF_FLOAT)};
+    if (!buffer->format.image_channel_order)
+        return clCreateBuffer(context, CL_MEM_READ_WRITE, buffer->bytes, NULL, error);
     cl_image_desc image;
     memset(&image, 0, sizeof image);
     image.image_type = CL_MEM_OBJECT_IMAGE2D;
     image.image_height = buffer->shape[0];
     image.image_width = buffer->shape[1];
-    return clCreateImage(context, CL_MEM_READ_WRITE, &format, &image, NULL, error);
+    return clCreateImage(context, CL_MEM_READ_WRITE, &buffer->format, &image, NULL, error);
 }
 
 /* Equal layers may share one program, each with its own instance. */
@@ -143,8 +155,10 @@ static inline cl_int tuned_enqueue(tuned_instance *instance, cl_command_queue qu
         for (cl_uint a = 0; !error && a < launch->arg_count; a++) {
             const tuned_arg *arg = &launch->args[a];
             const cl_mem *memory = arg->buffer < operation->tensor_count ? tensors : instance->scratch;
-            error = arg->buffer < 0 ? clSetKernelArg(instance->kernels[i], a, arg->size, &arg->bits)
-                                    : clSetKernelArg(instance->kernels[i], a, sizeof(cl_mem), memory + arg->buffer);
+            if (arg->buffer >= 0)
+                error = clSetKernelArg(instance->kernels[i], a, sizeof(cl_mem), memory + arg->buffer);
+            else
+                error = clSetKernelArg(instance->kernels[i], a, arg->size, arg->buffer == TUNED_LOCAL ? NULL : &arg->bits);
         }
         if (!error)
             error = clEnqueueNDRangeKernel(queue, instance->kernels[i], launch->axes, NULL, launch->global,

@@ -5,11 +5,14 @@ typedef struct {
     tuned_role role;
     size_t bytes;
     int axes;
-    size_t shape[TUNED_MAX_AXES]; /* row-major; an image's is height, width, 4 */
+    size_t shape[TUNED_MAX_AXES]; /* row-major; an image's is height, width and any channels */
+    cl_image_format format;       /* of an image, which a tensor may be too; zeros for a buffer */
 } tuned_buffer;
 
+enum { TUNED_SCALAR = -1, TUNED_LOCAL = -2 };
+
 typedef struct {
-    int buffer; /* an index into the operation's buffers, or -1 for a scalar */
+    int buffer; /* an index into the operation's buffers, TUNED_SCALAR, or TUNED_LOCAL for local memory */
     size_t size;
     uint64_t bits; /* the scalar, in the first `size` bytes of a little-endian machine */
 } tuned_arg;
@@ -36,6 +39,12 @@ typedef struct {
     const char *name;
     const tuned_operation *operation;
 } tuned_layer;
+
+typedef struct {
+    const char *name;
+    const unsigned char *data;
+    size_t size;
+} tuned_file;
 
 /* An operation's kernels and scratch memory. It serves one thread, one in-order queue and one set of weights. */
 typedef struct {
