@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from rivals import RIVALS, Absent, calls_in_a_sample
+from queued import queued
+from rivals import RIVALS, Absent, Rival, calls_in_a_sample
 from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Workload
 
@@ -32,6 +33,7 @@ from cksweep.report.output.terminal import show
 from cksweep.report.tables import Table
 from cksweep.store.models import Trial
 from cksweep.tuning.checking.buffers import Buffers
+from cksweep.tuning.checking.tolerance import compare, complaint
 from cksweep.tuning.choosing.finals import check_in_full
 from cksweep.tuning.choosing.trials import run_trial
 from cksweep.tuning.choosing.tuner import tune
@@ -44,6 +46,9 @@ CATALOG = Catalog()
 SETTLE_S = 0.2
 SAMPLES = 6  # in a turn
 NEAR = 1.5  # with --quick, a start this close to the fastest stays in the running
+# Our time by an event on every launch. On a GPU that adds the events' cost, and on a CPU it leaves out
+# the driver's dispatch.
+BY_EVENTS = "cksweep by events"
 Row = dict[str, Any]
 
 
@@ -66,7 +71,7 @@ def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle
 
 
 def back_to_back(buffers: Buffers, calls: Sequence[Call], seconds: float) -> float:
-    """Times an operation of roughly `seconds` as the peers are timed.
+    """Times an operation of roughly `seconds` on the worker, with an event for every launch.
 
     That is the mean of a queue of calls that follows another as long. Each call counts from the end of the
     launch before it, so it includes its gap.
@@ -109,32 +114,31 @@ def near_the_best(trials: list[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.median_s and trial.median_s <= NEAR * least]
 
 
+def tried_starts(session: Session, most: int) -> list[Trial]:
+    """Tries each variant's first start, and then up to `most` in all of the variants that came near."""
+    starts: dict[str, list[Candidate]] = {}
+    for start in TaskSpace(session.program, session.task).starts():
+        starts.setdefault(start.variant, []).append(start)
+    if len(starts) > 1:
+        starts.pop("baseline", None)
+    trials = [run_trial(session, Timer(), own[0], None) for own in starts.values()]
+    further = [start for trial in near_the_best(trials) for start in starts[trial.variant][1:most]]
+    return trials + [run_trial(session, Timer(), start, None) for start in further]
+
+
 def untuned(tasks: list[Task], args: argparse.Namespace) -> Iterator[Entrant]:
     """The fastest of each problem's starting points. Several problems share the time that references, builds
     and checks take; none of that runs beside a time that counts."""
 
-    def first_trials(session: Session) -> list[Trial]:
-        """Tries each variant's first start, and then the further ones of the variants that came near."""
+    def warm_up(session: Session) -> None:
+        """Builds the starts by trying them. Other problems' trials disturb these times, so none is kept."""
         session.keeps_copies = False  # one reference is enough to choose by
-        starts: dict[str, list[Candidate]] = {}
-        for start in TaskSpace(session.program, session.task).starts():
-            starts.setdefault(start.variant, []).append(start)
-        if len(starts) > 1:
-            starts.pop("baseline", None)
-        trials = [run_trial(session, Timer(), own[0], None) for own in starts.values()]
-        further = [
-            start for trial in near_the_best(trials) for start in starts[trial.variant][1 : args.trials]
-        ]
-        return trials + [run_trial(session, Timer(), start, None) for start in further]
+        tried_starts(session, args.trials)
 
-    def fastest(session: Session, trials: list[Trial]) -> Trial:
-        """Runs every start of a near variant again, since other problems disturbed the first times."""
-        near = {trial.variant for trial in near_the_best(trials)}
-        chosen = [trial.candidate for trial in trials if trial.median_s and trial.variant in near]
-        again = [run_trial(session, Timer(), candidate, None) for candidate in chosen]
-        if not (passed := [trial for trial in again if trial.median_s]):
+    def fastest(session: Session, trials: list[Trial]) -> Candidate:
+        if not (passed := [trial for trial in trials if trial.median_s]):
             raise DeviceError(f"{session.task.problem.label}: no trial passed: {trials[0].message}")
-        return min(passed, key=lambda trial: trial.median_s or 0)
+        return min(passed, key=lambda trial: trial.median_s or 0).candidate
 
     for first in range(0, len(tasks), args.quick):
         with reserved(tasks[0].device), ThreadPoolExecutor(args.quick) as pool, ExitStack() as stack:
@@ -146,9 +150,18 @@ def untuned(tasks: list[Task], args: argparse.Namespace) -> Iterator[Entrant]:
             ]
             fills_the_cores = 2 * len(sessions) > (os.cpu_count() or 1)
             with threadpool_limits(1 if fills_the_cores else None):
-                trials = list(pool.map(first_trials, sessions))
+                list(pool.map(warm_up, sessions))
+            trials = [tried_starts(session, args.trials) for session in sessions]
             winners = list(map(fastest, sessions, trials))
             yield from list(pool.map(checked, sessions, winners, trials))
+
+
+def in_this_process(ours: Entrant, output: str, seconds: float) -> Rival:
+    session, recipe, problem = ours.session, ours.operation.recipe, ours.session.task.problem
+    binary = session.buffer_sets()[0].worker.binary(session.builds.program(recipe.build))
+    tensor = session.program.tensors(problem.p)[output]
+    tensors = session.cases[0].inputs | {output: np.zeros(tensor.shape, tensor.element(problem.dtype))}
+    return queued(session.task.device, recipe, binary, tensors, output, seconds)
 
 
 def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, str]) -> Row:
@@ -157,14 +170,20 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
     (buffers,), (case,) = session.buffer_sets(), session.cases
     buffers.worker.link.allow(3600)
     timer, calls = Timer(), ours.operation.calls(buffers)
+    ((output_name, expected),) = case.expected.items()
+    direct = None
     if on_cpu:
         timer.clock = "wall"
         samplers = {"cksweep": lambda: timer.sample(buffers, calls, SAMPLES)}
+        samplers[BY_EVENTS] = lambda: Timer().sample(buffers, calls, SAMPLES)
     else:
         (roughly,) = timer.sample(buffers, calls, 1)
-        samplers = {"cksweep": lambda: [back_to_back(buffers, calls, roughly) for _ in range(SAMPLES)]}
-    errors: dict[str, float | None] = {"cksweep": ours.error}
-    (expected,) = case.expected.values()
+        samplers = {BY_EVENTS: lambda: [back_to_back(buffers, calls, roughly) for _ in range(SAMPLES)]}
+        if not (buffers.restores or ours.operation.recipe.images):
+            direct = in_this_process(ours, output_name, roughly)
+        own = (lambda: [direct.seconds() for _ in range(SAMPLES)]) if direct else samplers[BY_EVENTS]
+        samplers = {"cksweep": own} | samplers
+    errors: dict[str, float | None] = {"cksweep": ours.error, BY_EVENTS: None}
     for name in workload.targets:
         try:
             rival = RIVALS[name](problem, case.inputs, device)
@@ -178,6 +197,12 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
             None if output is None else expected.relative(np.linalg.norm(output.ravel() - expected.reference))
         )
     seconds = in_turns(samplers, rounds, SETTLE_S if on_cpu else 0)
+    if direct:
+        looseness = ours.operation.recipe.looseness
+        if fault := complaint(
+            output_name, compare(direct.output(), expected, looseness), expected, looseness
+        ):
+            raise DeviceError(f"{problem.label}, after the timed runs: {fault}")
     arithmetic = session.program.description.variants[best.variant].arithmetic
     return {
         "problem": problem.label + (f" {problem.dtype}" if problem.dtype != "float32" else ""),
@@ -194,23 +219,30 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
     }
 
 
-def ratios(workload: Workload, rows: list[Row]) -> Iterator[Row]:
+def speed_up(workload: Workload, rows: list[Row], peer: str, ours: str) -> float:
+    if workload.total:
+        theirs, own = (sum(row["seconds"][who] * row["repeats"] for row in rows) for who in (peer, ours))
+        return theirs / own
+    return statistics.geometric_mean(row["seconds"][peer] / row["seconds"][ours] for row in rows)
+
+
+def ratios(workload: Workload, all_rows: list[Row]) -> Iterator[Row]:
     for peer, target in workload.targets.items():
-        if pairs := [
-            (r["seconds"][peer], r["seconds"]["cksweep"], r["repeats"]) for r in rows if peer in r["seconds"]
-        ]:
-            each = [theirs / ours for theirs, ours, _ in pairs]
-            total = sum(theirs * n for theirs, _, n in pairs) / sum(ours * n for _, ours, n in pairs)
-            ratio = total if workload.total else statistics.geometric_mean(each)
-            worst = min(
-                (r for r in rows if peer in r["seconds"]),
-                key=lambda r: r["seconds"][peer] / r["seconds"]["cksweep"],
-            )
-            line = {"work": workload.name, "title": workload.title or workload.name, "peer": peer}
-            line |= {"ratio": ratio, "least": min(each), "worst": worst.get("problem"), "target": target}
-            errors = [(r["errors"]["cksweep"], r["errors"][peer]) for r in rows if r["errors"].get(peer)]
-            # The most, over the shapes, of our error over the peer's: at 1 or less, ours is never larger.
-            yield line | {"error_ratio": max((ours / theirs for ours, theirs in errors), default=None)}
+        if not (rows := [row for row in all_rows if peer in row["seconds"]]):
+            continue
+        each = [row["seconds"][peer] / row["seconds"]["cksweep"] for row in rows]
+        line = {
+            "work": workload.name,
+            "title": workload.title or workload.name,
+            "peer": peer,
+            "target": target,
+        }
+        line["ratio"] = speed_up(workload, rows, peer, "cksweep")
+        line["by_events"] = speed_up(workload, rows, peer, BY_EVENTS)
+        line |= {"least": min(each), "worst": rows[each.index(min(each))].get("problem")}
+        errors = [(r["errors"]["cksweep"], r["errors"][peer]) for r in rows if r["errors"].get(peer)]
+        # The most, over the shapes, of our error over the peer's: at 1 or less, ours is never larger.
+        yield line | {"error_ratio": max((ours / theirs for ours, theirs in errors), default=None)}
 
 
 def verdict(error_ratio: float | None) -> str:

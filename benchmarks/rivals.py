@@ -4,7 +4,7 @@ import ctypes
 import os
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +119,42 @@ def int_mm_rival(problem: Problem, data: Arrays, device: Device) -> Rival:
     return _timed(torch, lambda: torch._int_mm(x, w.T, out=y), place, output)
 
 
+def onnxruntime_rival(problem: Problem, data: Arrays, device: Device) -> Rival:
+    """One int8 operator with constant weights, which it packs ahead. A convolution is in NHWC."""
+    try:
+        import onnx
+        import onnxruntime
+    except ImportError:
+        raise Absent("onnx or onnxruntime is not installed") from None
+    p, helper = problem.p, onnx.helper
+    if problem.program == "ip":
+        constants, y_type = {"w": data["w"].T}, onnx.TensorProto.INT32
+        node = helper.make_node("MatMulInteger", ["x", "w"], ["y"])
+    else:
+        constants = {name: data[name] for name in ("w", "scales", "bias")}
+        constants |= {"one": np.float32(1), "zero": np.uint8(0), "w_zero": np.zeros(p.out_channels, np.int8)}
+        inputs, y_type = "x one zero w scales w_zero one zero bias".split(), onnx.TensorProto.UINT8
+        geometry = {"strides": [p.stride_h, p.stride_w], "pads": [p.pad_h, p.pad_w] * 2, "group": p.groups}
+        node = helper.make_node(
+            "QLinearConv", inputs, ["y"], domain="com.microsoft", channels_last=1, **geometry
+        )
+    graph = helper.make_graph(
+        [node],
+        "layer",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.UINT8, data["x"].shape)],
+        [helper.make_tensor_value_info("y", y_type, None)],
+        [onnx.numpy_helper.from_array(np.array(array), name) for name, array in constants.items()],
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    (y,) = session.run(None, {"x": data["x"]})
+    bound = session.io_binding()
+    bound.bind_cpu_input("x", data["x"])
+    bound.bind_output("y", "cpu", 0, y.dtype, y.shape, y.ctypes.data)
+    return Rival(lambda: wall_time(lambda: session.run_with_iobinding(bound)), lambda: y)
+
+
 def _torch_call(torch: Any, program: str, p: Inputs, t: dict[str, Any]) -> Callable[[], Any]:
     if program == "sgemm":
         a = t["a"][0].T if p.trans_a else t["a"][0]
@@ -177,19 +213,30 @@ def _graph_timer(torch: Any, call: Callable[[], Any]) -> Callable[[], float]:
     return seconds
 
 
+def open_queue(device: Device) -> tuple[Any, Any]:
+    """Returns pyopencl, and a queue on the device in this process."""
+    return _queue(device.library, device.library_platform, device.device_id)
+
+
+@cache
+def _queue(library: str, platform: int, index: int) -> tuple[Any, Any]:
+    os.environ.pop("OCL_ICD_FILENAMES", None)
+    os.environ["OCL_ICD_VENDORS"] = library  # one driver a process, so peers.py takes one device
+    import pyopencl as cl
+
+    context = cl.Context([cl.get_platforms()[platform].get_devices()[index]])
+    return cl, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
 def clblast_rival(problem: Problem, data: Arrays, device: Device) -> Rival:
     """CLBlast with its own default parameters, on the same driver, with its scratch buffer made ahead."""
     p = problem.p
-    os.environ.pop("OCL_ICD_FILENAMES", None)
-    os.environ["OCL_ICD_VENDORS"] = device.library  # one driver a process, so peers.py takes one device
-    import pyopencl as cl
-
+    cl, queue = open_queue(device)
     try:
         library = ctypes.CDLL("libclblast.so.1")
     except OSError:
         raise Absent("libclblast.so.1 is not installed") from None
-    context = cl.Context([cl.get_platforms()[device.library_platform].get_devices()[device.device_id]])
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    context = queue.context
     size, pointer, result = ctypes.c_size_t, ctypes.c_void_p, np.zeros((p.m, p.n), np.float32)
     a, b, c = (
         cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x) for x in (data["a"], data["b"], result)
@@ -235,6 +282,7 @@ RIVALS: dict[str, Callable[[Problem, Arrays, Device], Rival]] = {
     "cuDNN, either layout": either_layout_rival,
     "cuDNN with TF32": partial(either_layout_rival, tf32=True),
     "torch._int_mm": int_mm_rival,
+    "onnxruntime": onnxruntime_rival,
     "copy": copy_rival,
     "NumPy": numpy_rival,
     "CLBlast": clblast_rival,

@@ -95,10 +95,34 @@ ODD_AND_HALF_ROWS = [
     ]
 ]
 CUBES = (2048, 4096, 8192)
+INT8_LAYERS = [
+    {"program": "ip", "batch": m, "out_channels": n, "channels": k, "bias": False, "dtype": "int8"}
+    for m, n, k in [
+        (197, 3072, 768),  # ViT-B's MLP
+        (128, 768, 768),  # BERT-base's attention output,
+        (128, 768, 3072),  # and its MLP's second layer
+        (512, 4096, 1024),  # BERT-large's MLP
+        (1, 1000, 2048),  # ResNet-50's classifier
+        (1, 4096, 4096),  # Llama 2 7B's attention output
+    ]
+]
+# As in a quantised network: bytes in and out, with a bias and a scale for each channel.
+QUANTISED = {
+    "dtype": "int8",
+    "layout": "nhwc",
+    "out_type": "uint8",
+    "bias": True,
+    "scale_mode": "per_oc",
+    "scale": 0.1,
+}
 
 
 def on_gpu(name: str, title: str, shapes: list[Shape], targets: Targets, **more: bool) -> Workload:
     return Workload(name, "gpu", shapes, targets, title=title, **more)
+
+
+def on_cpu(name: str, title: str, shapes: list[Shape], targets: Targets, **more: bool) -> Workload:
+    return Workload(name, "cpu", shapes, targets, title=title, **more)
 
 
 def resnet50(name: str, title: str, batch: int, targets: Targets, **more: Any) -> Workload:
@@ -154,6 +178,9 @@ WORKLOADS = [
         32,
         {"cuDNN": 2.8, "cuDNN, either layout": 2.8, "cuDNN with TF32": None},
     ),
+    resnet50(
+        "resnet50-float32-nhwc", "convolutions, float32, NHWC, batch 32", 32, {"cuDNN": None}, layout="nhwc"
+    ),
     resnet50("resnet50-batch1", "convolutions, float32, batch 1", 1, {"cuDNN": 1.1}),
     resnet50(
         "resnet50-nhwc", "convolutions, float16, NHWC, batch 32", 32, {"cuDNN": 0.8}, layout="nhwc", **HALF
@@ -186,14 +213,46 @@ WORKLOADS = [
     on_gpu("gemv", "gemv", matrices((8192, 8192)) + matrices((8192, 16384), **HALF), {"copy": 0.85}),
     on_gpu("absdiff", "absdiff", vectors("absdiff", uint8=1 << 27, int16=1 << 26), {"copy": 0.85}),
     on_gpu("launch", "a launch with next to no work", vectors("add", float32=256), {"copy": None}),
-    Workload(
-        "sgemm", "cpu", cubes(512, 1024, 1536, 2048) + gemms((1000, 1001, 999)), {"NumPy": 1, "CLBlast": 4}
+    on_cpu(
+        "sgemm",
+        "sgemm, 512³ to 2048³ and 1000x1001x999",
+        cubes(512, 1024, 1536, 2048) + gemms((1000, 1001, 999)),
+        {"NumPy": 1, "CLBlast": 4},
     ),
-    Workload("softmax", "cpu", rows(1 << 22, 128, 1024, 4096, 32768), {"PyTorch": 1.0}),
-    Workload("resnet50-batch1", "cpu", convolutions("resnet50", 1), {"oneDNN": 0.9}, total=True),
+    on_cpu(
+        "softmax",
+        "softmax, 16 MiB in rows of 128 to 32,768",
+        rows(1 << 22, 128, 1024, 4096, 32768),
+        {"PyTorch": 1.0},
+    ),
+    on_cpu(
+        "resnet50-batch1",
+        "ResNet-50's convolutions, float32, batch 1",
+        convolutions("resnet50", 1),
+        {"oneDNN": 1.3},
+        total=True,
+    ),
+    on_cpu(
+        "ip-int8",
+        "int8 inner product, 6 layers of ViT, BERT, ResNet-50 and Llama",
+        INT8_LAYERS,
+        {"onnxruntime": 0.9},
+    ),
+    on_cpu(
+        "resnet50-int8",
+        "ResNet-50's convolutions, int8, NHWC, batch 1",
+        [layer | QUANTISED for layer in convolutions("resnet50", 1)],
+        {"onnxruntime": 0.9},
+        total=True,
+    ),
     *(
-        Workload(name, "cpu", vectors(name, float32=1 << 22) + vectors(name, float32=1 << 25), {"NumPy": 0.9})
+        on_cpu(
+            name,
+            f"{name}, 16 and 128 MiB",
+            vectors(name, float32=1 << 22) + vectors(name, float32=1 << 25),
+            {"NumPy": 0.9},
+        )
         for name in ("scal", "add", "dot")
     ),
-    Workload("gemv", "cpu", matrices((2048, 2048), (4096, 8192)), {"NumPy": 0.9}),
+    on_cpu("gemv", "gemv, 16 and 128 MiB", matrices((2048, 2048), (4096, 8192)), {"NumPy": 0.9}),
 ]

@@ -27,7 +27,7 @@ def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, ca
     ((shape,), (line,)) = run["shapes"]["toy"], run["ratios"]
     assert run["skipped"] == {"oneDNN": "PyTorch is not installed"}
     assert line["ratio"] == pytest.approx(shape["seconds"]["NumPy"] / shape["seconds"]["cksweep"])
-    assert all(0 < error < 1e-6 for error in shape["errors"].values())
+    assert all(0 < shape["errors"][who] < 1e-6 for who in ("cksweep", "NumPy"))
     assert "toy / NumPy" in "".join(ElementTree.fromstring(__import__("chart").chart([run])).itertext())
 
 
@@ -47,7 +47,7 @@ def test_a_quick_comparison_gives_each_peer_the_same_problem(peers, monkeypatch,
 def test_a_total_counts_repeats(peers):
     rows = [
         {
-            "seconds": {"cksweep": 1, "peer": peer},
+            "seconds": {"cksweep": 1, peers.BY_EVENTS: 2, "peer": peer},
             "errors": {"cksweep": 3, "peer": 2 * peer},
             "repeats": repeats,
         }
@@ -56,6 +56,7 @@ def test_a_total_counts_repeats(peers):
     for total, ratio in ((True, 12 / 4), (False, 9**0.5)):
         (line,) = peers.ratios(peers.Workload("w", "cpu", [], {"peer": 1}, total), rows)
         assert (line["ratio"], line["least"]) == (pytest.approx(ratio), 1)
+        assert line["by_events"] == pytest.approx(ratio / 2)
         assert peers.verdict(line["error_ratio"]) == "no (1.50x)"
 
 

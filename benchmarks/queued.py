@@ -1,0 +1,65 @@
+"""Runs one of our operations in this process, as an application would: with no event on most launches.
+
+The worker asks for an event with every launch. On NVIDIA's driver that costs more than the launch itself,
+and a peer's CUDA graph pays it only once for all its calls.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from rivals import HOLD, Rival, calls_in_a_sample, open_queue
+
+from cksweep.api import Arrays, Device, Launch
+from cksweep.tuning.running.recipe import Recipe, typed
+
+HOLD_STEPS = 15_000  # for each launch, which keeps the device busy until all are queued
+
+
+def queued(
+    device: Device, recipe: Recipe, binary: bytes, tensors: Arrays, output: str, seconds: float
+) -> Rival:
+    """Times an operation of roughly `seconds` over a queue of calls that follows another as long."""
+    cl, queue = open_queue(device)
+    context, flags = queue.context, cl.mem_flags
+    program = cl.Program(context, [queue.device], [binary]).build()
+    buffers = {
+        name: cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=array) for name, array in tensors.items()
+    }
+    for name, floats in recipe.schedule.scratch.items():
+        buffers[name] = cl.Buffer(context, flags.READ_WRITE, 4 * floats)
+    hold, sink = cl.Program(context, HOLD).build().hold, cl.Buffer(context, flags.READ_WRITE, 4)
+    enqueue = ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel  # pyopencl always asks for an event
+
+    def bound(launch: Launch) -> tuple[Any, Any, Any]:
+        kernel = cl.Kernel(program, launch.kernel)
+        kernel.set_args(*(buffers[arg] if isinstance(arg, str) else typed(arg) for arg in launch.args))
+        return kernel, launch.global_size, launch.local_size
+
+    def without_event(kernel: Any, *sizes: Any) -> None:
+        handles = (ctypes.c_void_p(each.int_ptr) for each in (queue, kernel))
+        arrays = ((ctypes.c_size_t * len(size))(*size) for size in sizes)
+        if status := enqueue(*handles, len(sizes[0]), None, *arrays, 0, None, None):
+            raise RuntimeError(f"a launch failed with status {status}")
+
+    for launch in recipe.schedule.prepare:
+        cl.enqueue_nd_range_kernel(queue, *bound(launch))
+    count = calls_in_a_sample(seconds)
+    *earlier, last = [bound(launch) for launch in recipe.schedule.launches] * count
+
+    def sample() -> float:
+        hold(queue, (1,), (1,), sink, np.uint32(HOLD_STEPS * len(earlier) + HOLD_STEPS))
+        events = []
+        for _ in range(2):
+            for launch in earlier:
+                without_event(*launch)
+            events.append(cl.enqueue_nd_range_kernel(queue, *last))
+        queue.finish()
+        return float(events[1].profile.end - events[0].profile.end) / 1e9 / count
+
+    def result() -> Any:
+        array = np.empty_like(tensors[output])
+        cl.enqueue_copy(queue, array, buffers[output])
+        return array
+
+    return Rival(sample, result)
