@@ -28,6 +28,10 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return stream.sizes(shapes, "a")
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return dict.fromkeys(tensors(p), 2)
+
+
 def reference(p: Inputs, data: Arrays) -> Arrays:
     out = data["a"] - data["b"]
     return {"out": np.minimum(np.abs(out, out=out), np.iinfo(_types(p)["out"]).max, out=out)}

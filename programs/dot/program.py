@@ -19,6 +19,10 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return stream.sizes(shapes, "x")
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return {"x": 2, "y": 2}
+
+
 def reference(p: Inputs, data: Arrays) -> Arrays:
     return {"result": np.einsum("ijk,ijk->", data["x"], data["y"])}
 

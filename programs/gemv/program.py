@@ -27,6 +27,10 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return stream.sizes(shapes, "a")
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return {"a": 2, "x": 1, "y": 1}
+
+
 def _times(p: Inputs, a: Array, x: Array) -> Array:
     y: Array = np.einsum("bkn,bk->bn" if p.trans else "bnk,bk->bn", a, x)
     return y

@@ -40,6 +40,10 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int | str]
     return found
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return {"x": 1, "y": 1, "dx": 1, "dy": 1}
+
+
 def reference(p: Inputs, data: Arrays) -> Arrays:
     return dict(getattr(definition, p.direction)(p, data))
 

@@ -17,6 +17,10 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return stream.sizes(shapes, "x")
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return dict.fromkeys(tensors(p), 2)
+
+
 def reference(p: Inputs, data: Arrays) -> Arrays:
     return {"x": p.alpha * data["x"]}
 

@@ -25,6 +25,12 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return {"batch": batch, "m": m, "k": k, "n": with_axes(shapes, "b", 3)[1 if p.trans_b else 2]}
 
 
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    if len(shapes.get("b", ())) == 2 and not p.trans_a:  # one b serves all the rows of a
+        return {"a": 1, "c": 1}
+    return {"a": 2, "b": 2, "c": 2}
+
+
 def _product(p: Inputs, a: Array, b: Array) -> Array:
     return (a.mT if p.trans_a else a) @ (b.mT if p.trans_b else b)
 

@@ -8,6 +8,7 @@ from cksweep.api import (
     Argument,
     Array,
     Arrays,
+    BadInput,
     Config,
     Device,
     Inputs,
@@ -31,6 +32,14 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return dict(zip(("batch", "height", "width"), with_axes(shapes, "x", 3), strict=True))
+
+
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    if len(shapes.get("x", ())) <= 3:
+        return {}
+    if p.axis not in (-1, -2):
+        raise BadInput("with over 3 axes, axis must be -1 or -2; or reshape x to [outer, length, inner]")
+    return {"x": -p.axis, "y": -p.axis}
 
 
 def _exponents(p: Inputs, x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Stored winners on the caller's own arrays. Each script has a process of its own, since it opens OpenCL."""
 
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from helpers import documented, edit
 
 OPENING = """
+from pathlib import Path
 import numpy as np, pyopencl.array, pytest
 from cksweep.runtime import BadInput, Kernels, NoKernel, open_queue
 queue = open_queue()
@@ -75,3 +77,101 @@ def test_a_later_restricted_run_does_not_take_the_winners_place(here, demo):
     here.run("demo", "--trials", 1)
     here.run("demo", "--set", "WG=1")
     assert python(OPENING + 'print(Kernels(queue).operation("demo").config)').stdout == "{'WG': 8}\n"
+
+
+def test_bad_arrays_are_refused_before_any_kernel_is_looked_for(here, demo):
+    here.run("demo", "--trials", 1)  # so that sgemm and softmax, once looked for, raise NoKernel
+    checks = """
+kernels = Kernels(queue)
+def ones(*shape):
+    return on_device(np.ones(shape))
+for arrays, cause in [
+    ({"a": np.ones((4, 6), np.float32), "b": ones(6, 5)}, "a is no pyopencl array"),
+    ({"a": [[1.0]], "b": ones(1, 5)}, "a is neither"),
+    ({"a": ones(4, 6), "b": ones(6, 5).astype(np.int32)}, "b is int32"),
+    ({"a": ones(4, 6), "b": ones(7, 5)}, "but must be"),
+    ({"a": ones(4, 6), "b": ones(2, 3, 5)}, "but must be"),
+    ({"a": ones(6, 4).T, "b": ones(6, 5)}, "row-major"),
+    ({"a": ones(4, 6), "b": ones(6, 5), "d": ones(4, 5)}, "unknown tensor 'd'"),
+    ({"a": ones(4, 6), "b": ones(6, 5), "beta": 1}, "no array named 'c'"),
+    ({"a": ones(2, 3, 4, 6), "b": ones(3, 2, 6, 5)}, "batch axes"),
+]:
+    with pytest.raises(BadInput, match=cause):
+        kernels.run("sgemm", **arrays)
+with pytest.raises(BadInput, match="axis must be -1 or -2"):
+    kernels.run("softmax", x=ones(2, 3, 4, 5), axis=1)
+with pytest.raises(NoKernel):
+    kernels.run("sgemm", a=ones(4, 6), b=ones(6, 5))
+"""
+    python(OPENING + checks)
+
+
+@pytest.mark.slow
+def test_an_export_runs_without_its_results_on_arrays_with_several_batch_axes(here):
+    descriptors = (
+        "6x4x8:6x8x5_n'heads' 24x8:8x5 --axis=2 6x4x8 --reset mb24ic8oc5n'dense' ic2id4oc3kd2_n'cube'"
+    )
+    net = here.write("net", descriptors)
+    here.run_all("--problems", net, "--trials", 1, status=None)
+    here.cksweep("export", "--network", net, "--binaries", status=1)
+    shutil.rmtree("results")
+    (here.folder / "export/heads.bin").unlink()
+    (here.folder / "export/dense.cl").unlink()
+    checks = """
+rng = np.random.default_rng(3)
+a, b, w, bias = (rng.standard_normal(shape) for shape in [(2, 3, 4, 8), (2, 3, 8, 5), (5, 8), 5])
+def check(result, right):
+    assert result.shape == right.shape
+    np.testing.assert_allclose(result.get(), right, atol=1e-5)
+kernels = Kernels(queue, "export")
+check(kernels.run("sgemm", a=on_device(a), b=on_device(b)), a @ b)
+check(kernels.run("sgemm", a=on_device(a), b=on_device(b[0, 0])), a @ b[0, 0])
+check(kernels.run("ip", x=on_device(a), w=on_device(w), bias=on_device(bias)), a @ w.T + bias)
+check(kernels.run("softmax", x=on_device(a)), np.exp(a) / np.exp(a).sum(axis=3, keepdims=True))
+dense = kernels.layer("dense").with_constants(w=on_device(w), bias=on_device(bias))
+check(dense(x=on_device(a)), a.reshape(24, 8) @ w.T + bias)
+with pytest.raises(BadInput, match="must be"):
+    dense(x=on_device(a.reshape(8, 24)))
+with pytest.raises(NoKernel, match="serves only what it was tuned for"):
+    kernels.run("sgemm", a=on_device(a), b=on_device(b), alpha=2)
+with pytest.raises(NoKernel, match="3D"):
+    kernels.layer("cube")
+with pytest.raises(BadInput, match="did you mean heads"):
+    kernels.layer("head")
+
+manifest = Path("export/manifest.json")
+text = manifest.read_text()
+manifest.write_text(text.replace('"driver": "', '"driver": "older '), "utf-8-sig", newline="\\r\\n")
+with pytest.warns(match="with the driver older"), pytest.raises(BadInput, match="dense.cl is missing"):
+    Kernels(queue, "export").layer("dense")
+manifest.write_text(text.replace('"name": "', '"name": "another ', 1))
+with pytest.raises(NoKernel, match="exported for another"):
+    Kernels(queue, "export")
+manifest.write_text(text[:-9])
+with pytest.raises(BadInput, match="damaged"):
+    Kernels(queue, "export")
+"""
+    python(OPENING + checks)
+
+
+def test_images_local_memory_and_long_integers_run_from_results_and_from_an_export(here):
+    for program, setting in (("reduce", "WG=4"), ("shade", "STEP=1")):
+        here.copy_program(program)
+        here.run(program, "--set", setting)
+    here.cksweep("export")
+    checks = """
+rng = np.random.default_rng(4)
+x = rng.integers(-(2**55), 2**55, (5, 37))
+photo = rng.integers(0, 256, (7, 13, 4), np.uint8)
+right = (photo / 255 + photo[:, [*range(1, 13), 12]] / 255) / 2
+tuned, exported = Kernels(queue), Kernels(queue, "export", workspace="no programs")
+for reduce, shade in [
+    (tuned.operation("reduce"), tuned.operation("shade")),
+    (exported.layer("reduce_width_37_int64"), exported.layer("shade_width_13")),
+]:
+    np.testing.assert_array_equal(reduce(x=pyopencl.array.to_device(queue, x)).get(), x.sum(axis=1))
+    mean, grey = shade(photo=pyopencl.array.to_device(queue, photo))
+    np.testing.assert_allclose(mean.get(), right, atol=1e-6)
+    np.testing.assert_allclose(grey.get(), right[..., :3].sum(axis=2), atol=1e-6)
+"""
+    python(OPENING + checks)

@@ -169,6 +169,10 @@ class Program:
         self._expect(hasattr(self.module, "sizes"), "--input needs a function sizes()")
         return dict(self._call("sizes", p, shapes))
 
+    def item_axes(self, p: Inputs, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        """Returns, for each tensor whose array may have several batch axes, how many axes follow those."""
+        return dict(self._call("item_axes", p, shapes, default={}))
+
     def valid(self, p: Inputs, variant: str, config: Mapping[str, Setting], device: Device) -> bool:
         """Says whether the program accepts this configuration for the problem and device."""
         if restrictions := self.description.variants[variant].restrictions:

@@ -1,4 +1,4 @@
-"""A results folder's winners for one queue's device."""
+"""The winners of a results folder or an export, for one queue's device."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,18 +10,23 @@ import pyopencl.array
 from cksweep.api import Inputs
 from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
-from cksweep.errors import unknown
+from cksweep.devices.device import Device
+from cksweep.errors import BadInput, unknown
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import make_task
-from cksweep.problems.problem import Given, make_problem, parse_dtype, parse_inputs, with_defaults
+from cksweep.export.folder import MANIFEST
+from cksweep.problems.problem import Given, Problem, make_problem, parse_dtype, parse_inputs, with_defaults
+from cksweep.runtime.arrays import Batch, DeviceArray, Shape, Signature, without_leading_ones
 from cksweep.runtime.choice import choose
+from cksweep.runtime.exported import Export
 from cksweep.runtime.operation import Operation
 from cksweep.runtime.queues import device_of
-from cksweep.store.folders import read_folder
+from cksweep.store.folders import has_results, read_folder
+from cksweep.store.models import Record
 
 
 class Kernels:
-    """The stored winners of a results folder, ready to run on a queue's device.
+    """The stored winners of a results folder or an export, ready to run on a queue's device.
 
     `workspace` holds your own `programs/`. `plain` rules out other arithmetic, such as tf32x3. `timeout` is
     the seconds that a check's build or run may take.
@@ -41,15 +46,22 @@ class Kernels:
         self._catalog = Catalog(Path(workspace))
         self._plain = plain
         self._budget = Budget(timeout=timeout)
-        model = self.device.name, self.device.platform
-        folder = read_folder(Path(results))
-        stored = [*folder.records, *folder.others]
-        alike = [
-            record for record in stored if (record.task.device.name, record.task.device.platform) == model
-        ]
-        self._records = sorted(alike, key=lambda record: record.task.device.id != self.device.id)
+        self._export = None
+        self._records = []
+        if (Path(results) / MANIFEST).is_file() and not has_results(Path(results)):
+            self._export = Export(queue, self.device, Path(results), plain=plain)
+        else:
+            self._records = _records_for(self.device, Path(results))
         self._by_problem: dict[str, Operation] = {}
-        self._by_call: dict[object, Operation] = {}
+        self._by_call: dict[object, tuple[Operation, dict[str, Shape]]] = {}
+
+    def layer(self, name: str) -> Operation:
+        """Returns the operation of one of an export's layers."""
+        if not self._export:
+            raise BadInput(
+                "layer() needs a folder that `cksweep export` wrote; with results, use operation()"
+            )
+        return self._export.layer(name)
 
     def operation(self, program: str, /, dtype: Any = None, **inputs: Any) -> Operation:
         """Returns a program's operation for the inputs that `cksweep describe` lists.
@@ -57,7 +69,8 @@ class Kernels:
         Its configuration is checked first, unless it was tuned for these inputs.
         """
         loaded = self._catalog.program(program)
-        return self._operation(loaded, _given(loaded, inputs), dtype)
+        values = parse_inputs(loaded.description, _given(loaded, inputs))
+        return self._operation(loaded, make_problem(loaded, values, _dtype_name(dtype)))
 
     def run(self, program: str, /, dtype: Any = None, **named: Any) -> Any:
         """Runs a program on arrays, and returns what calling an Operation does.
@@ -66,28 +79,63 @@ class Kernels:
         """
         arrays = {n: v for n, v in named.items() if isinstance(v, pyopencl.array.Array | np.ndarray)}
         inputs = {name: value for name, value in named.items() if name not in arrays}
+        for name, value in inputs.items():
+            if not np.isscalar(value):
+                raise BadInput(f"{name} is neither a pyopencl array nor a number or a word")
         layouts = [(name, array.shape, array.dtype) for name, array in arrays.items()]
         call = program, dtype, *inputs.items(), *layouts
         if call not in self._by_call:
-            loaded = self._catalog.program(program)
-            about = loaded.description
-            given = _given(loaded, inputs)
-            dtype = _dtype_name(dtype) or _narrowest_dtype(loaded, arrays)
-            if hasattr(loaded.module, "sizes"):
-                stated = Inputs(**with_defaults(about, parse_inputs(about, given)), dtype=dtype)
-                sizes = loaded.sizes(stated, {name: array.shape for name, array in arrays.items()})
-                given += [Given(name, f"the arrays' {name}", value) for name, value in sizes.items()]
-            self._by_call[call] = self._operation(loaded, given, dtype)
-        return self._by_call[call](**arrays)
+            self._by_call[call] = self._for_arrays(self._catalog.program(program), dtype, inputs, arrays)
+        operation, new_outputs = self._by_call[call]
+        for name, shape in new_outputs.items():
+            arrays[name] = pyopencl.array.empty(self.queue, shape, operation.dtypes[name])
+        return operation(**arrays)
 
-    def _operation(self, program: Program, given: list[Given], dtype: Any) -> Operation:
-        problem = make_problem(program, parse_inputs(program.description, given), _dtype_name(dtype))
+    def _for_arrays(
+        self, program: Program, dtype: Any, inputs: Mapping[str, Any], arrays: Mapping[str, DeviceArray]
+    ) -> tuple[Operation, dict[str, Shape]]:
+        """Returns the operation that the arrays ask for, and the shapes of the outputs that they lack.
+
+        Arrays that do not fit are refused before anything is checked or built.
+        """
+        about = program.description
+        given = _given(program, inputs)
+        dtype = _dtype_name(dtype) or _narrowest_dtype(program, arrays)
+        stated = Inputs(**with_defaults(about, parse_inputs(about, given)), dtype=dtype)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        batch = Batch.of(shapes, program.item_axes(stated, shapes))
+        folded = {name: batch.folded(name, shape) for name, shape in shapes.items()}
+        if hasattr(program.module, "sizes"):
+            sizes = program.sizes(stated, folded)
+            given += [Given(name, f"the arrays' {name}", value) for name, value in sizes.items()]
+        problem = make_problem(program, parse_inputs(about, given), dtype)
+        signature = Signature(self.queue, program.tensors(problem.p), problem.dtype)
+        signature.check_call(arrays)
+        needed = {name: batch.unfolded(name, shape) for name, shape in signature.shapes.items()}
+        for name, shape in shapes.items():  # these shapes set the sizes, so no other axes may merge
+            if without_leading_ones(shape) != without_leading_ones(needed[name]):
+                raise BadInput(f"{name} has the shape {shape}, but must be {needed[name]}")
+        new_outputs = {name: needed[name] for name in signature.outputs if name not in arrays}
+        return self._operation(program, problem), new_outputs
+
+    def _operation(self, program: Program, problem: Problem) -> Operation:
+        if self._export:
+            return self._export.serving(program, problem)
         if problem.key not in self._by_problem:
             task = make_task(program, problem, self.device, self._budget)
             records = [record for record in self._records if record.task.problem.program == program.name]
             choice = choose(program, task, records, plain=self._plain)
             self._by_problem[problem.key] = Operation(self.queue, program, task, choice)
         return self._by_problem[problem.key]
+
+
+def _records_for(device: Device, results: Path) -> list[Record]:
+    """Reads the records of this model of device, its own first."""
+    model = device.name, device.platform
+    folder = read_folder(results)
+    stored = [*folder.records, *folder.others]
+    alike = [record for record in stored if (record.task.device.name, record.task.device.platform) == model]
+    return sorted(alike, key=lambda record: record.task.device.id != device.id)
 
 
 def _dtype_name(dtype: Any) -> str | None:
