@@ -158,3 +158,28 @@ def test_a_sweep_resumes_when_adbd_dies_in_a_trial(here, demo, adbd, monkeypatch
     monkeypatch.setattr(LoadedKernels, "check", check)
     result = here.run("demo", "--trials", 2, "--device", "adreno")
     assert [trial["status"] for trial in result["trials"]] == ["ok", "ok"] and len(set(attempts)) == 2
+
+
+@pytest.mark.parametrize("transport", ["ssh", "adb"])
+def test_the_c_example_on_a_remote(here, request, transport, tmp_path, monkeypatch):
+    if transport == "ssh":
+        monkeypatch.setenv("CK_REMOTES", request.getfixturevalue("board"))
+    else:
+        request.getfixturevalue("adbd")
+    folder = here.copy_program("histogram")
+    result = here.run("histogram", "--device", f"{transport}:", "--trials", 3, CK_WIDTH=100_003)
+    assert statuses(result, "TABLES") == {1: "ok", 2: "ok", 4: "ok"}
+    assert (result["device"]["transport"], result["best"]["error"]) == (transport, 0)
+
+    edit(folder / "program.yaml", "build:", "#")
+    edit(
+        folder / "program.yaml",
+        "./histogram",
+        "case $TABLES in 1) sleep 987;; 2) exit 5;; 4) kill -SEGV $$;; esac",
+    )
+    result = here.run("histogram", "--device", f"{transport}:", "--timeout", 3, status=1, CK_WIDTH=8)
+    assert statuses(result, "TABLES") == {1: "timeout", 2: "crashed", 4: "crashed"}
+    wait_until(
+        lambda: ["sleep", "987"] not in (p.info["cmdline"] for p in psutil.process_iter(["cmdline"])), 20
+    )
+    wait_until(lambda: not any(tmp_path.rglob("cksweep-run-*")), 20)

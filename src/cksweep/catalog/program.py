@@ -14,33 +14,36 @@ import numpy as np
 
 from cksweep.api import Arrays, Inputs, Local, Schedule, Tensor, Variant
 from cksweep.catalog.candidate import Candidate, Setting
-from cksweep.catalog.description import DEVICE_NAMES, Description, Dtype, Value
+from cksweep.catalog.description import DEVICE_NAMES, FLOAT, Description, Dtype, Value
 from cksweep.catalog.reads import Reads
 from cksweep.devices.client import CHANNEL_ORDERS, CHANNEL_TYPES
 from cksweep.devices.device import Device
-from cksweep.errors import BadInput
+from cksweep.errors import BadInput, CksweepError
 from cksweep.support.expressions import evaluate
 
 REQUIRED = ("tensors", "reference", "flops", "launches")
 
 
 @contextmanager
-def users_code(folder: Path) -> Iterator[None]:
-    """Reports an exception in a program's Python as bad input, with its line."""
+def users_code(folder: Path, file: Path | None = None) -> Iterator[None]:
+    """Reports an exception in the user's Python as bad input, with its line, or else with `file`."""
     try:
         yield
-    except (BadInput, MemoryError):
+    except (CksweepError, MemoryError):
         raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if Path(f.filename).is_relative_to(folder.parent)]
-        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else folder / "program.py"
+        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else file or folder / "program.py"
         raise BadInput(f"{place}: {type(error).__name__}: {error}") from None
 
 
 def _names(p: Inputs, config: Mapping[str, Setting], device: Device) -> dict[str, Any]:
     """Returns the values that an expression of program.yaml can name."""
-    return {name: getattr(device, name) for name in DEVICE_NAMES} | vars(p) | dict(config)
+    floats = {
+        key: float(v.rstrip("f")) for key, v in config.items() if isinstance(v, str) and FLOAT.fullmatch(v)
+    }
+    return {name: getattr(device, name) for name in DEVICE_NAMES} | vars(p) | dict(config) | floats
 
 
 @dataclass(frozen=True)

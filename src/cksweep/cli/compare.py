@@ -8,6 +8,7 @@ from pathlib import Path
 from cksweep.catalog.description import InputSpec
 from cksweep.cli.arguments import Commands
 from cksweep.errors import located
+from cksweep.experiments.plan import Treatment
 from cksweep.report import cells
 from cksweep.report.output.terminal import show
 from cksweep.report.tables import Table
@@ -59,8 +60,9 @@ def in_words(judgement: Judgement) -> str:
 
 
 def _title(row: Row) -> str:
-    title = f"{row.program} {row.problem}"
-    return title if row.dtype == "float32" else f"{title} {row.dtype}"
+    parts = [row.program, row.problem, "" if row.dtype == "float32" else row.dtype]
+    notes = [Treatment(factors=row.factors).cell, "unchecked" if row.unchecked else ""]
+    return " ".join(filter(None, [*parts, *(f"({note})" for note in notes if note)]))
 
 
 def _devices(row: Row) -> str:

@@ -16,9 +16,9 @@ from cksweep.experiments.experiment import Budget
 from cksweep.problems.variables import read_variables
 from cksweep.report import cells
 from cksweep.reproduce.comparison import Judgement
-from cksweep.reproduce.replaying import Replay, choose, load_record, replay_on, restored
-from cksweep.store.models import Winner
-from cksweep.store.operations import StoredOperation, stored_operation
+from cksweep.reproduce.replaying import Replay, choose, holds_launches, load_record, replay_result, restored
+from cksweep.store.models import Record, Trial, Winner
+from cksweep.store.operations import stored_operation
 from cksweep.support.documents import validate
 
 
@@ -27,18 +27,20 @@ def add_commands(commands: Commands) -> None:
     add = command.add_argument
     add_one = command.add_mutually_exclusive_group().add_argument
     add("record", type=Path, metavar="RECORD", help="a record's file, as a table or the report names it")
-    add_one("--trial", metavar="WHICH", help="a failed trial: its number, or words such as WG=8 or crashed")
+    add_one("--trial", metavar="WHICH", help="any trial: its number, or words such as WG=8 or crashed")
     add_one("--plain", action="store_true", help="the winner with plain arithmetic")
     add("--timeout", metavar="SECONDS", help="deadline of the build, and of a run (default: the record's)")
     add("--bundle", type=Path, metavar="DIR", help="run nothing, and write a stand-alone reproducer in C")
 
 
 def replay(args: Namespace) -> int:
-    """Run a stored winner or failed trial again, and say whether its output and time reproduce."""
+    """Run a stored winner or trial again, and say whether its output and time reproduce."""
     path = next((p for p in (args.record, args.results / args.record) if p.exists()), args.record)
     record = load_record(path)
     with located(path):
-        stored = stored_operation(record, choose(record, args.trial, plain=args.plain))
+        result = choose(record, args.trial, plain=args.plain)
+        if args.bundle or holds_launches(record, result):
+            stored = stored_operation(record, result)
     with located("--timeout"):
         timeout_s = validate(Budget, {"timeout": args.timeout}).timeout
     if record.task.problem.own_data:
@@ -51,14 +53,16 @@ def replay(args: Namespace) -> int:
         done = f"Wrote {args.bundle}; its README.md says how to build and run it."
         print(json.dumps({"folder": str(args.bundle), "files": files}, indent=1) if args.json else done)
         return 0
-    replays = [replay_on(stored, device, timeout_s) for device in _devices(args, record.task.device)]
+    replays = [
+        replay_result(record, result, device, timeout_s) for device in _devices(args, record.task.device)
+    ]
     if args.json:
         about = {"program": record.task.problem.program, "problem": record.task.problem.label}
-        recorded = stored.result.model_dump(include={"variant", "config", "status", "message", "median_s"})
+        recorded = result.model_dump(include={"variant", "config", "status", "message", "median_s"})
         about |= {"recorded": {"device": record.task.device.id, "status": "ok"} | recorded}  # type: ignore[dict-item]
         print(json.dumps(about | {"results": [each.model_dump() for each in replays]}, indent=1))
     else:
-        print(printable("\n\n".join(_account(stored, each) for each in replays)))
+        print(printable("\n\n".join(_account(record, result, each) for each in replays)))
     return int(not all(each.reproduced for each in replays))
 
 
@@ -86,11 +90,11 @@ def _devices(args: Namespace, recorded: Device) -> list[Device]:
     return [substitute]
 
 
-def _lacking(stored: StoredOperation, device: Device) -> list[str]:
+def _lacking(record: Record, variant_name: str, device: Device) -> list[str]:
     """Lists the extensions that the installed program says the variant needs, and the device lacks."""
     with suppress(BadInput):  # it may be gone, or half edited
-        variants = Catalog().description(stored.record.task.problem.program).variants
-        if variant := variants.get(stored.result.variant):
+        variants = Catalog().description(record.task.problem.program).variants
+        if variant := variants.get(variant_name):
             return variant.unmet_needs(device)
     return []
 
@@ -105,32 +109,35 @@ def _time_verdict(time: Judgement, *, same_device: bool) -> str:
     return f"does not reproduce: {in_words(time)}"
 
 
-def _account(stored: StoredOperation, now: Replay) -> str:
+def _account(record: Record, was: Winner | Trial, now: Replay) -> str:
     """Words one replay for a reader, as labelled lines."""
-    was = stored.result
-    kind = "the winner" if isinstance(was, Winner) else "the failed trial"
-    lines = {"Replayed": f"{cells.title(stored.record)}, {kind} {was.name}, on {now.device.id}"}
+    kind = "the winner" if isinstance(was, Winner) else "the failed trial" if was.failed else "the trial"
+    lines = {"Replayed": f"{cells.title(record)}, {kind} {was.name}, on {now.device.id}"}
     outcome = f"{now.status}: {now.message}" if now.message else now.status
-    if not isinstance(was, Winner):
+    if isinstance(was, Trial) and was.failed:
         verdict = "reproduces" if now.reproduced else "does not reproduce"
         lines |= {"Failure": verdict, "Recorded": f"{was.status}: {was.message}", "Now": outcome}
     elif now.output == "identical":
         lines["Output"] = "reproduces, bit for bit"
+    elif now.checked == "unchecked":
+        lines["Output"] = "unchecked, since the command writes none"
+    elif now.output and isinstance(was, Trial):
+        lines["Output"] = "is right again"
     elif now.output:
         lines["Output"] = "reproduces within the tolerance, not bit for bit"
     else:
         lines["Output"] = f"does not reproduce: {outcome}"
-    if now.status != "ok" and (lacking := _lacking(stored, now.device)):
+    if now.status != "ok" and (lacking := _lacking(record, was.variant, now.device)):
         lines["Note"] = f"{was.variant} is for devices with {', '.join(lacking)}, which this one lacks"
-    if isinstance(was, Winner) and now.time and now.median_s:
-        verdict = _time_verdict(now.time, same_device=now.same_device)
+    if was.median_s and now.median_s:
+        times = f"{cells.duration(now.median_s)} now, {cells.duration(was.median_s)} recorded"
         lines["Time"] = (
-            f"{verdict}; {cells.duration(now.median_s)} now, {cells.duration(was.median_s)} recorded"
+            f"{_time_verdict(now.time, same_device=now.same_device)}; {times}" if now.time else times
         )
-    if now.checked != "in full" and now.output != "identical":
+    if now.checked == "at stored spots" and now.output != "identical":
         lines["Checked"] = (
             f"only at the record's few reference values and in norm, because the installed "
-            f"{stored.record.task.problem.program} is missing or computes something else"
+            f"{record.task.problem.program} is missing or computes something else"
         )
     if now.changes:
         lines["Changed"] = "\n".join(f"{change.cause}: {change.detail}" for change in now.changes)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,14 @@ from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import show
+from cksweep.report.studies.rows import library_rows
+from cksweep.report.studies.tables import study_summary
 from cksweep.report.tables import ADVICE, Table, comparison, missing, networks
 from cksweep.report.tune_tables import fastest_tunes, tune_tables
-from cksweep.search.strategies import STRATEGIES
+from cksweep.search.strategies import STRATEGIES, strategy_named
 from cksweep.store.folders import note_asked, note_networks
 from cksweep.store.models import Record
+from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import reopen_all
 from cksweep.support.documents import validate
 from cksweep.tuning.choosing.tuner import Tuned, run_winner, tune_all
@@ -52,13 +56,12 @@ def add_commands(commands: Commands) -> None:
     add("--variant", metavar="NAME", help="only this variant")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a parameter (repeatable)")
     add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
-    add(
-        "--strategy",
-        type=str.lower,
-        choices=STRATEGIES,
-        default="model",
-        help="how to search (default model)",
-    )
+    add("--strategy", metavar="NAME", help=f"how to search: {', '.join(STRATEGIES)} or one in ./strategies")
+    add("--no-warm-start", action="store_true", help="start from no stored winner")
+    add("--objective", metavar="NAME", help="time (the default), energy, or a metric of the program")
+    add("--factor", action="append", default=[], metavar="NAME=A,B", help="tune at each level (repeatable)")
+    add("--repetitions", metavar="N", help="measure everything this many times over")
+    add("--library", action="append", metavar="NAME", help="time numpy, torch or clblast too (repeatable)")
     add(
         "--caches",
         type=str.lower,
@@ -77,6 +80,8 @@ def run(args: Namespace) -> int:
     """Tune one problem set by CK_* variables, or those of a file or descriptors, on every selected device."""
     catalog = Catalog()
     plan, own_tensors, tunes = _plan(args, catalog)
+    if plan.size:
+        print(plan.size, file=sys.stderr)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     with Watcher(plan):
         outcomes = tune_all(catalog, plan.tasks, plan.results, own_tensors)
@@ -94,23 +99,24 @@ def run(args: Namespace) -> int:
         for record in records:
             if not record.best:
                 warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
-            elif "overflow" in record.best.doubts:
-                warn(f"{record.task.device.id}: {cells.title(record)}: {ADVICE['overflow']}")
+            elif doubt := next((d for d in record.best.doubts if d in ("overflow", "unchecked")), None):
+                warn(f"{record.task.device.id}: {cells.title(record)}: {ADVICE[doubt]}")
     elif tunes:
         show(*tune_tables(records, tunes))
     else:
-        grid = Grid(records, networks=plan.networks)
-        if len(grid.rows) == 1:
+        grid = Grid(gathered(records), networks=plan.networks)
+        if len(grid.rows) == 1 and not plan.size:
             show(*map(_trials_table, outcomes))
-        show(comparison(grid), missing(grid), *networks(grid))
+        show(comparison(grid), *study_summary(grid), missing(grid), *networks(grid))
     if args.save:
-        fastest = min(records, key=lambda record: record.best.median_s if record.best else float("inf"))
-        if not fastest.best:
-            warn(f"there is no winner, so {args.save} was not written")
+        checked = [(r.best.median_s, at) for at, r in enumerate(records) if r.best and r.best.is_checked]
+        if not checked:
+            warn(f"there is no winner with outputs, so {args.save} was not written")
             return 1
+        fastest = records[min(checked)[1]]
         program = catalog.program(fastest.task.problem.program)
         save(args.save, *run_winner(program, fastest, plan.results, own_tensors))
-    return int(any(record.status == "failed" for record in records))
+    return int(any(record.has_failed for record in gathered(records)))
 
 
 def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[AppliedTune]]:
@@ -136,13 +142,35 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[
         roofline=False,
         portability=False,
     )
-    plan = make_plan(experiment, work, catalog, variables, _restriction(args, work, catalog))
+    plan = make_plan(
+        experiment.under(_study(args)), work, catalog, variables, _restriction(args, work, catalog)
+    )
     applied: list[AppliedTune] = []
     if tunes:
         tasks, applied = tuned_tasks(plan.tasks, tunes, catalog)
         plan = plan.model_copy(update={"tasks": tasks})
     require_something_to_try(plan, catalog)
     return plan, own_tensors, applied
+
+
+def _study(args: Namespace) -> Experiment:
+    """Reads the options that stand for an experiment's keys of a study."""
+    factors: dict[str, list[str]] = {}
+    for text in args.factor:
+        name, equals, levels = text.partition("=")
+        if not equals:
+            raise BadInput(f"--factor {text}: write it as NAME=LEVEL,LEVEL")
+        factors.setdefault(name.strip(), []).extend(levels.split(","))
+    stated = {name: getattr(args, name) for name in ("strategy", "objective", "repetitions")}
+    stated |= {
+        "factors": factors,
+        "libraries": args.library,
+        "warm_start": False if args.no_warm_start else None,
+    }
+    study = validate(Experiment, stated)
+    if args.op_tunes and (factors or study.repetitions > 1):
+        raise BadInput("--op-tunes does not go with --factor or --repetitions")
+    return study
 
 
 def _tunes(args: Namespace) -> dict[str, Tune]:
@@ -209,7 +237,7 @@ def _restriction(args: Namespace, work: Work, catalog: Catalog) -> Restriction:
         raise BadInput(f"--variant and --set are for one program; name one of {', '.join(names)} after `run`")
     program = catalog.program(names[0])
     only = parse_restriction(program, args.variant, args.set)
-    only = only.model_copy(update={"plain": args.plain, "strategy": args.strategy})
+    only = only.model_copy(update={"plain": args.plain, "strategy": strategy_named(args.strategy or "model")})
     allowed_variants(program, only)
     return only
 
@@ -223,9 +251,20 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
         "device": record.task.device.model_dump(),
         "caches": record.task.caches,
         "reused": tuned.reused,
+        **record.task.treatment.model_dump(include={"factors", "repetition", "objective"}),
         **record.model_dump(
-            include={"status", "message", "ended_by", "best", "best_plain", "trials", "warm_start"}
+            include={
+                "status",
+                "message",
+                "ended_by",
+                "best",
+                "best_plain",
+                "trials",
+                "warm_start",
+                "versions",
+            }
         ),
+        "libraries": [*library_rows(record)],
     }
 
 
@@ -239,7 +278,15 @@ def _trials_table(tuned: Tuned) -> Table:
     rows = []
     for trial in shown:
         median = cells.duration(trial.median_s) if trial.median_s else ""
-        rows.append([trial.variant, config_text(trial.config), trial.status, median, trial.message[:500]])
+        rows.append(
+            [
+                trial.variant,
+                config_text(trial.config),
+                trial.status,
+                median,
+                trial.message[:500] or trial.check,
+            ]
+        )
     title = f"{len(shown)} of {len(record.trials)} trials on {record.task.device.id}"
     if tuned.reused:
         title += " (stored)"

@@ -7,8 +7,8 @@ from string import Template
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.errors import BadInput
-from cksweep.files import DATA_ROOT, PACKAGE, read_source, write_text
+from cksweep.errors import BadInput, located
+from cksweep.files import DATA_ROOT, PACKAGE, read_source, replacing, write_text
 
 TEMPLATES = PACKAGE / "templates"
 # Names that a kernel cannot have: OpenCL C's keywords and types, and built-in functions likely to be chosen.
@@ -23,7 +23,11 @@ TAKEN = re.compile(
 
 def add_commands(commands: Commands) -> None:
     commands.add(init)
-    commands.add(new).add_argument("name", metavar="NAME")
+    add = commands.add(new).add_argument
+    add("name", metavar="NAME")
+    add(
+        "--t1", type=Path, metavar="FILE", help="make it from this T1 file, as Kernel Tuner and KTT read them"
+    )
 
 
 def init(args: Namespace) -> int:
@@ -51,12 +55,21 @@ def new(args: Namespace) -> int:
         raise BadInput(
             f"{name!r} also names the kernel, so use up to 64 letters, digits and _, from a letter on"
         )
-    if TAKEN.fullmatch(name):
+    if TAKEN.fullmatch(name) and not args.t1:
         raise BadInput(f"{name!r} is taken in OpenCL C, so it cannot name a kernel; try my_{name}")
     if folder.exists() or name.lower() in ("common", *map(str.lower, Catalog().folders)):
         raise BadInput(f"the name {name!r} is in use; choose another")
-    for original in sorted((TEMPLATES / "program").glob("*.in")):
-        write_text(folder / original.stem, Template(original.read_text()).substitute(name=name))
-        print(f"wrote {folder / original.stem}")
+    if args.t1:
+        from cksweep.formats.t1.importing import T1Import
+
+        with located(args.t1):
+            files = T1Import(args.t1, name).files
+    else:
+        originals = sorted((TEMPLATES / "program").glob("*.in"))
+        files = {each.stem: Template(each.read_text()).substitute(name=name).encode() for each in originals}
+    for file, data in files.items():
+        with replacing(folder / file) as stream:
+            stream.write(data)
+        print(f"wrote {folder / file}")
     print(f"Next: cksweep run {name}")
     return 0

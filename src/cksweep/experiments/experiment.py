@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from cksweep.catalog.description import MAX_INT, Description, parse_int
 from cksweep.catalog.loading import Catalog
@@ -17,17 +17,19 @@ from cksweep.files import DATA_ROOT
 from cksweep.problems.network import BATCH_VARIABLES, LOWER, MAX_PROBLEMS, Network, Reading, Texts
 from cksweep.problems.problem import MAX_SEED, Given, Problem, make_problem, parse_dtype, parse_inputs
 from cksweep.problems.variables import Variables
-from cksweep.search.strategies import STRATEGIES
+from cksweep.search.strategies import strategy_named
 from cksweep.support.documents import Section, load, plain_key, plain_keys, validate
 
 SUITES = DATA_ROOT / "workflow" / "suites"
 DEFAULT_SUITE = "quick"
 PROBE_SUITE = "roofline"  # measures a device's limits, and is no work to compare
-if TYPE_CHECKING:
-    StrategyName = str
-else:
-    StrategyName = Literal[tuple(STRATEGIES)]
+MAX_REPETITIONS = 1000
+StrategyName = Annotated[str, AfterValidator(strategy_named)]
 Caches = Literal["warm", "cold"]
+Entries = Annotated[list[dict[Any, Any]], Field(min_length=1)]
+Names = Annotated[
+    Texts, AfterValidator(lambda texts: [*dict.fromkeys(" ".join(texts).lower().replace(",", " ").split())])
+]
 FileEntry = Annotated[
     dict[Any, Any], BeforeValidator(lambda value: value if isinstance(value, Mapping) else {"file": value})
 ]
@@ -68,13 +70,19 @@ class Experiment(Section):
     budget: Budget = Budget()
     seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     plain: bool = False
-    strategy: Annotated[StrategyName, LOWER] = "model"
+    strategy: StrategyName = "model"
     caches: Annotated[Caches, LOWER] = "warm"
     roofline: bool = True
     portability: bool = True
     results: str = "results"
     fresh: bool = False
     retry_failed: bool = False
+    factors: dict[Any, Any] = Field(default_factory=dict)  # each one's levels; `design` reads them
+    repetitions: int = Field(default=1, ge=1, le=MAX_REPETITIONS)
+    configurations: Entries = Field(default_factory=list)
+    warm_start: bool | None = None
+    libraries: Names = Field(default_factory=list)
+    objective: Annotated[str, LOWER] = "time"
 
     def under(self, other: "Experiment") -> "Experiment":
         """Returns this experiment, with whatever `other` states taking precedence."""
@@ -187,6 +195,8 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
         for number, entry in enumerate(experiment.problems, 1):
             with located(f"problem {number}"):
                 fields = plain_keys(entry)
+                own = _own_configurations(fields)
+                first = len(problems)
                 if "file" in fields:
                     work = _read(fields, catalog, replace(variables, seed=seed))
                     problems += work.problems
@@ -194,6 +204,10 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
                     _make_room(0, MAX_PROBLEMS - len(problems))
                 else:
                     problems += _expand(fields, catalog, variables, seed, MAX_PROBLEMS - len(problems))
+                if own:
+                    problems[first:] = [
+                        each.model_copy(update={"configurations": own}) for each in problems[first:]
+                    ]
         problems = [problem for problem in problems if problem.program in names]
     if not problems and networks:
         raise BadInput(f"{networks[0].name} has no problems for {only or 'the programs asked for'}")
@@ -202,6 +216,16 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
             values = parse_inputs(program.description, variables.given(program.description))
             problems.append(make_problem(program, values, variables.dtype, seed))
     return Work(merged(problems), _told_apart(networks))
+
+
+def _own_configurations(entry: dict[str, Any]) -> list[dict[Any, Any]]:
+    """Takes `configurations` out of an entry of `problems`. Plain values are for an input of that name."""
+    stated = entry.get("configurations")
+    listed = stated if isinstance(stated, list) else [stated]
+    if not any(isinstance(each, Mapping) for each in listed):
+        return []
+    del entry["configurations"]
+    return validate(Experiment, {"configurations": listed}).configurations
 
 
 def warn_of_sizes(variables: Variables, catalog: Catalog) -> None:
@@ -297,6 +321,8 @@ def merged(problems: Iterable[Problem]) -> list[Problem]:
     for problem in problems:
         key = problem.key
         if first := by_key.get(key):
+            if first.configurations != problem.configurations:
+                raise BadInput(f"{problem.program} {problem.label} is given twice, with other configurations")
             problem = first.model_copy(update={"repeats": first.repeats + problem.repeats})
         by_key[key] = problem
     return list(by_key.values())

@@ -11,6 +11,7 @@ from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.experiments.experiment import Budget, Caches
 from cksweep.files import digest
+from cksweep.libraries.lookup import Library
 from cksweep.problems.limits import gib, host_memory, reference_bytes, too_many_elements, too_much_for_host
 from cksweep.problems.network import Network
 from cksweep.problems.problem import Problem
@@ -23,6 +24,8 @@ MOST_COPIED = 256 << 20
 # A record's name is made of these and of whatever differs from its default, so a new field renames none.
 NAMED_BUDGET = {"trials", "seconds", "timeout"}
 NAMED_RESTRICTION = {"variant", "fixed", "plain", "strategy"}
+
+NO_ENERGY_COUNTER = "needs an energy counter, which only a local NVIDIA GPU has"
 
 Status = Literal["ok", "failed", "too_large", "unsupported"]
 
@@ -62,6 +65,7 @@ class Treatment(Frozen):
     factors: dict[str, Setting] = Field(default_factory=dict)  # each factor's level
     repetition: int = 1
     objective: str = "time"
+    maximize: bool = False
 
     @property
     def options(self) -> str:
@@ -101,6 +105,7 @@ class Task(Frozen):
     key: str
     refusal: Refusal | None = None  # set if the task is not to be run
     treatment: Treatment = Treatment()
+    libraries: list[Library] = Field(default_factory=list)  # to be timed beside the winner
 
     @property
     def timeout_s(self) -> float:
@@ -139,6 +144,27 @@ class Plan(Frozen):
     def devices(self) -> list[Device]:
         """Returns the tasks' devices, each once."""
         return list({task.device.id: task.device for task in self.tasks}.values())
+
+    @property
+    def size(self) -> str:
+        """States the size of a study. It is empty for a plan with neither factors nor repetitions."""
+        repetitions = max((task.treatment.repetition for task in self.tasks), default=1)
+        combinations = len({task.treatment.cell for task in self.tasks})
+        if repetitions * combinations <= 1:
+            return ""
+        devices = len(self.devices)
+        problems = len(self.tasks) // (repetitions * combinations * devices)
+        counts = {
+            "problem": problems,
+            "combination": combinations,
+            "repetition": repetitions,
+            "device": devices,
+        }
+        product = " x ".join(f"{count:,} {noun}{'s' if count > 1 else ''}" for noun, count in counts.items())
+        trials = sum(
+            len(t.restriction.configurations) or t.budget.trials for t in self.tasks if not t.refusal
+        )
+        return f"The study has {product}: {len(self.tasks):,} tunings, with up to {trials:,} trials in all."
 
     @property
     def runnable(self) -> list[Task]:
@@ -188,9 +214,7 @@ def make_task(
 def _lacking(program: Program, problem: Problem, device: Device, treatment: Treatment) -> str | None:
     """Says which feature the device lacks for the problem or the objective, if any."""
     if program.description.needs_energy(treatment.objective) and not device.has_energy_counter:
-        return (
-            f"the objective {treatment.objective} needs an energy counter, which only a local NVIDIA GPU has"
-        )
+        return f"the objective {treatment.objective} {NO_ENERGY_COUNTER}"
     if all(map(program.is_command, program.description.variants)):
         return None
     widest, tallest = device.max_image_shape

@@ -11,7 +11,8 @@ from cksweep.devices.address import parse_remote
 from cksweep.devices.cluster import Cluster
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
-from cksweep.errors import BadInput
+from cksweep.errors import BadInput, located
+from cksweep.experiments.design import Design
 from cksweep.experiments.experiment import (
     PROBE_SUITE,
     Budget,
@@ -22,26 +23,50 @@ from cksweep.experiments.experiment import (
     problems_of,
     work_of,
 )
-from cksweep.experiments.plan import Plan, Refusal, Restriction, Task, make_task, result_key
+from cksweep.experiments.plan import (
+    NO_ENERGY_COUNTER,
+    Plan,
+    Refusal,
+    Restriction,
+    Task,
+    Treatment,
+    make_task,
+    result_key,
+)
 from cksweep.experiments.task_space import NO_CONFIGURATION, TaskSpace
+from cksweep.libraries.lookup import find_libraries
 from cksweep.problems.network import REFUSAL, cold_problems
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables, read_variables
 
 
 def plan_task(
-    program: Program, problem: Problem, device: Device, budget: Budget, only: Restriction, caches: Caches
+    program: Program,
+    problem: Problem,
+    device: Device,
+    budget: Budget,
+    only: Restriction,
+    caches: Caches,
+    treatment: Treatment | None = None,
+    obstacle: str = "",
 ) -> Task:
-    """Makes the task for one problem and device.
+    """Makes the task for one problem and device. With an `obstacle` it is refused, and still gets its row.
 
-    A file's problem that cannot run has sizes that the program may not take, so it is refused without asking
-    the program, and still gets its row.
+    So is a file's problem that cannot run, whose sizes the program may not even take.
     """
-    if REFUSAL not in problem.inputs:
-        return make_task(program, problem, device, budget, only, caches)
-    refusal = Refusal(status="unsupported", reason=str(problem.inputs[REFUSAL]))
-    key = result_key(program, problem, device, caches)
-    return Task(problem=problem, device=device, budget=budget, caches=caches, key=key, refusal=refusal)
+    treatment = treatment or Treatment()
+    reason = str(problem.inputs.get(REFUSAL, obstacle))
+    if not reason:
+        return make_task(program, problem, device, budget, only, caches, treatment)
+    return Task(
+        problem=problem,
+        device=device,
+        budget=budget,
+        caches=caches,
+        key=result_key(program, problem, device, caches, treatment),
+        refusal=Refusal(status="unsupported", reason=reason),
+        treatment=treatment,
+    )
 
 
 def plan_experiment(experiment: Experiment, cluster: Cluster | None = None) -> Plan:
@@ -70,18 +95,42 @@ def make_plan(
 
     Both `snakemake all` and `cksweep run` come here. `only` takes the place of the experiment's restriction.
     """
+    only = only or Restriction(plain=experiment.plain, strategy=experiment.strategy)
+    programs = {problem.program: catalog.program(problem.program) for problem in work.problems}
+    design = Design(experiment, work, programs, only)
+    if "seed" in design.factors and variables.seed is not None:
+        raise BadInput("CK_SEED is set, and seed is a factor; unset one of them")
+    design.require_within_limit(devices=1)
+    conditions = list(design.conditions())
+    if conditions and all(condition.obstacle for condition in conditions):
+        raise BadInput(f"nothing of the study can run: {conditions[0].obstacle}")
+    with located("libraries"):
+        libraries = find_libraries(experiment.libraries, programs.values(), catalog)
     remotes = [*map(parse_remote, experiment.remotes), *variables.remotes]
     found = cluster.devices(remotes) if cluster else usable_devices(remotes)
     devices = select(found, experiment.devices, variables.platform_id, variables.device_id)
-    only = only or Restriction(plain=experiment.plain, strategy=experiment.strategy)
+    design.require_within_limit(len(devices))
+    needs_energy = all(
+        program.description.needs_energy(experiment.objective) for program in programs.values()
+    )
+    if needs_energy and not any(device.has_energy_counter for device in devices):
+        raise BadInput(f"the objective {experiment.objective} {NO_ENERGY_COUNTER}")
     cold: dict[str, set[str]] = {}
     if work.networks and "caches" not in experiment.model_fields_set:
         cold = {device.id: cold_problems(work.networks, work.problems, device) for device in devices}
     tasks = []
-    for problem, device in itertools.product(work.problems, devices):
-        program = catalog.program(problem.program)
-        caches = "cold" if cold and problem.key in cold[device.id] else experiment.caches
-        tasks.append(plan_task(program, problem, device, experiment.budget, only, caches))
+    # A repetition ends before the next begins, so that each meets the machine in another state.
+    for repetition, condition, device in itertools.product(
+        range(experiment.repetitions), conditions, devices
+    ):
+        problem = condition.problem
+        caches = condition.caches or (
+            "cold" if cold and problem.key in cold[device.id] else experiment.caches
+        )
+        treatment = condition.treatment.model_copy(update={"repetition": repetition + 1})
+        asked = experiment.budget, condition.restriction, caches, treatment, condition.obstacle
+        task = plan_task(programs[problem.program], problem, device, *asked)
+        tasks.append(task.model_copy(update={"libraries": libraries[problem.program]}))
     return Plan(
         results=Path(experiment.results),
         tasks=tasks,

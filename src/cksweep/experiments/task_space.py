@@ -12,6 +12,7 @@ from cksweep.experiments.plan import Restriction, Task
 from cksweep.search.space import OutOfTime, SearchSpace
 
 QUICKLY_S = 2.0
+COMPLETIONS = 10_000  # the most that are looked at for one fixed configuration
 NO_CONFIGURATION = "no configuration of the chosen variants fits this problem and device"
 
 
@@ -80,7 +81,7 @@ class TaskSpace(SearchSpace):
         allowed = allowed_variants(program, task.restriction)
         runnable = [name for name in allowed if specs[name].runs_on(task.device)]
         suited = [name for name in runnable if specs[name].suits(task.device)]
-        if not suited and (task.restriction.variant or fixed):
+        if task.restriction.configurations or (not suited and (task.restriction.variant or fixed)):
             suited = runnable  # asked for by name, so tried on any type of device
         values = {}
         for name in suited:
@@ -104,6 +105,20 @@ class TaskSpace(SearchSpace):
         in_turns = itertools.chain.from_iterable(itertools.zip_longest(*by_variant))
         distinct = {candidate.name: candidate for candidate in in_turns if candidate}
         return list(distinct.values())
+
+    def completed(self, stated: Candidate) -> Candidate:
+        """Gives a fixed configuration the parameters that it leaves out, from the first default that fits."""
+        variant = stated.variant
+        if variant not in self.values:
+            return stated
+        defaults = self._program.defaults(self._p, variant, self._device) or [{}]
+        candidates = [self.nearest(variant, {**default, **stated.config}) for default in defaults]
+        free = {
+            key: [stated.config[key]] if key in stated.config else own
+            for key, own in self.values[variant].items()
+        }
+        others = SearchSpace({variant: free}, self.allows).scan(most=COMPLETIONS)
+        return next(filter(self.valid, itertools.chain(candidates, others)), candidates[0])
 
     def is_empty(self) -> bool:
         """Says whether it is certain that no configuration is valid.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from cksweep.api import Inputs
 from cksweep.catalog.description import Description, Dtype, Value
@@ -41,6 +41,8 @@ class Problem(BaseModel):
     repeats: int = 1  # how often it occurs in its network
     unused: list[str] = []  # the optional inputs that are at their defaults
     solves: str = ""  # the program that defines the problem, if that is another
+    # As an experiment states them for this problem. A task holds them in its restriction.
+    configurations: list[dict[Any, Any]] = Field(default_factory=list, exclude=True)
 
     @property
     def p(self) -> Inputs:

@@ -2,6 +2,7 @@
 
 from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
+from cksweep.problems.problem import Problem
 from cksweep.store.models import Record, Transferred, Winner
 
 
@@ -36,6 +37,8 @@ def figure(value: float) -> str:
 
 def speed(best: Winner) -> str:
     """Formats the rate that bounds the problem: GFLOP/s, or GB/s if there is little arithmetic a byte."""
+    if not (best.gflops or best.gbps):  # a command need not say what it does
+        return "no rate"
     return f"{figure(best.gflops)} GFLOP/s" if best.gflops > 2 * best.gbps else f"{figure(best.gbps)} GB/s"
 
 
@@ -85,7 +88,11 @@ def host(device: Device) -> str:
 
 
 def title(record: Record) -> str:
-    """Names a record's problem by its program and label, and by its dtype unless that is float32."""
-    problem = record.task.problem
+    """Names a record's problem by its program and label, any dtype but float32, and any factors' levels."""
+    cell = record.task.treatment.cell
+    return f"{problem_title(record.task.problem)} ({cell})" if cell else problem_title(record.task.problem)
+
+
+def problem_title(problem: Problem) -> str:
     text = f"{problem.program} {problem.label}"
     return text if problem.dtype == "float32" else f"{text} {problem.dtype}"

@@ -10,7 +10,7 @@ from cksweep.devices.device import Device
 from cksweep.experiments.plan import Plan
 from cksweep.problems.network import Network
 from cksweep.report.roofline import rooflines
-from cksweep.store.folders import Folder, read_sweep, shape
+from cksweep.store.folders import Folder, read_sweep, slot
 from cksweep.store.models import Record, Transferred
 from cksweep.store.recorded import recorded_runs
 from cksweep.support.stats import EQUAL
@@ -49,7 +49,7 @@ class Grid:
         self.devices: list[Device] = [column[0].task.device for column in self._columns.values()]
         shapes: dict[str, list[Record]] = {}
         for record in self.records:
-            shapes.setdefault(shape(record.task.problem), []).append(record)
+            shapes.setdefault(slot(record.task), []).append(record)
         self.rows = [row for records in shapes.values() for row in _by_data(records)]
 
     @classmethod
@@ -110,15 +110,17 @@ class Grid:
         """Returns a device's name in tables: its id, and for a recorded device its dates."""
         return device.id + (f" (recorded {self.dates(device)})" if self.origin(device).recorded else "")
 
-    def file(self, record: Record) -> Path | None:
+    def file(self, record: Record, run: Record | None = None) -> Path | None:
         """Returns the path of a record's file, or None for a task whose search never ran to an end.
 
-        It is relative to the results folder, or to the folder that a recorded run is unpacked to.
+        It is relative to the results folder, or to the folder that a recorded run is unpacked to. With `run`,
+        it is the file of that one of the record's repetitions.
         """
-        if not record.ended_by:
+        if not (run or record).ended_by:
             return None
         path = record.task.record_path(Path())
-        return self.files.get(record.task.key, path.parent) / path.name
+        folder = self.files.get(record.task.key, path.parent)
+        return (folder.with_name(run.task.key) if run and record.repetitions else folder) / path.name
 
 
 def differences(row: Sequence[Record]) -> list[str]:
@@ -147,7 +149,7 @@ def combine(own: Folder, merged: Sequence[Folder], recorded: Sequence[Folder]) -
     for folder in merged:
         columns.add(folder, folder.path.name, folder.path.relative_to(own.path))
     live = columns.grid()
-    wanted = {shape(row[0].task.problem) for row in live.rows}
+    wanted = {slot(row[0].task) for row in live.rows}
     for folder in recorded:
         columns.add(folder, folder.path.name, only=wanted)
     if len(columns.records) > len(live.records):
@@ -206,7 +208,7 @@ class _Columns:
         column_of_record: dict[int, str] = {}  # by the record's id()
         column_of_shape: dict[tuple[str, str], str] = {}  # by device id and shape
         for id_, records in _by_device(folder.records).items():
-            shaped = [(shape(record.task.problem), record) for record in records]
+            shaped = [(slot(record.task), record) for record in records]
             if only:
                 shaped = [(key, record) for key, record in shaped if key in only]
             if folder.recorded and not any(record.best for _, record in shaped):
@@ -228,7 +230,7 @@ class _Columns:
                 if record.task.key in folder.visits:
                     self._transfers[moved.task.key] = folder.visits[record.task.key]
         for record in folder.others:
-            if target := column_of_shape.get((record.task.device.id, shape(record.task.problem))):
+            if target := column_of_shape.get((record.task.device.id, slot(record.task))):
                 moved = _moved(record, target)
                 self._others.append(moved)
                 if name:

@@ -89,7 +89,9 @@ def common_rows(grid: Grid) -> list[list[Record]]:
 
 
 def _winners(row: Sequence[Record]) -> dict[str, Winner]:
-    return {record.task.device.id: record.best for record in row if record.best}
+    """Returns a row's winners by device id. An unchecked one is no result beside a checked one."""
+    winners = {record.task.device.id: record.best for record in row if record.best}
+    return {id_: best for id_, best in winners.items() if best.is_checked} or winners
 
 
 def ranking(grid: Grid) -> Table:
@@ -104,6 +106,8 @@ def ranking(grid: Grid) -> Table:
     )
     if unlike := sum(bool(differences(row)) for row in common):
         note += f" In {unlike} of these problems the kernels, seed, method or budget differ between devices."
+    if unchecked := sum(any(not best.is_checked for best in _winners(row).values()) for row in common):
+        note += f" In {unchecked} of them the answers are unchecked."
     header = ["device", "name", "completed", "total time", "relative time", "interval"]
     return Table("Ranking", header, rows, note, {2, 3, 4, 5})
 

@@ -7,6 +7,7 @@ from cksweep.report import portability, tables
 from cksweep.report.grid import Grid
 from cksweep.report.importance import effects_table, importance
 from cksweep.report.ranking import ranking
+from cksweep.report.studies.tables import study_summary, variants
 from cksweep.report.tables import Table
 
 
@@ -23,6 +24,8 @@ class ReportSection(NamedTuple):
 SECTIONS = [
     ReportSection(lambda grid: [ranking(grid), tables.comparison(grid.whole)], without_scripts=True),
     ReportSection(tables.networks),
+    ReportSection(lambda grid: study_summary(grid.whole), "Study", without_scripts=True),
+    ReportSection(lambda grid: [variants(grid.whole)], "Study"),
     ReportSection(lambda grid: [tables.missing(grid.whole)]),
     ReportSection(lambda grid: [tables.restricted(grid.whole)], "Winners", without_scripts=True),
     ReportSection(lambda grid: [tables.winners(grid.whole, device) for device in grid.whole.devices]),
@@ -39,4 +42,11 @@ SECTIONS = [
 def summary(grid: Grid) -> list[Table]:
     """Returns the tables that `cksweep report` prints."""
     networks = tables.networks(grid, recorded=not grid.records)
-    return [tables.comparison(grid), tables.restricted(grid), *networks, ranking(grid), tables.missing(grid)]
+    return [
+        tables.comparison(grid),
+        tables.restricted(grid),
+        *study_summary(grid),
+        *networks,
+        ranking(grid),
+        tables.missing(grid),
+    ]

@@ -9,8 +9,8 @@ from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.grid import Grid, differences
 from cksweep.report.networks import Timed, timed_networks
-from cksweep.store.folders import shape
-from cksweep.store.models import Record
+from cksweep.store.folders import slot
+from cksweep.store.models import Record, Winner
 
 NAMED_LAYERS = 4
 ADVICE = {
@@ -18,6 +18,8 @@ ADVICE = {
     "drifting": "Drifting: the time moved during the final; cool the device or fix its clock first.",
     "overflow": "Overflow: some right answers are too large for the type, so they are infinite, and the "
     "error leaves them out; scale the inputs down or use float32.",
+    "unchecked": "Unchecked: the command wrote no outputs, so its answer may be wrong, and it is never "
+    "ranked above a checked one.",
 }
 
 
@@ -33,15 +35,37 @@ class Table:
     heading: str = "Transfer"  # what report.html shows it under, if it shows it as it is
 
 
+def shared_rows(grid: Grid) -> list[list[list[Record]]]:
+    """Groups the grid's rows: a problem's own, and then those of the programs that solve it."""
+    if not any(record.task.problem.solves for record in grid.records):
+        return [[row] for row in grid.rows]
+    groups: dict[tuple[str, str], list[list[Record]]] = {}
+    for row in grid.rows:
+        problem = row[0].task.problem
+        solved = problem.model_copy(update={"program": problem.solves or problem.program})
+        groups.setdefault((solved.key, row[0].task.treatment.cell), []).append(row)
+    return [sorted(rows, key=lambda row: bool(row[0].task.problem.solves)) for rows in groups.values()]
+
+
+def ranked_winners(records: Sequence[Record]) -> list[Winner]:
+    """Returns the records' winners, without the unchecked ones if any is checked."""
+    winners = [record.best for record in records if record.best]
+    return [best for best in winners if best.is_checked] or winners
+
+
 def comparison(grid: Grid) -> Table:
     """Makes the table of each problem's time, rate and winning variant on each device."""
     rows = []
-    for records in grid.rows:
-        fastest = min((r.best.median_s for r in records if r.best), default=0)
-        base_s = fastest if len(grid.devices) > 1 else None
-        texts = {record.task.device.id: _comparison_cell(record, base_s) for record in records}
-        unlike = ", ".join(differences(records))
-        rows.append([row_title(records), *(texts.get(device.id, "") for device in grid.devices), unlike])
+    for shared in shared_rows(grid):
+        records = [record for row in shared for record in row]
+        times = [best.median_s for best in ranked_winners(records)]
+        base_s = min(times) if times and len(grid.devices) * len(shared) > 1 else None
+        texts: dict[str, list[str]] = {}
+        for record in records:
+            name = f"{record.task.problem.program}: " if len(shared) > 1 else ""
+            texts.setdefault(record.task.device.id, []).append(name + _comparison_cell(record, base_s))
+        unlike = ", ".join(dict.fromkeys(name for row in shared for name in differences(row)))
+        rows.append([row_title(shared[0]), *(";\n".join(texts.get(d.id, [])) for d in grid.devices), unlike])
     caches = " or ".join(sorted({record.task.caches for record in grid.records}))
     note = f"Median time with {caches} caches, rate and winning variant."
     if len(grid.devices) > 1:
@@ -62,10 +86,14 @@ def _comparison_cell(record: Record, base_s: float | None) -> str:
         return record.status
     ratio = "" if base_s is None else f" ({cells.figure(best.median_s / base_s)}x)"
     text = f"{cells.duration(best.median_s)}{ratio}, {cells.speed(best)}, {cells.variant(best)}"
-    text += "".join(f", {doubt}" for doubt in best.doubts)
+    text += "".join(f", {doubt}" for doubt in best.doubts if doubt != best.check)
+    if record.repetitions:
+        times = record.medians_s
+        text += f"; {len(times)} runs: {cells.duration(min(times))} to {cells.duration(max(times))}"
     if best.constants:
         text += f"; constant: {', '.join(best.constants)}"
-    if record.task.restriction.variant or record.task.restriction.fixed:
+    only = record.task.restriction
+    if (only.variant or only.fixed or only.configurations) and not record.task.treatment.factors:
         text += "; restricted"
     if best.arithmetic and record.best_plain:
         text += f"; plain: {cells.duration(record.best_plain.median_s)}"
@@ -156,11 +184,11 @@ def restricted(grid: Grid) -> Table:
     """Lists all the runs of each problem that has been run under several restrictions."""
     runs: dict[tuple[str, str], list[Record]] = {}
     for record in grid.others:
-        runs.setdefault((record.task.device.id, shape(record.task.problem)), []).append(record)
+        runs.setdefault((record.task.device.id, slot(record.task)), []).append(record)
     rows = []
-    records = grid.records if runs else ()  # `shape` is too slow to take of them all for nothing
+    records = grid.records if runs else ()  # `slot` is too slow to take of them all for nothing
     for record in records:
-        others = runs.get((record.task.device.id, shape(record.task.problem)))
+        others = runs.get((record.task.device.id, slot(record.task)))
         if not others:
             continue
         for run in [record, *others]:
@@ -202,7 +230,9 @@ def winners(grid: Grid, device: Device) -> Table:
         rows.append(row)
     header = ["problem", "variant", "configuration", "median", "95% interval", "GFLOP/s", "GB/s", "of limit"]
     header += ["error", "best plain", "preparing weights", "energy", "trials", "tied with"]
-    note = "Error is relative (Frobenius) against float64. Weights are prepared once, outside the median."
+    note = (
+        "Error is relative (Frobenius) against the reference. Weights are prepared once, outside the median."
+    )
     return Table(f"Winners on {grid.label(device)}", header, rows, note, set(range(3, 12)))
 
 

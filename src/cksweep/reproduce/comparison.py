@@ -5,16 +5,19 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
+from pydantic import Field
+
+from cksweep.catalog.candidate import Settings
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select
 from cksweep.errors import BadInput
-from cksweep.store.folders import Folder, shape
+from cksweep.store.folders import Folder, slot
 from cksweep.store.models import Record, Winner
 from cksweep.support.documents import Frozen
 from cksweep.support.stats import Summary
 
 Verdict = Literal["faster", "slower", "same", "unknown", "failing", "fixed"]
-Cause = Literal["device", "driver", "kernel source", "program", "settings", "winner"]
+Cause = Literal["device", "driver", "kernel source", "program", "settings", "versions", "winner"]
 
 Z = statistics.NormalDist().inv_cdf(0.995)  # of a two-sided 99% interval
 # The least effects that count. A CPU shares its cores, and a phone's clock follows its temperature.
@@ -30,12 +33,16 @@ class Timing(NamedTuple):
     samples_s: Sequence[float]  # of the final
     trial_s: float | None
     clock: str
+    runs_s: Sequence[float] = ()  # the median of each repetition
+    yardstick_s: float | None = None
 
     @classmethod
     def of(cls, record: Record, winner: Winner) -> "Timing":
         """Returns a winner's samples from the final, with its trial's median by the same clock."""
         trials = (t for t in record.trials if t.name == winner.name and t.clock == winner.clock)
-        return cls(winner.samples_s, next((trial.median_s for trial in trials), None), winner.clock)
+        trial_s = next((trial.median_s for trial in trials), None)
+        runs_s = record.medians_s if record.repetitions else ()
+        return cls(winner.samples_s, trial_s, winner.clock, runs_s, winner.yardstick_s)
 
 
 class Judgement(Frozen):
@@ -47,6 +54,7 @@ class Judgement(Frozen):
     ratio_low: float | None = None
     ratio_high: float | None = None
     min_effect: float | None = None
+    yardstick_ratio: float | None = None  # the same for the fixed kernel, on the same device and driver
 
 
 class Change(Frozen):
@@ -62,11 +70,13 @@ class Row(Judgement):
     program: str
     problem: str
     dtype: str
+    factors: Settings = Field(default_factory=dict)
     old_device: str | None
     new_device: str | None
     old_median_s: float | None
     new_median_s: float | None
     changes: list[Change]
+    unchecked: bool = False
 
     @property
     def is_regression(self) -> bool:
@@ -91,16 +101,24 @@ def default_effect(*devices: Device) -> float:
     return UNSTEADY_EFFECT if any(d.is_unsteady for d in devices) else STEADY_EFFECT
 
 
-def judge(old: Timing, new: Timing, min_effect: float) -> Judgement:
+def judge(old: Timing, new: Timing, min_effect: float, *, same_driver: bool = False) -> Judgement:
     """Says whether the new time is slower, faster or the same, or that the samples cannot tell.
 
-    A final's samples all share the machine's state of that moment, so the trials must agree with them.
+    A final's samples all share the machine's state of that moment, so the trials must agree with them, and
+    so must every repetition. Under the same driver, a change that the yardstick shares is the machine's.
     """
     if old.clock != new.clock:
         return Judgement(verdict="unknown", reason=f"timed by the {old.clock} clock, then by the {new.clock}")
     ratio = ratio_interval(old.samples_s, new.samples_s)
     if not ratio:
         return Judgement(verdict="unknown", reason="too few samples for the test")
+    old_runs, new_runs = (each.runs_s or [statistics.median(each.samples_s)] for each in (old, new))
+    if old.runs_s or new.runs_s:
+        low, high = min(new_runs) / max(old_runs), max(new_runs) / min(old_runs)
+        ratio = Summary(ratio.median, min(ratio.low, low), max(ratio.high, high))
+    machine = (
+        new.yardstick_s / old.yardstick_s if same_driver and new.yardstick_s and old.yardstick_s else None
+    )
     bar = 1 + min_effect
     trial_ratio = new.trial_s / old.trial_s if new.trial_s and old.trial_s else ratio.median
     verdict: Verdict = "unknown"
@@ -116,8 +134,21 @@ def judge(old: Timing, new: Timing, min_effect: float) -> Judgement:
     else:
         reason = f"neither clearly nothing nor surely past the minimum effect of {min_effect:.0%}"
     median, low, high = ratio
+    if machine and (
+        (verdict == "slower" and low / machine <= bar < machine)
+        or (verdict == "faster" and high / machine >= 1 / bar > machine)
+    ):
+        busy = "new" if verdict == "slower" else "old"
+        verdict = "unknown"
+        reason = f"the machine was busy in the {busy} run: the yardstick kernel's ratio is {machine:.2f} too"
     return Judgement(
-        verdict=verdict, reason=reason, ratio=median, ratio_low=low, ratio_high=high, min_effect=min_effect
+        verdict=verdict,
+        reason=reason,
+        ratio=median,
+        ratio_low=low,
+        ratio_high=high,
+        min_effect=min_effect,
+        yardstick_ratio=machine,
     )
 
 
@@ -142,9 +173,9 @@ def compare_folders(
         )
     present = {id_ for id_, _ in after}
     rows = []
-    for slot in before | after:
-        row = _row(before.get(slot), after.get(slot), min_effect)
-        if row.old_median_s and slot[0] not in present:
+    for place in before | after:
+        row = _row(before.get(place), after.get(place), min_effect)
+        if row.old_median_s and place[0] not in present:
             row = row.model_copy(update={"verdict": "failing", "reason": VANISHED})
         rows.append(row)
     return rows
@@ -155,7 +186,7 @@ def _devices(records: Iterable[Record]) -> list[Device]:
 
 
 def _by_device_and_shape(folder: Folder, ids: set[str]) -> dict[tuple[str, str], Record]:
-    return {(r.task.device.id, shape(r.task.problem)): r for r in folder.records if r.task.device.id in ids}
+    return {(r.task.device.id, slot(r.task)): r for r in folder.records if r.task.device.id in ids}
 
 
 def _partners(old: Sequence[Device], new: Sequence[Device]) -> dict[str, str]:
@@ -174,17 +205,20 @@ def _partners(old: Sequence[Device], new: Sequence[Device]) -> dict[str, str]:
 
 
 def _row(old: Record | None, new: Record | None, min_effect: float | None) -> Row:
-    problem = next(record for record in (new, old) if record).task.problem
+    task = next(record for record in (new, old) if record).task
+    problem = task.problem
     return Row(
         **_judge_records(old, new, min_effect).model_dump(),
         program=problem.program,
         problem=problem.label,
         dtype=problem.dtype,
+        factors=task.treatment.factors,
         old_device=old.task.device.id if old else None,
         new_device=new.task.device.id if new else None,
         old_median_s=old.best.median_s if old and old.best else None,
         new_median_s=new.best.median_s if new and new.best else None,
         changes=[*changes(old, new)] if old and new else [],
+        unchecked=any(record and record.best and not record.best.is_checked for record in (old, new)),
     )
 
 
@@ -198,7 +232,12 @@ def _judge_records(old: Record | None, new: Record | None, min_effect: float | N
         return Judgement(verdict="fixed", reason=f"was {old.status}")
     if min_effect is None:
         min_effect = default_effect(old.task.device, new.task.device)
-    return judge(Timing.of(old, old.best), Timing.of(new, new.best), min_effect)
+    if old.best.is_checked != new.best.is_checked:
+        return Judgement(
+            verdict="unknown", reason=f"the {'new' if old.best.is_checked else 'old'} one is unchecked"
+        )
+    same_driver = old.task.device.fingerprint() == new.task.device.fingerprint()
+    return judge(Timing.of(old, old.best), Timing.of(new, new.best), min_effect, same_driver=same_driver)
 
 
 def device_changes(old: Device, new: Device) -> Iterator[Change]:
@@ -225,6 +264,8 @@ def changes(old: Record, new: Record) -> Iterator[Change]:
         detail = f"{old.task.problem.program}: its YAML, its Python or a variant that only one run tried"
         yield Change(cause="program", detail=detail)
     yield from _differences("settings", _settings(old), _settings(new))
+    if old.versions and new.versions:
+        yield from _differences("versions", old.versions, new.versions)
     if old.best and new.best and old.best.name != new.best.name:
         detail = f"{new.best.name}, not {old.best.name}"
         if failures := [trial for trial in new.trials if trial.failed and trial.name == old.best.name]:
@@ -236,7 +277,8 @@ def _settings(record: Record) -> dict[str, Any]:
     task = record.task
     data = {"seed": task.problem.seed, "own data": task.problem.own_data}
     method = {"caches": task.caches, "method": record.method}
-    return task.budget.model_dump() | task.restriction.model_dump() | data | method
+    fixed = {"configurations": "; ".join(each.name for each in task.restriction.configurations)}
+    return task.budget.model_dump() | task.restriction.model_dump() | fixed | data | method
 
 
 def _differences(cause: Cause, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Change]:

@@ -1,4 +1,4 @@
-"""Runs a record's winner or failed trial again, and says whether its output and its time reproduce."""
+"""Runs a record's winner or any trial again, and says whether its output and its time reproduce."""
 
 import json
 import tempfile
@@ -12,14 +12,16 @@ from pydantic import ValidationError
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.devices.selection import reserved
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput, DeviceError, located
+from cksweep.experiments.plan import Treatment, make_task
 from cksweep.reproduce.comparison import Change, Judgement, Timing, default_effect, device_changes, judge
 from cksweep.reproduce.stored_session import StoredSession
 from cksweep.store.models import Record, Trial, TrialStatus, Winner, require_known_format
-from cksweep.store.operations import StoredOperation
+from cksweep.store.operations import StoredOperation, stored_operation
 from cksweep.support import layout
 from cksweep.support.documents import Frozen
 from cksweep.tuning.choosing.examination import examine
+from cksweep.tuning.running.session import Session
 
 MAX_BYTES = 256 << 20
 PATIENCE_S = 3.0
@@ -28,14 +30,14 @@ WHERE = "a record is a file results/store/DEVICE/PROGRAM/KEY/*.json, as in the t
 
 
 class Replay(Frozen):
-    """How a stored winner or failed trial did when it ran again on one device."""
+    """How a stored winner or trial did when it ran again on one device."""
 
     device: Device
     same_device: bool  # the same model, if not the same card
-    reproduced: bool  # a winner is right again, or a failed trial fails in the same way
+    reproduced: bool  # a winner is right again, or a trial ends in the same way
     status: TrialStatus
     message: str
-    checked: Literal["in full", "at stored spots"]
+    checked: Literal["in full", "at stored spots", "unchecked"]
     output: Literal["identical", "correct"] | None = None
     error: float | None = None
     median_s: float | None = None
@@ -71,10 +73,10 @@ def load_record(path: Path) -> Record:
 
 
 def choose(record: Record, wish: str | None, *, plain: bool = False) -> Winner | Trial:
-    """Returns the result to replay: the failed trial that `wish` names, or else the winner.
+    """Returns the result to replay: the trial that `wish` names, or else the winner.
 
-    `wish` is a trial's number, or words that a failed one has. A record without a winner gives its first
-    failure.
+    `wish` is a trial's number, or words that it has, and failed trials come first. A record without a winner
+    gives its first failure.
     """
     failed = {at: trial for at, trial in enumerate(record.trials, 1) if trial.failed}
     if wish is None:
@@ -88,12 +90,41 @@ def choose(record: Record, wish: str | None, *, plain: bool = False) -> Winner |
         raise BadInput(f"nothing was run: {record.message}")
     tidied = "=".join(part.strip() for part in wish.lower().split("="))  # "WG = 8" is one word
     words = set(tidied.replace(",", " ").split())
-    for at, trial in failed.items():
-        if words and words <= {str(at), trial.status, "failed", *trial.name.lower().split()}:
+    trials = failed | {at: trial for at, trial in enumerate(record.trials, 1) if trial.median_s}
+    for at, trial in trials.items():
+        known = {str(at), trial.status, "failed" if trial.failed else "passed", *trial.name.lower().split()}
+        if words and words <= known:
             return trial
-    listing = [f"\n  {at}: {trial.name} ({trial.status})" for at, trial in failed.items()]
-    known = f"those are:{''.join(listing[:LISTED])}" if failed else "this record has none"
-    raise BadInput(f"--trial {wish} names no failed trial; {known}")
+    listing = [f"\n  {at}: {trial.name} ({trial.status})" for at, trial in trials.items()]
+    raise BadInput(f"--trial {wish} names no trial that ran; those are:{''.join(listing[:LISTED])}")
+
+
+def holds_launches(record: Record, result: Winner | Trial) -> bool:
+    """Says whether the record alone can run the result. A command needs its folder."""
+    return result.clock != "own" and not (
+        isinstance(result, Trial) and result.median_s and not record.packed_attempts
+    )
+
+
+@contextmanager
+def installed(record: Record, device: Device, timeout_s: float | None) -> Iterator[Session]:
+    """Opens a session on the installed program, in a temporary folder. It must be the record's program."""
+    was = record.task
+    program = Catalog().program(was.problem.program)
+    if program.digest != record.program_digest:
+        raise BadInput(f"this needs {program.name} as it was, and it has been edited since")
+    budget = was.budget.model_copy(update={"timeout": timeout_s or was.budget.timeout})
+    problem = was.problem.model_copy(update={"own_data": None})
+    task = make_task(
+        program, problem, device, budget, None, was.caches, Treatment(factors=was.treatment.factors)
+    )
+    if task.refusal:
+        raise DeviceError(f"{device.id}: {task.refusal.reason}")
+    with (
+        tempfile.TemporaryDirectory(prefix="cksweep-replay-") as folder,
+        closing(Session(program, task, Path(folder))) as session,
+    ):
+        yield session
 
 
 @contextmanager
@@ -114,9 +145,23 @@ def restored(stored: StoredOperation, device: Device, timeout_s: float | None) -
 
 def replay_on(stored: StoredOperation, device: Device, timeout_s: float | None = None) -> Replay:
     """Builds, checks and times a stored operation on a device, against its record. It stores nothing."""
-    record, was = stored.record, stored.result
     with reserved(device), restored(stored, device, timeout_s) as session:
-        trial, now = examine(session, was.candidate, PATIENCE_S)
+        return _replayed(session, stored.record, stored.result, in_full=session.checks_in_full)
+
+
+def replay_result(
+    record: Record, result: Winner | Trial, device: Device, timeout_s: float | None = None
+) -> Replay:
+    """Replays a winner or a trial: from the record if that holds its launches, or else from its program."""
+    if holds_launches(record, result):
+        return replay_on(stored_operation(record, result), device, timeout_s)
+    with reserved(device), installed(record, device, timeout_s) as session:
+        return _replayed(session, record, result, in_full=True)
+
+
+def _replayed(session: Session, record: Record, was: Winner | Trial, *, in_full: bool) -> Replay:
+    trial, now = examine(session, was.candidate, PATIENCE_S)
+    device = session.task.device
     recorded = record.task.device
     replay = Replay(
         device=device,
@@ -124,15 +169,20 @@ def replay_on(stored: StoredOperation, device: Device, timeout_s: float | None =
         reproduced=trial.status == (was.status if isinstance(was, Trial) else "ok"),
         status=trial.status,
         message=trial.message,
-        checked="in full" if session.checks_in_full else "at stored spots",
+        checked="unchecked" if not trial.is_checked else "in full" if in_full else "at stored spots",
         changes=[*device_changes(recorded, device)],
     )
     if not now:
         return replay
     found = now.model_dump(include={"median_s", "ci_low_s", "ci_high_s"})
-    found |= {"output": "correct", "error": now.error if session.checks_in_full else None}
+    found |= {"output": "correct", "error": now.error if in_full else None}
     if isinstance(was, Winner):
-        timing = Timing(now.samples_s, trial.median_s, now.clock)
-        found["time"] = judge(Timing.of(record, was), timing, default_effect(recorded, device))
+        timing = Timing(now.samples_s, trial.median_s, now.clock, yardstick_s=now.yardstick_s)
+        same_driver = recorded.fingerprint() == device.fingerprint()
+        found["time"] = judge(
+            Timing.of(record, was), timing, default_effect(recorded, device), same_driver=same_driver
+        )
         found["output"] = "identical" if now.output_digests == was.output_digests else "correct"
+    if not now.is_checked:
+        found["output"] = None
     return replay.model_copy(update=found)

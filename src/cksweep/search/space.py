@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cksweep.catalog.candidate import Candidate, Setting, Settings
+from cksweep.errors import CksweepError
 
 Values = Mapping[str, Mapping[str, Sequence[Setting]]]  # by variant and parameter
 
@@ -16,10 +17,12 @@ class Observation(NamedTuple):
     """A candidate that was proposed or tried, and its time."""
 
     candidate: Candidate
-    seconds: float | None  # infinite if it failed; None until it has run
+    seconds: (
+        float | None
+    )  # or its cost by another objective; infinite if it failed, and None until it has run
 
 
-class OutOfTime(Exception):
+class OutOfTime(CksweepError):
     """A pass over the space found nothing valid before the deadline. There may be more to find."""
 
 

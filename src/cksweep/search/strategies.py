@@ -6,6 +6,9 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 
 from cksweep.catalog.candidate import Candidate
+from cksweep.errors import unknown
+from cksweep.files import content_digest, digest
+from cksweep.search.own import load_strategy, own_strategies
 from cksweep.search.space import Observation, SearchSpace
 from cksweep.search.surrogate import Surrogate
 
@@ -41,7 +44,8 @@ def by_model(space: SearchSpace, history: History, seed: int) -> Iterator[Candid
             if seconds is not None:
                 fastest[candidate.variant] = min(seconds, fastest.get(candidate.variant, math.inf))
         leader = min(fastest.values(), default=math.inf)
-        live = [name for name in space.values if fastest.get(name, leader) <= HOPELESS * leader]
+        bar = HOPELESS * leader if leader > 0 else math.inf  # the cost of another objective may be negative
+        live = [name for name in space.values if fastest.get(name, leader) <= bar]
         if len(history) >= BLIND and leader < math.inf:
             yield from model.promising(history, live, rng)
         yield from space.draw(live, rng, DRAWS)
@@ -72,6 +76,22 @@ def _stepwise(
 STRATEGIES: dict[str, Strategy] = {"model": by_model, "random": at_random, "exhaustive": exhaustive}
 
 
+def strategy_named(name: str) -> str:
+    """Returns the name of a built-in strategy or of one in ./strategies, given it in any letter case."""
+    known = {own.lower(): own for own in (*own_strategies(), *STRATEGIES)}
+    if name.strip().lower() not in known:
+        raise unknown("strategy", name, sorted(known.values()))
+    name = known[name.strip().lower()]
+    if name not in STRATEGIES:
+        load_strategy(name)
+    return name
+
+
+def strategy_digest(name: str) -> str:
+    """Digests the Python behind a strategy of the user's own. It is empty for a built-in one."""
+    return "" if name in STRATEGIES else digest([*map(content_digest, own_strategies().values())])
+
+
 class Search:
     """Proposes the starts, then the strategy's candidates, each once. Results may come in late."""
 
@@ -80,7 +100,8 @@ class Search:
     ) -> None:
         self._history: list[Observation] = []
         self._places: dict[str, int] = {}  # each candidate's index in the history, by its name
-        self._offers = itertools.chain(starts, STRATEGIES[strategy](space, self._history, seed))
+        propose = STRATEGIES.get(strategy) or load_strategy(strategy)
+        self._offers = itertools.chain(starts, propose(space, self._history, seed))
 
     def propose(self) -> Candidate | None:
         """Returns the next candidate to try, or None if all have been proposed or observed."""

@@ -18,12 +18,13 @@ from cksweep.problems.problem import Problem
 from cksweep.store.models import FORMAT, Record, Transferred, parse_moment, require_known_format
 from cksweep.store.packed import RUN, read_run
 from cksweep.store.records import outcome, read_record, read_transfers
+from cksweep.store.repetitions import gathered, series, spread
 from cksweep.support import layout
 
 
 @dataclass(frozen=True)
 class Folder:
-    """A results folder's current records, one for each device and `shape`.
+    """A results folder's current records, one for each device and `slot`.
 
     A device id names a model and its driver, so another folder's equal id may be another machine.
     """
@@ -50,6 +51,12 @@ def shape(problem: Problem) -> str:
     return digest([problem.program, problem.used_inputs, problem.dtype])
 
 
+def slot(task: Task) -> str:
+    """Returns a digest that is equal for the tasks of one row: the same work, at the same factors' levels."""
+    cell = task.treatment.cell
+    return digest([shape(task.problem), cell]) if cell else shape(task.problem)
+
+
 def note_asked(plan: Plan) -> None:
     """Makes the plan's records the current ones, even where they are older than others of their problems.
 
@@ -66,7 +73,7 @@ def note_asked(plan: Plan) -> None:
 def read_sweep(plan: Plan) -> Folder:
     """Reads the plan's own results, and no others."""
     with uncollected():
-        records = [_light(_outcome(task, plan.results)) for task in plan.tasks]
+        records = gathered(_light(_outcome(task, plan.results)) for task in plan.tasks)
         probes = [_light(_outcome(task, plan.results)) for task in plan.probes]
     transfers: dict[str, list[Transferred]] = {}
     if plan.portability:
@@ -86,7 +93,13 @@ def read_folder(path: Path) -> Folder:
     if (path / RUN).is_file():
         run = read_run(path)
         return Folder(
-            path, run.records, run.probes, run.networks, run.visits, recorded=True, hardware=run.hardware
+            path,
+            gathered(run.records),
+            run.probes,
+            run.networks,
+            run.visits,
+            recorded=True,
+            hardware=run.hardware,
         )
     if not has_results(path) and has_results(path / "results"):
         path = path / "results"
@@ -113,22 +126,33 @@ def read_folder(path: Path) -> Folder:
     return replace(sweep, records=records, probes=probes, visits=transfers, others=others)
 
 
+def planned_keys(path: Path) -> set[str]:
+    """Returns the keys of the last sweep's tasks."""
+    return {record.task.key for record in _last_sweep(path).records}
+
+
 def has_results(path: Path) -> bool:
     return (path / layout.PLAN).is_file() or any(path.glob(layout.RECORDS))
 
 
 def _histories(path: Path, sweep: Folder) -> list[list[Record]]:
     """Lists each device and problem's records, the last asked for first. The last sweep's problems lead."""
-    found = {record.task.record_path(path): record for record in (*sweep.records, *sweep.probes)}
+    planned = [*sweep.records, *sweep.probes]
+    others = []
     with uncollected():
-        for file in sorted(set(path.glob(layout.RECORDS)) - set(found)):
+        for file in sorted(
+            set(path.glob(layout.RECORDS)) - {r.task.record_path(path) for r in spread(planned)}
+        ):
             record = read_record(file)
             if not record:
                 warn(f"{file} is damaged, and is left out")
             elif record.task.record_path(path) != file:  # what it names could be a link to any file
                 warn(f"{file} belongs under another name, and is left out")
             else:
-                found[file] = _light(record)
+                others.append(_light(record))
+    found = {
+        record.task.record_path(path): record for record in (*planned, *gathered(others, _stored_series))
+    }
     asked = _asked(path)
 
     def recency(file: Path) -> tuple[datetime, int]:
@@ -144,7 +168,7 @@ def _histories(path: Path, sweep: Folder) -> list[list[Record]]:
 
     slots: dict[tuple[str, str], list[Path]] = {}
     for file, record in found.items():
-        slots.setdefault((record.task.device.id, shape(record.task.problem)), []).append(file)
+        slots.setdefault((record.task.device.id, slot(record.task)), []).append(file)
     return [[found[file] for file in sorted(files, key=recency, reverse=True)] for files in slots.values()]
 
 
@@ -171,11 +195,19 @@ def _edition(record: Record) -> tuple[object, ...]:
     return record.program_digest, record.method, record.task.device.driver
 
 
+def _stored_series(record: Record) -> tuple[object, ...]:
+    """Returns what the repetitions of one measurement share, among records of any age."""
+    task = record.task
+    return series(record), _edition(record), task.budget, task.caches, digest(task.device.fingerprint())
+
+
 def _beats(record: Record, other: Record | None) -> bool:
     """Says whether the record's winner is another configuration, and surely faster than the other's."""
     if not (record.best and other and other.best):
         return bool(record.best)
     alike = record.task.caches == other.task.caches and record.best.name != other.best.name
+    if record.best.is_checked != other.best.is_checked:
+        return record.best.is_checked
     return alike and record.best.ci_high_s < other.best.ci_low_s
 
 
@@ -208,7 +240,7 @@ def _outcome(task: Task, results: Path) -> Record:
         if path.is_file() and not task.refusal:
             record = Record.model_validate_json(path.read_bytes())
             if record.format <= FORMAT:
-                return record.model_copy(update={"task": task})
+                return record.as_asked(task)
     return outcome(task, results)
 
 

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from cksweep.catalog.candidate import Candidate
-from cksweep.store.models import FORMAT, Step, Transferred, Trial, Winner, require_known_format
+from cksweep.libraries.lookup import Library
+from cksweep.store.models import (
+    FORMAT,
+    LibraryRun,
+    Step,
+    Transferred,
+    Trial,
+    Winner,
+    require_known_format,
+)
 
 
 class Journal:
@@ -25,6 +34,9 @@ class Journal:
         self.device_error: str | None = None
         self._expired: defaultdict[str, set[str]] = defaultdict(set)  # trials that one search is to run again
         self._winners: dict[str, Winner] = {}
+        self._libraries: dict[
+            tuple[str, Library], LibraryRun
+        ] = {}  # by the final that they were held against
         self._read = 0  # bytes
         self._open_line = False  # whether the file ends in the middle of a line, as after a kill
         self.catch_up()
@@ -85,6 +97,19 @@ class Journal:
         """Returns the winner of an earlier final among exactly these finalists, if there was one."""
         return self._winners.get(_names(finalists))
 
+    def note_library(self, winner: Winner | None, run: LibraryRun) -> None:
+        self.note("library", beside=_final(winner), **run.model_dump())
+
+    def library_beside(self, winner: Winner | None, library: Library) -> LibraryRun | None:
+        """Returns how this version of a library did beside this very winner, if it has run."""
+        return self._libraries.get((_final(winner), library))
+
+    @property
+    def has_failures(self) -> bool:
+        return any(each.failed for each in self.trials.values()) or any(
+            run.failed for run in self._libraries.values()
+        )
+
     def _apply(self, entry: dict[str, Any]) -> None:
         require_known_format(entry, self.path)
         event = entry["event"]
@@ -111,7 +136,11 @@ class Journal:
             self.reads.update((str(name), str(known)) for name, known in entry["files"])
         elif event == "winner":
             self._winners[entry["among"]] = Winner(**entry["winner"])
+        elif event == "library":
+            run = LibraryRun(**entry)
+            self._libraries[entry["beside"], run.library] = run
         elif event == "retry_failed":
+            self._libraries = {key: run for key, run in self._libraries.items() if not run.failed}
             self.trials = {name: trial for name, trial in self.trials.items() if not trial.failed}
         elif event == "fresh" and "search" in entry:
             self._expired[entry["search"]] = set(self.trials)
@@ -119,6 +148,7 @@ class Journal:
         elif event == "fresh":
             self.trials = {}
             self._winners = {}
+            self._libraries = {}
             self.transfers = {}
             self.reads = set()
             self.steps.clear()
@@ -133,3 +163,7 @@ class Journal:
 
 def _names(candidates: Sequence[Candidate]) -> str:
     return "; ".join(sorted(candidate.name for candidate in candidates))
+
+
+def _final(winner: Winner | None) -> str:
+    return f"{winner.name} {winner.median_s}" if winner else ""

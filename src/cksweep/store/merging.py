@@ -10,12 +10,13 @@ from typing import NamedTuple
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import Plan
 from cksweep.files import digest, replacing, write_text
-from cksweep.store.folders import Folder, has_results, note_asked, read_folder, shape
+from cksweep.store.folders import Folder, has_results, note_asked, read_folder, slot
 from cksweep.store.journal import Journal
 from cksweep.store.models import Record, Transfers
 from cksweep.store.packed import RUN
 from cksweep.store.recorded import recorded_runs
 from cksweep.store.records import write_record, write_transfers
+from cksweep.store.repetitions import spread
 from cksweep.support import layout
 
 ORIGIN = "origin"  # a file with a digest of the path that a merged folder came from
@@ -104,7 +105,7 @@ def unpack(run: Folder, target: Path) -> None:
 
 def require_plain_names(folder: Folder) -> None:
     """Refuses names that are unsafe as parts of a path, since the folder may come from anyone."""
-    for record in (*folder.records, *folder.probes, *folder.others):
+    for record in spread([*folder.records, *folder.probes, *folder.others]):
         for name in (record.task.device.id, record.task.problem.program, record.task.key):
             if not PLAIN.fullmatch(name):
                 raise BadInput(f"{folder.path}: {name!r:.60} is no name of a device, program or result")
@@ -124,8 +125,8 @@ def _over(new: Folder, old: Folder) -> Folder:
     """Lays `new` over `old`, whose records stay only for the devices and shapes that `new` lacks."""
 
     def kept(earlier: Iterable[Record], later: Sequence[Record]) -> list[Record]:
-        slots = {(r.task.device.id, shape(r.task.problem)) for r in later}
-        return [r for r in earlier if (r.task.device.id, shape(r.task.problem)) not in slots]
+        slots = {(r.task.device.id, slot(r.task)) for r in later}
+        return [r for r in earlier if (r.task.device.id, slot(r.task)) not in slots]
 
     records = kept(old.records, new.records)
     transfers = {r.task.key: old.visits[r.task.key] for r in records if r.task.key in old.visits}
@@ -140,7 +141,7 @@ def _over(new: Folder, old: Folder) -> Folder:
 
 def _write_records(folder: Folder, target: Path) -> None:
     require_plain_names(folder)
-    for record in (*folder.records, *folder.probes, *folder.others):
+    for record in spread([*folder.records, *folder.probes, *folder.others]):
         file = folder.file(record)
         if file and file.is_file():
             with file.open("rb") as source, replacing(record.task.record_path(target)) as copy:
@@ -154,7 +155,7 @@ def _write_records(folder: Folder, target: Path) -> None:
 
 def _write_plan(folder: Folder, target: Path) -> None:
     """Writes the plan and the transfers, as if one sweep had asked for all of the folder's records."""
-    tasks = [record.task for record in folder.records]
+    tasks = [record.task for record in spread(folder.records)]
     probes = [record.task for record in folder.probes]
     plan = Plan(results=target, tasks=tasks, probes=probes, networks=folder.networks, portability=True)
     for old in target.glob(layout.TRANSFERS):

@@ -2,14 +2,16 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, Field
 
 from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.description import UNCHECKED
 from cksweep.devices.remote.conditions import Conditions
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import Status, Task
+from cksweep.libraries.lookup import Library
 from cksweep.support.documents import Frozen
 from cksweep.support.stats import Doubt, Summary
 
@@ -18,9 +20,10 @@ FORMAT = 1
 TrialStatus = Literal[
     "ok", "wrong", "out_of_bounds", "build_error", "launch_error", "crashed", "timeout", "skipped"
 ]
+FAILURES = frozenset(get_args(TrialStatus)) - {"ok", "skipped"}
 # What a damaged file in a driver's cache looks like.
 DRIVER_FAILURES = ("crashed", "build_error", "launch_error")
-Clock = Literal["event", "wall"]
+Clock = Literal["event", "wall", "own"]  # a command reports its own time
 # The bounds leave room for any ratio or product of two of these.
 Seconds = Annotated[float, Field(ge=1e-12, le=1e9)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
@@ -54,7 +57,19 @@ class Step(Candidate):
     origin: str = ""  # of a start: "default", or the problem and device that it won on
 
 
-class Trial(Candidate):
+class Measured(Candidate):
+    """What trials and winners have in common."""
+
+    check: str = ""  # how its outputs were judged, if not by the usual limits around a reference
+    energy_j: float | None = None
+    metrics: dict[str, float] = Field(default_factory=dict)  # the program's own
+
+    @property
+    def is_checked(self) -> bool:
+        return self.check != UNCHECKED
+
+
+class Trial(Measured):
     """The outcome of building, checking and timing one configuration."""
 
     status: TrialStatus
@@ -66,13 +81,16 @@ class Trial(Candidate):
     seconds: float = 0.0  # what it cost of the budget
     limit_s: float | None = None  # the deadline that a timeout missed
     conditions: Conditions | None = None  # of a phone, just before
+    ci_low_s: Seconds | None = None
+    ci_high_s: Seconds | None = None
+    build_s: float | None = None
 
     @property
     def failed(self) -> bool:
-        return self.status not in ("ok", "skipped")
+        return self.status in FAILURES
 
 
-class Winner(Candidate):
+class Winner(Measured):
     """The configuration that won a final, with its measurements and all that it built and launched."""
 
     median_s: Seconds
@@ -88,7 +106,6 @@ class Winner(Candidate):
     prepare_s: Amount | None
     constants: list[str] = Field(default_factory=list)  # the inputs that `prepare` takes, outside the time
     power_w: float | None = None
-    energy_j: float | None = None
     arithmetic: str
     tolerance: float
     measured_at: Annotated[str, AfterValidator(_moment)]
@@ -97,11 +114,32 @@ class Winner(Candidate):
     conditions: Conditions | None = None  # of a remote, just after
     launches_s: list[float] = Field(default_factory=list)  # each launch's part; empty by the wall clock
     output_digests: dict[str, str] = Field(default_factory=dict)  # of each output's bytes, on the seeded data
-    check: str = ""  # how its outputs were judged, if not by the usual limits around a reference
+    yardstick_s: Seconds | None = None  # the time of a fixed kernel during the final
+
+
+class LibraryRun(Library):
+    """How a library did on a task's problem, timed in turns with the winner."""
+
+    status: TrialStatus | Literal["unsupported", "unavailable"]
+    message: str = ""
+    time: Summary | None = None  # the median in seconds, with its 95% interval
+    winner_s: Seconds | None = None  # the winner's median in those turns, timed as the library is
+    speedup: Summary | None = None  # the library's time over the winner's
+    error: float | None = None
+    tolerance: float = 1.0
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILURES
+
+    @property
+    def library(self) -> Library:
+        """Returns the bare library, without the outcome."""
+        return Library(**self.model_dump(include=set(Library.model_fields)))
 
 
 class Attempt(Frozen):
-    """What a failed trial built and launched."""
+    """What a trial built and launched."""
 
     options: str
     schedule: dict[str, Any]
@@ -149,6 +187,37 @@ class Record(Frozen):
     program_digest: str = ""  # of its YAML, Python and sources
     reads: list[tuple[str, str]] = Field(default_factory=list)  # files that its functions read, with digests
     method: int = 1
+    packed_attempts: str = ""  # those of the trials that passed; see `store.operations`
+    libraries: list[LibraryRun] = Field(default_factory=list)
+    versions: dict[str, str] = Field(default_factory=dict)  # of cksweep and what it ran on
+    # Only in memory: the records of all repetitions, if this one stands for several.
+    repetitions: list["Record"] = Field(default_factory=list, exclude=True)
+
+    @property
+    def runs(self) -> list["Record"]:
+        """Returns the stored records that this one stands for."""
+        return self.repetitions or [self]
+
+    @property
+    def medians_s(self) -> list[float]:
+        """Returns the winner's time in each repetition that has a valid one."""
+        wrong = self.disproved if self.repetitions else ()
+        return [run.best.median_s for run in self.runs if run.best and run.best.name not in wrong]
+
+    @property
+    def disproved(self) -> set[str]:
+        """Names the configurations that gave a wrong answer in any repetition."""
+        return {t.name for run in self.runs for t in run.trials if t.status in ("wrong", "out_of_bounds")}
+
+    @property
+    def has_failed(self) -> bool:
+        """Says whether a problem that should run has no valid result, in any repetition."""
+        return any(each.status == "failed" for each in (self, *self.repetitions))
+
+    def as_asked(self, task: Task) -> "Record":
+        """Returns the record with the task's names and repeats, and with only the task's libraries."""
+        libraries = [run for run in self.libraries if run.library in task.libraries]
+        return self.model_copy(update={"task": task, "libraries": libraries})
 
 
 class Transferred(Candidate):

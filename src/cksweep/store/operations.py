@@ -1,22 +1,26 @@
-"""A winner or a failed trial as its record holds it: all that is needed to build and launch it."""
+"""A winner or a trial as its record holds it: all that is needed to build and launch it."""
 
+import base64
 import math
+import zlib
 from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
 import numpy as np
-from pydantic import Field, PositiveInt, StringConstraints
+from pydantic import Field, PositiveInt, StringConstraints, TypeAdapter
 
 from cksweep.api import Launch, Local, Schedule
 from cksweep.catalog.description import MAX_INT, Dtype, parse_int
 from cksweep.errors import BadInput, located
-from cksweep.store.models import Record, Trial, Winner
+from cksweep.store.models import Attempt, Record, Trial, Winner
 from cksweep.support.documents import Frozen, Section, validate
 
 ScalarType = Literal[Dtype, "bool", "local"]  # of a `__local` argument, the value is its bytes
 Scalar = Annotated[dict[ScalarType, str], Field(min_length=1, max_length=1)]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1, max_length=3)]
 ELEMENTS = get_args(Dtype)
+ATTEMPTS = TypeAdapter(dict[str, Attempt])
+MAX_UNPACKED = 256 << 20
 
 
 class _Launch(Frozen):
@@ -64,12 +68,33 @@ class StoredOperation:
         return 2 if self.record.task.problem.dtype == "float16" else 4
 
 
+def pack_attempts(attempts: dict[str, Attempt]) -> str:
+    """Packs what trials built and launched into a short text: their JSON, deflated, in base64.
+
+    They differ in little, and as plain JSON they would make every report several times slower to read.
+    """
+    return base64.b64encode(zlib.compress(ATTEMPTS.dump_json(attempts))).decode() if attempts else ""
+
+
+def attempt_of(record: Record, trial: Trial) -> Attempt | None:
+    """Returns what a trial built and launched, if the record holds that."""
+    if trial.failed or not record.packed_attempts:
+        return record.attempts.get(trial.name)
+    try:
+        text = zlib.decompressobj().decompress(base64.b64decode(record.packed_attempts), MAX_UNPACKED)
+        return ATTEMPTS.validate_json(text).get(trial.name)
+    except (ValueError, zlib.error):
+        raise BadInput("the record is damaged: its trials' launches cannot be read") from None
+
+
 def stored_operation(record: Record, result: Winner | Trial) -> StoredOperation:
-    """Reads what a winner or a failed trial of the record built and launched.
+    """Reads what a winner or a trial of the record built and launched.
 
     Raises `BadInput` if the record lacks any of that, or contradicts itself.
     """
-    built = result if isinstance(result, Winner) else record.attempts.get(result.name)
+    built = result if isinstance(result, Winner) else attempt_of(record, result)
+    if result.clock == "own":
+        raise BadInput(f"{result.variant} is a command, which has no kernels")
     if not (built and record.tensors and result.variant in record.sources):
         raise BadInput("the record lacks its tensors, sources or launches; tune again with --fresh")
     with located("the record is damaged"):

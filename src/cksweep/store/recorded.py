@@ -9,13 +9,14 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput, unknown, warn
 from cksweep.files import DATA_ROOT
 from cksweep.store.folders import Folder, read_folder
-from cksweep.store.models import Record, Transferred, Trial
+from cksweep.store.models import LibraryRun, Record, Transferred, Trial
 from cksweep.store.packed import RUN, Run, write_run
+from cksweep.store.repetitions import spread
 from cksweep.support import layout
 
 SHIPPED = DATA_ROOT / "results" / layout.RECORDED
 FOLDERS = re.compile(r"(?:(?<![\w/.)\]])|(?<=-I))/(?:[^\s/:\"'*]+/)+")  # of an absolute path
-Said = TypeVar("Said", Record, Trial, Transferred)
+Said = TypeVar("Said", Record, Trial, Transferred, LibraryRun)
 
 
 def recorded_paths(results: Path) -> dict[str, Path]:
@@ -56,7 +57,7 @@ def record_run(folder: Folder, devices: Iterable[Device], target: Path, hardware
         is_finished = bool(record.ended_by or record.task.refusal)
         return record.task.device.id in ids and is_finished and not record.task.problem.own_data
 
-    records = [_anonymous(record) for record in folder.records if is_publishable(record)]
+    records = [_anonymous(record) for record in spread(folder.records) if is_publishable(record)]
     probes = [_anonymous(record) for record in folder.probes if is_publishable(record)]
     if not any(record.best for record in records):
         raise BadInput(f"{folder.path} has no winner on seeded data to record")
@@ -83,7 +84,9 @@ def _anonymous(record: Record) -> Record:
     public = device.model_copy(update={**cleared, "environment": environment, "host": system})
     trials = [_scrubbed(trial, device) for trial in record.trials]
     task = record.task.model_copy(update={"device": public})
-    return _scrubbed(record, device).model_copy(update={"task": task, "trials": trials, "reads": []})
+    libraries = [_scrubbed(run, device) for run in record.libraries]
+    update = {"task": task, "trials": trials, "libraries": libraries, "reads": [], "packed_attempts": ""}
+    return _scrubbed(record, device).model_copy(update=update)
 
 
 def _scrubbed(said: Said, device: Device) -> Said:

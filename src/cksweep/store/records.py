@@ -40,17 +40,18 @@ def outcome(task: Task, results: Path) -> Record:
     if task.refusal:
         return Record(task=task, status=task.refusal.status, message=task.refusal.reason)
     if record := read_record(task.record_path(results)):
-        return record.model_copy(update={"task": task})  # names and repeats are the experiment's
+        return record.as_asked(task)
     message = Journal(task.journal_path(results)).device_error or "the tuning did not finish, or was voided"
     return Record(task=task, status="failed", message=message)
 
 
 def families(records: Iterable[Record]) -> list[list[Record]]:
-    """Groups the records by device, program and dtype."""
-    groups: dict[tuple[str, str, str], list[Record]] = {}
+    """Groups the records by device, program and dtype, and by the levels of any factors."""
+    groups: dict[tuple[str, ...], list[Record]] = {}
     for record in records:
-        problem = record.task.problem
-        groups.setdefault((record.task.device.id, problem.program, problem.dtype), []).append(record)
+        task = record.task
+        key = task.device.id, task.problem.program, task.problem.dtype, task.treatment.cell
+        groups.setdefault(key, []).append(record)
     return list(groups.values())
 
 

@@ -25,14 +25,17 @@ def current_record(task: Task, results: Path) -> Record | None:
     search = task.restriction.search_name
     if journal.path.exists() and any(journal.known(search, t.name) != t for t in record.trials):
         return None
-    return record.model_copy(update={"task": task})  # names and repeats are the experiment's
+    record = record.as_asked(task)
+    return record if len(record.libraries) == len(task.libraries) else None
 
 
 def needs_tuning(record: Record | None, *, fresh: bool, retry_failed: bool) -> bool:
     """Says whether there is work to do, given what `current_record` returned."""
     if fresh or not (record and record.ended_by):
         return True
-    return retry_failed and any(trial.failed for trial in record.trials)
+    return retry_failed and (
+        any(t.failed for t in record.trials) or any(run.failed for run in record.libraries)
+    )
 
 
 def reopen(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> None:
@@ -49,7 +52,7 @@ def reopen(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> Non
         journal.note("fresh")
     elif fresh and journal.trials:  # a restricted run leaves the rest of the space as it is
         journal.note("fresh", search=task.restriction.search_name)
-    elif retry_failed and any(trial.failed for trial in journal.trials.values()):
+    elif retry_failed and journal.has_failures:
         journal.note("retry_failed")
 
 
@@ -61,7 +64,7 @@ def reopen_all(tasks: Iterable[Task], results: Path, *, fresh: bool, retry_faile
                 reopen(task, results, fresh=fresh, retry_failed=retry_failed)
 
 
-def overturn(task: Task, results: Path, failed: Trial, attempt: Attempt) -> None:
+def overturn(task: Task, results: Path, failed: Trial, attempt: Attempt | None) -> None:
     """Carries the failure of a configuration that had passed into the records of every budget."""
     for path in list(results.glob(str(layout.transfers_file(task.device.id, "*")))):
         path.unlink()  # they may list it as portable; the next sweep makes them again from the journals
@@ -78,7 +81,7 @@ def overturn(task: Task, results: Path, failed: Trial, attempt: Attempt) -> None
                 ties = [tie for tie in winner.ties if tie.name != failed.name]
                 winners[field] = winner.model_copy(update={"ties": ties})
         trials = [failed if trial.name == failed.name else trial for trial in record.trials]
-        attempts = record.attempts | {failed.name: attempt}
+        attempts = record.attempts | ({failed.name: attempt} if attempt else {})
         write_record(record.model_copy(update={**winners, "trials": trials, "attempts": attempts}), results)
 
 

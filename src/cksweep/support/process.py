@@ -1,12 +1,15 @@
 """What every cksweep process does at its start: the command line's, and a sweep's jobs."""
 
 import io
+import platform
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)  # people and schedulers send these
@@ -46,3 +49,13 @@ def escape_unencodable_output() -> None:
     """Lets standard output do what standard error does with a character, such as µ, that it lacks."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Names the versions of cksweep and of what it runs on."""
+    packages = {name: version(name) for name in ("cksweep", "pyopencl", "numpy")}
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    with suppress(OSError):
+        system += f", {platform.freedesktop_os_release()['PRETTY_NAME']}"
+    return packages | {"python": platform.python_version(), "os": system}

@@ -18,6 +18,7 @@ from cksweep.experiments.plan import Plan, Task, result_key
 from cksweep.report.roofline import probes_by_device
 from cksweep.store.journal import Journal
 from cksweep.store.records import outcome
+from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_record, reopen_all
 from cksweep.support.process import INTERRUPTED, stopping_like_ctrl_c
 from cksweep.tuning.choosing.transfer import transfer
@@ -95,7 +96,8 @@ def transfer_job(plan: Plan, device_id: str) -> None:
     catalog = Catalog()
     for task in own:
         _require_as_planned(catalog, task)
-    transfer(catalog, [outcome(task, plan.results) for task in plan.tasks], own[0].device, plan.results)
+    records = gathered(outcome(task, plan.results) for task in plan.tasks)
+    transfer(catalog, records, own[0].device, plan.results)
 
 
 def report_job(plan: Plan) -> None:

@@ -21,9 +21,11 @@ from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import console, show
 from cksweep.report.publish import write_reports
 from cksweep.report.ranking import ranking
+from cksweep.report.studies.tables import study_summary
 from cksweep.report.tables import comparison, missing
 from cksweep.store.folders import note_asked
 from cksweep.store.records import outcome, read_transfers
+from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_record, needs_tuning, reopen_all
 from cksweep.support import layout
 from cksweep.support.process import escape_unencodable_output
@@ -85,6 +87,8 @@ class Sweep:
             experiment = _experiment(workflow, config)
             if workflow.is_main_process:
                 self.plan = plan_experiment(experiment, _cluster(workflow))
+                if self.plan.size:
+                    print(self.plan.size, file=sys.stderr)
             else:  # a cluster's node parses the Snakefile again, to run one job
                 self.plan = _saved_plan(Path(experiment.results).expanduser())
         self._workflow = workflow
@@ -106,6 +110,7 @@ class Sweep:
         if self._has_transfers:
             self.transfers = [str(self.receipts / device.id / "transfer") for device in devices]
         self.tables = [str(results / layout.MAIN_TABLE)]
+        self.tables += [str(results / table) for table in layout.STUDY_TABLES.values()]
         self.tables += [str(results / layout.device_table(device.id)) for device in devices]
         self.reports = [str(results / layout.MARKDOWN_REPORT), str(results / layout.HTML_REPORT)]
         self.logs = results / layout.LOGS
@@ -163,9 +168,9 @@ class Sweep:
         logs = (self.logs / f"{name}.log" for name in dict.fromkeys(unfinished))
         texts = (printable(log.read_text(errors="replace")) for log in logs if log.exists())
         sys.stderr.writelines(dict.fromkeys(texts))
-        show(comparison(grid), ranking(grid), missing(grid))
+        show(comparison(grid), *study_summary(grid), ranking(grid), missing(grid))
         console().print(f"Wrote {', '.join(self.reports)} and {self.tables[0]}", soft_wrap=True)
-        if complete and (unfinished or any(record.status == "failed" for record in grid.records)):
+        if complete and (unfinished or any(record.has_failed for record in grid.records)):
             raise SystemExit(1)
 
     @cached_property
@@ -177,8 +182,8 @@ class Sweep:
     @cached_property
     def _has_transfers(self) -> bool:
         """Says whether any winner has another device or shape to run on."""
-        tasks = self.plan.tasks
-        kinds = {(task.problem.program, task.problem.dtype) for task in tasks}
+        tasks = [task for task in self.plan.tasks if task.treatment.repetition == 1]
+        kinds = {(task.problem.program, task.problem.dtype, task.treatment.cell) for task in tasks}
         return self.plan.portability and len(kinds) < len(tasks)
 
     @cached_property
@@ -228,7 +233,7 @@ class Sweep:
         if not self._has_transfers:
             return []
         plan = self.plan
-        done = read_transfers([outcome(task, plan.results) for task in plan.tasks], plan.results)
+        done = read_transfers(gathered(outcome(task, plan.results) for task in plan.tasks), plan.results)
         return [device.id for device in plan.devices if device.id not in done]
 
     def _register_resources(self, workflow: Any) -> dict[str, Callable[[Any], int | str]]:

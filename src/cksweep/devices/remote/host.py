@@ -42,6 +42,7 @@ class Site(NamedTuple):
     agent: str  # its path there
     environment: dict[str, str]  # the variables there that some driver reads
     cores: str = ""  # those that a login may use, if that is not all
+    target: str = ""  # the agent's build target
 
 
 def prepare(remote: Remote) -> Site:
@@ -53,7 +54,7 @@ def prepare(remote: Remote) -> Site:
     agent = _install(remote, remote.folder or f"{facts['folder']}/cksweep", target)
     variables = dict(re.findall(r"^(\w+)=(.*)", facts["variables"], re.MULTILINE))
     cores = "" if facts["cores"] == facts["all cores"] else facts["cores"]
-    return Site(_remote_system(remote, facts), agent, driver_variables(variables), cores)
+    return Site(_remote_system(remote, facts), agent, driver_variables(variables), cores, target)
 
 
 def ask(remote: Remote, questions: dict[str, str]) -> dict[str, str]:

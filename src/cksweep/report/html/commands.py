@@ -52,6 +52,8 @@ class ReproducingCommands:
         flags = [] if origin.recorded else ["--device", origin.device]
         if task.caches != "warm":
             flags += ["--caches", task.caches]
+        if task.treatment.options:
+            flags.append(f"--factor=options={task.treatment.options}")
         chosen = []
         if best:
             chosen += ["--variant", best.variant]

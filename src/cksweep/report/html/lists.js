@@ -50,7 +50,7 @@ function results() {
   return (
     won.length > 0 && [
       h("h2", null, "Winners"),
-      note("Each figure has its 95% interval below it. Error is relative (Frobenius) against float64."),
+      note("Each figure has its 95% interval below it. Error is relative (Frobenius) against the reference."),
       h(
         "div.stack",
         null,

@@ -2,6 +2,7 @@
 
 const SECTIONS = {
   Overview: overview,
+  Study: study,
   Sizes: sizes,
   Rooflines: rooflines,
   Networks: networks,

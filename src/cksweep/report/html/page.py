@@ -20,11 +20,24 @@ from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.importance import Effect
 from cksweep.report.networks import Timed, timed_networks
 from cksweep.report.ranking import Ranking, Standing, common_rows
+from cksweep.report.studies.bests import library_runs, variant_bests
 from cksweep.report.tables import ADVICE, Table, trial_counts
 from cksweep.store.models import Record, Transferred, Trial
 
 TEMPLATES = Path(__file__).parent
-SCRIPTS = ("base", "table", "chart", "details", "overview", "plots", "networks", "transfer", "lists", "main")
+SCRIPTS = (
+    "base",
+    "table",
+    "chart",
+    "details",
+    "overview",
+    "plots",
+    "networks",
+    "study",
+    "transfer",
+    "lists",
+    "main",
+)
 MAX_LOG = 4000  # characters
 MAX_LOGS = 3  # for each device, problem and kind of failure
 
@@ -55,6 +68,9 @@ class Cell(NamedTuple):
     ties: int = 0
     constants: Sequence[str] = ()
     shareNote: int = 0
+    errors: Sequence[
+        tuple[int, float | None, float | None]
+    ] = ()  # each variant's and library's name, time, error
 
 
 def page(
@@ -109,6 +125,8 @@ def _conditions(record: Record) -> str:
         f"kernels {record.program_digest[:8]}" if record.program_digest else "",
         f"{only.strategy} search of up to {task.budget.trials} trials or {task.budget.seconds:,.10g} s",
         *(f"only {limit}" for limit in limited if limit),
+        f"the median of {len(record.runs)} repetitions" if record.repetitions else "",
+        *(f"{name} {version}" for name, version in record.versions.items()),
     ]
     return ", ".join(filter(None, parts))
 
@@ -247,7 +265,15 @@ class _Data:
             ties=self._text(cells.ties(best)),
             constants=best.constants,
             shareNote=self._text(self._grid.share_note(record)),
+            errors=self._errors(record),
         )
+
+    def _errors(self, record: Record) -> list[tuple[int, float | None, float | None]]:
+        found = [(name, best.time.median, best.result.error) for name, best in variant_bests(record).items()]
+        found += [
+            (f"library {run.name}", run.time.median, run.error) for run in library_runs(record) if run.time
+        ]
+        return [(self._text(name), _short(time, 3), _short(error, 2)) for name, time, error in found if error]
 
     def _failures(self, trials: Sequence[Trial]) -> list[list[Any]]:
         """Lists the first few distinct logs of each status as [status, trial's number, name, log, count]."""

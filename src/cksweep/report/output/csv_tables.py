@@ -12,6 +12,7 @@ from cksweep.errors import printable
 from cksweep.files import write_text
 from cksweep.report import cells, portability
 from cksweep.report.grid import Grid, differences
+from cksweep.report.studies.rows import columns_of, study_rows
 from cksweep.store.models import Record
 from cksweep.support import layout
 
@@ -20,19 +21,21 @@ COLUMNS = """
     gbps error name repeats arithmetic tolerance clock prepare_s trials ended_by seed driver message
     record transport host thermal_status temperature_c gpu_clock_hz battery_percent
     plain_median_s roofline_share caches ties doubts energy_j power_w origin differs
-    constants restriction roofline_note
+    constants restriction roofline_note check solves objective repetitions runs_low_s runs_high_s yardstick_s
 """.split()
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
 
 
 def write_tables(grid: Grid, results: Path) -> None:
-    """Writes a table for each live device, one for them all, and one of the transfers between them."""
+    """Writes a table for each live device, one for them all, the study's tables, and the transfers."""
     names = {device.id: results / layout.device_table(device.id) for device in grid.devices}
     for old in (results / layout.TABLES).glob("*.csv"):
         if DEVICE_TABLE.fullmatch(old.name) and old not in names.values():
             old.unlink()  # of a device outside this report; its results stay in the store
     inputs = dict.fromkeys(f"input_{name}" for r in grid.records for name in r.task.problem.inputs)
-    columns = [*COLUMNS, *inputs]
+    factors = dict.fromkeys(f"factor_{name}" for r in grid.records for name in r.task.treatment.factors)
+    metrics = dict.fromkeys(f"metric_{name}" for r in grid.records if r.best for name in r.best.metrics)
+    columns = [*COLUMNS, *inputs, *factors, *metrics]
 
     def line(row: dict[str, object]) -> str:
         return _csv([map(row.get, columns)])
@@ -50,6 +53,11 @@ def write_tables(grid: Grid, results: Path) -> None:
         sheets[results / layout.MAIN_TABLE].append(record)
     for path, records in sheets.items():
         write_text(path, _csv([columns]) + "".join(lines[id(record)] for record in records))
+    for name, rows in study_rows(grid).items():
+        header = columns_of(name, rows)
+        write_text(
+            results / layout.STUDY_TABLES[name], _csv([header]) + _csv(map(row.get, header) for row in rows)
+        )
     (results / layout.TRANSFER_TABLE).unlink(missing_ok=True)
     if len(grid.devices) > 1:
         text = _csv([portability.TRANSFER_COLUMNS]) + _csv(portability.transfer_rows(grid))
@@ -75,8 +83,12 @@ def _row(grid: Grid, record: Record) -> dict[str, object]:
         row |= best.model_dump(exclude={"schedule", "samples_s"})
         row |= {"config": config_text(best.config), "ties": cells.ties(best)}
         row |= {"doubts": " ".join(best.doubts), "constants": " ".join(best.constants)}
+        row |= {"runs_low_s": min(record.medians_s), "runs_high_s": max(record.medians_s)}
+        row |= {f"metric_{name}": value for name, value in best.metrics.items()}
         if best.conditions:
             row |= best.conditions.model_dump()
+    row |= {f"factor_{name}": level for name, level in task.treatment.factors.items()}
+    row |= {"objective": task.treatment.objective, "repetitions": len(record.runs)}
     row["plain_median_s"] = record.best_plain and record.best_plain.median_s
     row["restriction"] = task.restriction.text.replace("--", "")  # a leading dash would look like a formula
     return row | {"roofline_share": grid.share(record), "roofline_note": grid.share_note(record)}

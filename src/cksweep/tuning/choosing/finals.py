@@ -1,31 +1,35 @@
 """The last step: the fastest few race, and the winner is checked in full, on fresh data too."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.description import UNCHECKED
 from cksweep.store.models import DRIVER_FAILURES, Trial, Winner
-from cksweep.support.stats import doubts, summarise
+from cksweep.store.objective import contenders, cost
+from cksweep.support.stats import doubts
 from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.cases import Case, digests
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.choosing.trials import FAR_BEHIND
+from cksweep.tuning.running.command import Command, Run
 from cksweep.tuning.running.launching import LoadedKernels, on_fresh_data
 from cksweep.tuning.running.session import Session
-from cksweep.tuning.timing.energy import power_while
-from cksweep.tuning.timing.race import Race
-from cksweep.tuning.timing.timer import MAX_QUEUED, Timer, span
+from cksweep.tuning.timing.race import Race, RaceResult
+from cksweep.tuning.timing.timer import Timer, span
 
 FINALISTS = 8
 CLOSE = 1.5  # times the leader
 TURN_S = 0.004
 TURN_SAMPLES = 7
 SHORT_S = 0.02  # a run this short feels the caches that another finalist left
+YARDSTICK_RUNS = 4  # before the race, and again after it
 REMEMBERING = 3  # times faster on repeated inputs
 REMEMBERING_PAIRS = 8  # of runs; noise does not look like that in all of them
 T = TypeVar("T")
@@ -45,6 +49,8 @@ class Disqualified(Exception):
         """
         if session.forgives(self.status, f"the final of {self.candidate.name}"):
             return True
+        if session.program.is_command(self.candidate.variant):
+            return False
         return self.status in DRIVER_FAILURES and session.distrust_cache()
 
 
@@ -57,7 +63,12 @@ def choose_finalists(session: Session, trials: Sequence[Trial], starts: Collecti
 
     A busy moment can double a trial's time. A start is so often the best that one trial must not rule it out.
     """
-    ranked = sorted((t for t in trials if t.median_s), key=lambda trial: trial.median_s or 0)
+    treatment = session.task.treatment
+    ranked = sorted(contenders(trials), key=lambda trial: cost(trial, treatment))
+    if treatment.objective != "time":  # a race would choose by time
+        return [trial for trial in ranked[:1] if cost(trial, treatment) < math.inf]
+    # A command's own clock cannot be held against a device's in turns.
+    ranked = [trial for trial in ranked if (trial.clock == "own") == (ranked[0].clock == "own")]
     finalists: list[Trial] = []
     load = 0.0
     for place, trial in enumerate(ranked):
@@ -65,7 +76,7 @@ def choose_finalists(session: Session, trials: Sequence[Trial], starts: Collecti
         is_close = place < FINALISTS and behind <= CLOSE
         may_be_unlucky = session.task.device.is_unsteady and trial.name in starts and behind <= FAR_BEHIND
         if is_close or may_be_unlucky:
-            load += session.recipe(trial).load
+            load += 0 if trial.clock == "own" else session.recipe(trial).load
             if not finalists or load <= 1:
                 finalists.append(trial)
     return finalists
@@ -187,6 +198,15 @@ class Finalists:
             except Rejected as rejection:
                 raise Rejected(rejection.status, f"on hard data: {rejection}") from None
 
+    def yardstick(self) -> list[float]:
+        """Times the fixed kernel a few times, after one run in which it may be compiled."""
+        buffers = self.buffer_sets[-1]
+        if self._session.task.device.is_simulator:
+            return []
+        with self.blaming(0):
+            runs = [buffers.worker.launch([buffers.checks.yardstick()]) for _ in range(1 + YARDSTICK_RUNS)]
+        return [*map(Timer().once, runs[1:])]
+
     def blaming(self, at: int) -> AbstractContextManager[None]:
         """Returns a context in which any failure disqualifies this finalist."""
         return _blamed(self._session, self.buffer_sets[0], self._trials[at], runs=3)
@@ -235,53 +255,97 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
 
     Raises `Disqualified` if any of them fails on the way.
     """
-    task = session.task
+    if session.program.is_command(finalists[0].variant):
+        return _command_finals(session, finalists, patience_s)
     loaded = Finalists(session, timer, finalists)
-    best, samples, ties = loaded.timed(lambda race: race.decide(len(finalists)), patience_s)
+    yardstick = loaded.yardstick()
+    result = loaded.timed(lambda race: race.decide(len(finalists)), patience_s)
+    yardstick += loaded.yardstick()
     conditions = session.thermostat.read()
-    median, low, high = summarise(samples)
+    best = result.winner
+    median = statistics.median(result.samples)
     operation = loaded.operations[best]
     buffers = loaded.buffer_sets[-1]
     with loaded.blaming(best):
         launches_s = _each_launch(operation, buffers, median) if timer.clock == "event" else []
-        calls = operation.calls(buffers)
-        repeats = min(MAX_QUEUED, int(TURN_S / median) + 1)
-        order = list(range(len(calls))) * repeats
-        power_w = power_while(task.device, lambda: buffers.worker.launch(calls, order))
+        power_w = operation.power(buffers, median)
     error, output_digests = loaded.check(best)
     loaded.check_on_fresh_data(best)
     loaded.check_on_hard_data(best)
     with loaded.blaming(best):
         prepare = operation.calls(buffers, operation.recipe.schedule.prepare)
         prepare_s = statistics.median(Timer().sample(buffers, prepare, 3)) if prepare else None
-    found = doubts(samples)
-    if any(expected.overflows for expected in session.cases[-1].expected.values()):
-        found.append("overflow")
     loaded.release()
-    variant = session.program.description.variants[finalists[best].variant]
-    return Winner(
-        **finalists[best].candidate.model_dump(),
-        median_s=median,
-        ci_low_s=low,
-        ci_high_s=high,
-        gflops=task.problem.flops / median / 1e9,
-        gbps=task.problem.bytes_moved / median / 1e9,
-        error=error,
-        samples_s=samples,
-        ties=[finalists[at].candidate for at in ties],
-        doubts=found,
+    return _winner(
+        session,
+        finalists,
+        result,
+        **session.figures(finalists[best], result.samples, error, power_w),
         clock=timer.clock,
         prepare_s=prepare_s,
         constants=operation.recipe.constants,
         power_w=power_w,
-        energy_j=power_w and power_w * median,
-        arithmetic=variant.arithmetic,
-        tolerance=variant.tolerance,
-        measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
         options=operation.recipe.options,
         schedule=operation.recipe.as_json(),
         conditions=conditions,
         launches_s=launches_s,
         output_digests=output_digests,
-        check=session.program.description.check.name,
+        yardstick_s=statistics.median(yardstick) if yardstick else None,
+    )
+
+
+def run_command(command: Command, trial: Trial | Winner, case: Case) -> Run:
+    """Runs a command whose trial has passed, and disqualifies it if it fails or stops writing its outputs."""
+    command.is_checked = trial.is_checked
+    try:
+        return command.run(case)
+    except Rejected as rejection:
+        raise Disqualified(trial, rejection) from None
+
+
+def _command_finals(session: Session, finalists: Sequence[Trial], patience_s: float) -> Winner:
+    commands = [Command(session.program, session.task, trial.candidate) for trial in finalists]
+    runs: dict[int, list[Run]] = {at: [] for at in range(len(finalists))}
+
+    def turn(at: int) -> float:
+        runs[at].append(run_command(commands[at], finalists[at], session.cases[-1]))
+        return runs[at][-1].seconds
+
+    session.thermostat.cool()
+    result = Race(turn, patience_s).decide(len(finalists))
+    best = result.winner
+    if finalists[best].is_checked:
+        run_command(commands[best], finalists[best], session.fresh_case)
+    timed = runs[best][-len(result.samples) :]
+    return _winner(
+        session,
+        finalists,
+        result,
+        **session.figures_of_runs(finalists[best], timed),
+        **{"clock": "own", "prepare_s": None, "options": "", "schedule": {}},
+        conditions=session.thermostat.read(),
+        output_digests=digests(timed[-1].outputs),
+    )
+
+
+def _winner(session: Session, finalists: Sequence[Trial], result: RaceResult, **measured: Any) -> Winner:
+    problem = session.task.problem
+    trial = finalists[result.winner]
+    variant = session.program.description.variants[trial.variant]
+    found = doubts(result.samples)
+    if any(expected.overflows for expected in session.cases[-1].expected.values()):
+        found.append("overflow")
+    if measured["check"] == UNCHECKED:
+        found.append("unchecked")
+    return Winner(
+        **trial.candidate.model_dump(),
+        **measured,
+        gflops=problem.flops / measured["median_s"] / 1e9,
+        gbps=problem.bytes_moved / measured["median_s"] / 1e9,
+        samples_s=result.samples,
+        ties=[finalists[at].candidate for at in result.ties],
+        doubts=found,
+        arithmetic=variant.arithmetic,
+        tolerance=variant.tolerance,
+        measured_at=datetime.now(UTC).isoformat(timespec="seconds"),
     )

@@ -68,7 +68,7 @@ class Runner:
             trial = Trial(**candidate.model_dump(), status="crashed", message=message)
         else:
             session.compute_references()  # dying here is not this trial's fault
-            if session.builders.count:
+            if session.builders.count and not session.program.is_command(candidate.variant):
                 later = (other for other in upcoming if other.name not in journal.trials)
                 builds = (session.build_of(each) for each in (candidate, *later))
                 session.build_ahead(build for build in builds if build)
@@ -87,8 +87,10 @@ class Runner:
             passed = self.journal.trials[error.candidate.name]
             self._note(passed.model_copy(update=verdict))
 
-    def attempt(self, candidate: Candidate) -> Attempt:
-        """Says what a trial built and launched."""
+    def attempt(self, candidate: Candidate) -> Attempt | None:
+        """Says what a trial built and launched. A command has no launches, nor has a program's mistake."""
+        if self.session.program.is_command(candidate.variant) or self.session.mistake(candidate):
+            return None
         recipe = self.session.recipe(candidate)
         return Attempt(options=recipe.options, schedule=recipe.as_json(), tolerance=recipe.looseness)
 
@@ -119,6 +121,7 @@ def running(
     with ExitStack() as stack:
         workers = workers or stack.enter_context(closing(Workers(task.device, start)))
         workers.reserve()
+        workers.begin_repetition(task.treatment.repetition)
         session = stack.enter_context(closing(Session(program, task, results, own, workers=workers)))
         yield stack.enter_context(journaled(session, results))
 

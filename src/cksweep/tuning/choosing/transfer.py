@@ -65,15 +65,20 @@ def transfer(
 
 def _transfer_sets(catalog: Catalog, records: Sequence[Record], device: Device) -> Iterator[TransferSet]:
     """Yields, for each of the device's problems, the other devices' winners and its family's nominees."""
-    own = [record for record in records if record.task.device.id == device.id and record.best]
-    by_problem: dict[str, list[Record]] = {}
+    # A slowdown means nothing by another objective, and a command cannot take turns with a kernel.
+    records = [
+        r for r in records if r.best and r.best.clock != "own" and r.task.treatment.objective == "time"
+    ]
+    own = [record for record in records if record.task.device.id == device.id]
+    by_problem: dict[tuple[str, str], list[Record]] = {}
     for record in records:
-        by_problem.setdefault(record.task.problem.key, []).append(record)
+        by_problem.setdefault((record.task.problem.key, record.task.treatment.cell), []).append(record)
     for family in families(own):
         program = catalog.program(family[0].task.problem.program)
         nominees = nominate(program, family) if len(family) > 1 else []
         for record in family:
-            alike = [other for other in by_problem[record.task.problem.key] if other is not record]
+            same = by_problem[record.task.problem.key, record.task.treatment.cell]
+            alike = [other for other in same if other is not record]
             winners = [best.candidate for r in alike for best in (r.best, r.best_plain) if best]
             candidates = {candidate.name: candidate for candidate in (*winners, *nominees)}
             if record.best and candidates:
@@ -120,7 +125,11 @@ def nominate(program: Program, family: Sequence[Record]) -> list[Candidate]:
 def _admits(program: Program, task: Task, candidate: Candidate) -> bool:
     asked = task.problem.p, candidate.variant, candidate.config, task.device
     with suppress(BadInput):
-        return program.admits(*asked) and not program.mistake(*asked)
+        return (
+            not program.is_command(candidate.variant)
+            and program.admits(*asked)
+            and not program.mistake(*asked)
+        )
     return False
 
 

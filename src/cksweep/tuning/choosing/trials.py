@@ -1,7 +1,7 @@
 """One trial: build a candidate, check it, time it, and check it again."""
 
-import statistics
 import time
+from typing import Any
 
 from cksweep.catalog.candidate import Candidate
 from cksweep.errors import DeviceError, DeviceLost
@@ -9,6 +9,7 @@ from cksweep.experiments.plan import Task
 from cksweep.store.models import DRIVER_FAILURES, Trial
 from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.rejection import Rejected
+from cksweep.tuning.running.command import Command
 from cksweep.tuning.running.launching import LoadedKernels
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.session import Session
@@ -17,6 +18,7 @@ from cksweep.tuning.timing.timer import Timer
 
 SAMPLING_S = 0.06
 SAMPLES = (3, 25)
+COMMAND_S = 5.0  # after this long, a command's trial starts no further run
 FAR_BEHIND = 2.5  # times the leader: not worth more samples
 
 
@@ -33,6 +35,8 @@ def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: fl
     """Runs one trial, and repeats it where a cut link or a damaged driver cache may be at fault."""
     if mistake := session.mistake(candidate):
         return Trial(**candidate.model_dump(), status="launch_error", message=mistake)
+    if session.program.is_command(candidate.variant):
+        return _command_trial(session, candidate, leader_s)
     recipe = session.recipe(candidate)
     if recipe.obstacle:
         return Trial(**candidate.model_dump(), status="skipped", message=recipe.obstacle)
@@ -60,7 +64,7 @@ def _attempt(
     limit = first_run_limit(session.task, leader_s)
     try:
         with session.judged():
-            samples, error = _measure(session, buffer_sets, timer, recipe, leader_s)
+            samples, error, power_w = _measure(session, buffer_sets, timer, recipe, leader_s)
     except Rejected as rejection:
         free = rejection.status == "skipped" and not isinstance(rejection, Overlong)
         return Trial(
@@ -70,25 +74,48 @@ def _attempt(
             seconds=0.0 if free else time.monotonic() - began,
             limit_s=limit if rejection.status == "timeout" else None,
             conditions=conditions,
+            build_s=session.builders.seconds.get(recipe.build),
         )
     return Trial(
         **candidate.model_dump(),
         status="ok",
-        median_s=statistics.median(samples),
+        **session.figures(candidate, samples, error, power_w),
         samples=len(samples),
         clock=timer.clock,
-        error=error,
         seconds=time.monotonic() - began,
         conditions=conditions,
+        build_s=session.builders.seconds.get(recipe.build),
     )
+
+
+def _command_trial(session: Session, candidate: Candidate, leader_s: float | None) -> Trial:
+    """Builds a command, and runs it a few times. Each run is checked, if it writes its outputs."""
+    cases = session.cases
+    command = Command(session.program, session.task, candidate)
+    conditions = session.thermostat.cool()
+    began = time.monotonic()
+    outcome: dict[str, Any]
+    try:
+        runs = [command.run(case) for case in cases][-1:]
+        deadline = time.monotonic() + COMMAND_S
+        is_far_behind = leader_s and runs[0].seconds > FAR_BEHIND * leader_s
+        while len(runs) < SAMPLES[0] and time.monotonic() < deadline and not is_far_behind:
+            runs.append(command.run(cases[-1]))
+        outcome = {"status": "ok", "samples": len(runs), **session.figures_of_runs(candidate, runs)}
+    except Rejected as rejection:
+        limit_s = session.task.timeout_s if rejection.status == "timeout" else None
+        outcome = {"status": rejection.status, "message": str(rejection), "limit_s": limit_s}
+    outcome |= {"seconds": time.monotonic() - began, "build_s": command.build_s, "conditions": conditions}
+    return Trial(**candidate.model_dump(), clock="own", **outcome)
 
 
 def _measure(
     session: Session, buffer_sets: list[Buffers], timer: Timer, recipe: Recipe, leader_s: float | None
-) -> tuple[list[float], float | None]:
-    """Builds, checks, times and checks again. Returns the samples and the relative error."""
+) -> tuple[list[float], float | None, float | None]:
+    """Builds, checks, times and checks again. Returns the samples, the relative error and the watts."""
     task = session.task
     link = buffer_sets[0].worker.link
+    power_w = None
     session.builders.wait_for(recipe.build)
     link.allow(task.timeout_s)
     operation = LoadedKernels(recipe, buffer_sets[0], session.builds)
@@ -105,6 +132,8 @@ def _measure(
         else:
             link.allow(task.timeout_s + 10 * first)
             samples = _sample(timer, buffer_sets[-1], operation, leader_s)
+            if session.program.description.needs_energy(task.treatment.objective):
+                power_w = operation.power(buffer_sets[-1], min(samples))
             operation.check(buffer_sets[-1])  # a race, or state left between runs, may show only now
             if session.keeps_copies:  # else moving the data is too slow, and only the finals do this
                 link.allow(task.timeout_s + 10 * first)
@@ -115,7 +144,7 @@ def _measure(
         operation.release()
         raise
     operation.release()
-    return samples, error
+    return samples, error, power_w
 
 
 def _sample(timer: Timer, buffers: Buffers, operation: LoadedKernels, leader_s: float | None) -> list[float]:

@@ -8,8 +8,8 @@ they run as their builds end.
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -20,16 +20,28 @@ from cksweep.devices.selection import reserved
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.plan import METHOD, Status, Task
 from cksweep.experiments.task_space import NO_CONFIGURATION, TaskSpace
+from cksweep.libraries.lookup import Library
 from cksweep.search.space import OutOfTime
 from cksweep.search.strategies import BLIND, Search
-from cksweep.store.models import Record, Step, Trial, Winner
+from cksweep.store.models import Attempt, LibraryRun, Record, Step, Trial, Winner
+from cksweep.store.objective import contenders, cost
+from cksweep.store.operations import pack_attempts
 from cksweep.store.records import outcome, write_record
 from cksweep.store.reuse import current_record, reopen
 from cksweep.store.winners import past_winners, remember
-from cksweep.tuning.choosing.finals import Disqualified, check_in_full, choose_finalists, run_finals
+from cksweep.support.process import versions
+from cksweep.tuning.choosing.competing import compete
+from cksweep.tuning.choosing.finals import (
+    Disqualified,
+    check_in_full,
+    choose_finalists,
+    run_command,
+    run_finals,
+)
 from cksweep.tuning.choosing.runner import Runner, running
 from cksweep.tuning.choosing.starts import starts
 from cksweep.tuning.choosing.stored_tensors import stored_tensors
+from cksweep.tuning.running.command import Command
 from cksweep.tuning.running.session import Session
 from cksweep.tuning.running.workers import Starter, Workers, start_worker
 
@@ -38,6 +50,7 @@ NONE_FOUND = (
     "valid() refused every configuration that there was time to look at; "
     "name one that it admits in defaults(), or list fewer values"
 )
+RULED_OUT = "the program rules this configuration out for the problem, or the device lacks what it needs"
 PATIENCE = 0.15  # of the search's time, for each stage of the finals
 PATIENCE_S = (0.25, 10.0)
 # The time to look for the next valid configuration is what is left of the budget, within these bounds.
@@ -109,11 +122,18 @@ def run_winner(
         while True:
             try:
                 inputs = session.cases[-1].inputs
+                if program.is_command(record.best.variant):
+                    command = Command(program, record.task, record.best.candidate)
+                    return inputs, run_command(command, record.best, session.cases[-1]).outputs
                 _, _, outputs = check_in_full(session, session.buffer_sets(), record.best)
                 return inputs, outputs
             except Disqualified as error:
                 if not error.may_be_innocent(session):
                     raise DeviceError(str(error)) from None
+
+
+class _WinnerFailed(Exception):
+    """The winner failed while it ran beside a library, so another must be chosen."""
 
 
 class _Tuner:
@@ -123,22 +143,32 @@ class _Tuner:
         self._runner, self._journal, self._session = runner, runner.journal, runner.session
         task = self._task = runner.session.task
         space = self._space = TaskSpace(self._session.program, task)
-        self._starts = starts(space, task, past_winners(results, task.problem.program))
+        latest = past_winners(results, task.problem.program) if task.restriction.warm_start else []
+        self._starts = starts(space, task, latest)
         self._search = Search(space, task.restriction.strategy, task.problem.seed, self._starts)
         self._name = task.restriction.search_name
         self._ahead = list(self._journal.steps[self._name])  # proposed, and waiting for their trials
         self._taken: list[Step] = []
+        self._unchecked: list[Step] = []
+        self._has_checked = False
         self._gave_up = False  # looking for another valid configuration
         for step in self._ahead:
             self._search.observe(step, None)
 
     def run(self) -> Record:
-        program = self._session.program
-        ended_by = self._spend_budget()
+        ended_by = (
+            self._run_configurations() if self._task.restriction.configurations else self._spend_budget()
+        )
         self._session.workers.quiet_builders()
         mistakes = {t.name: t.message for t in self._trials() if t.failed and self._session.mistake(t)}
         if mistakes and all(t.name in mistakes or t.status == "skipped" for t in self._trials()):
             raise BadInput(next(iter(mistakes.values())))  # the program is at fault, not a configuration
+        while True:
+            with suppress(_WinnerFailed):
+                return self._record(ended_by)
+
+    def _record(self, ended_by: Ending) -> Record:
+        program = self._session.program
         best = self._choose_winner(plain=False)
         best_plain = self._choose_winner(plain=True) if best and best.arithmetic else best
         trials = self._trials()
@@ -148,7 +178,9 @@ class _Tuner:
         if not best:
             status, message = self._why_no_winner(trials, ended_by)
         tensors = stored_tensors(self._session) if best or failed else {}
-        attempts = {trial.name: self._runner.attempt(trial) for trial in failed if trial.name not in mistakes}
+        attempts = self._attempts(failed)
+        passed = self._attempts(trial for trial in trials if trial.median_s)
+        libraries = [self._library_run(library, best) for library in self._task.libraries]
         self._runner.note_reads()
         return Record(
             task=self._task,
@@ -165,9 +197,29 @@ class _Tuner:
             program_digest=program.digest,
             reads=sorted(self._journal.reads),
             method=METHOD,
+            packed_attempts=pack_attempts(passed),
+            libraries=libraries,
+            versions=versions(),
         )
 
+    def _attempts(self, trials: Iterable[Trial]) -> dict[str, Attempt]:
+        return {trial.name: attempt for trial in trials if (attempt := self._runner.attempt(trial))}
+
+    def _library_run(self, library: Library, best: Winner | None) -> LibraryRun:
+        """Returns how a library does beside the winner, and measures that unless the journal has it."""
+        if not (run := self._journal.library_beside(best, library)):
+            self._runner.measured = True
+            try:
+                run = compete(self._session, library, best)
+            except Disqualified as error:
+                self._runner.disqualify(error)
+                raise _WinnerFailed from None
+            self._journal.note_library(best, run)
+        return run
+
     def _why_no_winner(self, trials: list[Trial], ended_by: Ending) -> tuple[Status, str]:
+        if contenders(trials):
+            return "failed", f"the objective {self._task.treatment.objective} could be computed for no trial"
         if failed := [trial for trial in trials if trial.failed]:
             counts = Counter(trial.status for trial in failed)
             summary = ", ".join(f"{count} {status}" for status, count in counts.items())
@@ -179,23 +231,51 @@ class _Tuner:
     def _trials(self) -> list[Trial]:
         return [self._journal.trials[step.name] for step in self._taken]
 
+    def _run_configurations(self) -> Ending:
+        """Runs each fixed configuration in full, whatever the budget and however far behind it is."""
+        completed = map(self._space.completed, self._task.restriction.configurations)
+        candidates = list({candidate.name: candidate for candidate in completed}.values())
+        admitted = [
+            each for each in candidates if each.variant in self._space.values and self._space.valid(each)
+        ]
+        for candidate in candidates:
+            self._taken.append(Step(**candidate.model_dump()))
+            if candidate in admitted:
+                self._runner.trial(candidate, None, upcoming=admitted)
+            elif not self._journal.known(self._name, candidate.name):
+                self._journal.note_trial(Trial(**candidate.model_dump(), status="skipped", message=RULED_OUT))
+        return "space"
+
+    def _observe(self, step: Step) -> None:
+        """Tells the search a trial's cost. An unchecked one counts as failed once there is a checked one."""
+        trial = self._journal.trials[step.name]
+        self._search.observe(step, cost(trial, self._task.treatment))
+        if trial.median_s and not trial.is_checked:
+            self._unchecked.append(step)
+        self._has_checked |= bool(trial.median_s and trial.is_checked)
+        while self._has_checked and self._unchecked:
+            self._search.observe(self._unchecked.pop(), math.inf)
+
     def _spend_budget(self) -> Ending:
         """Runs trials until the trials, the seconds or the space run out, and says which did."""
         budget = self._task.budget
         counted = 0  # trials that cost budget
         spent = 0.0
-        leader_s: float | None = None
+        leader_s: float | None = None  # by which slow trials are cut short
+        has_result = False
         while len(self._taken) - counted < MAX_SKIPPED:
-            depth = min(self._session.builders.count + 1, budget.trials - counted)
+            # A strategy of the user's own sees each result before it is asked again.
+            ahead = 0 if self._task.restriction.strategy_digest else self._session.builders.count
+            depth = min(ahead + 1, budget.trials - counted)
             left_s = budget.seconds - spent
-            looking_s = left_s if leader_s else max(left_s, FIRST_LOOKING_S)
+            looking_s = left_s if has_result else max(left_s, FIRST_LOOKING_S)
             self._look_ahead(depth, looking_s if depth else 0)
             if not (self._ahead or self._gave_up):
                 break
             if counted >= budget.trials:
                 return "trials"
             # Time alone never leaves a problem without a result, if there is something to try.
-            if not self._ahead or (left_s <= 0 and leader_s):
+            if not self._ahead or (left_s <= 0 and has_result):
                 return "seconds"
             first_built = self._runner.soonest(self._ahead[:depth])
             step = self._ahead.pop(first_built)
@@ -203,12 +283,13 @@ class _Tuner:
                 self._journal.note("overtook", search=self._name, at=len(self._taken), steps=first_built)
             self._taken.append(step)
             trial = self._runner.trial(step.candidate, leader_s)
-            self._search.observe(step, trial.median_s or math.inf)
+            self._observe(step)
             # A trial that never reached the device is free. A watchdog's rehearsal is not.
             if trial.seconds > 0 or trial.status not in ("skipped", "launch_error"):
                 counted += 1
             spent += trial.seconds
-            if trial.median_s is not None:
+            has_result |= bool(trial.median_s)
+            if trial.median_s and trial.is_checked and self._task.treatment.objective == "time":
                 leader_s = min(trial.median_s, leader_s or trial.median_s)
         return "space"
 

@@ -17,8 +17,11 @@ from cksweep.tuning.running import watchdog
 from cksweep.tuning.running.builders import Builds
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.signature import check_arguments
+from cksweep.tuning.timing.energy import power_while
+from cksweep.tuning.timing.timer import MAX_QUEUED
 
 FRESH = "on fresh data"
+REQUEST_S = 0.004  # of work at a time, while the power is read
 QUIET_NAN = 0x7FC00000
 OUT_OF_RESOURCES = -5
 GROUP_REFUSALS = (OUT_OF_RESOURCES, -54, -55)  # INVALID_WORK_GROUP_SIZE, INVALID_WORK_ITEM_SIZE
@@ -139,6 +142,15 @@ class LoadedKernels:
             self._worker.launch(self.calls(buffers, self.recipe.schedule.prepare))
             outputs.verify()
         self._prepared_for = buffers
+
+    def power(self, buffers: Buffers, seconds: float) -> float | None:
+        """Returns the device's mean watts while it repeats this operation of about `seconds`, if it says."""
+        calls = self.calls(buffers)
+        order = list(range(len(calls))) * min(MAX_QUEUED, int(REQUEST_S / seconds) + 1)
+        watts = power_while(buffers.checks.device, lambda: self._worker.launch(calls, order))
+        if watts and buffers.restores:  # it has fed on its own output
+            self.run_again(buffers)
+        return watts
 
     def rehearse(self, buffers: Buffers) -> None:
         """Rejects the operation if it is predicted to trip a watchdog."""

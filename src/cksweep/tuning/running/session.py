@@ -1,22 +1,26 @@
 """One task's tensors on a disposable worker: set up when needed, and again when in doubt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.description import UNCHECKED
 from cksweep.catalog.program import Program
 from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.plan import Task, copies_bytes, device_bytes
 from cksweep.support import layout
+from cksweep.support.stats import summarise
 from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.cases import Case, fresh_case, hard_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.baseline import baseline_outputs
 from cksweep.tuning.running.builders import Build, Builders, Builds
+from cksweep.tuning.running.command import Run
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.workers import START_S, USES_PER_WORKER, Starter, Workers, start_worker
@@ -98,6 +102,38 @@ class Session:
         return self.program.mistake(
             self.task.problem.p, candidate.variant, candidate.config, self.task.device
         )
+
+    def figures(
+        self,
+        candidate: Candidate,
+        samples: Sequence[float],
+        error: float | None,
+        power_w: float | None,
+        reported: Mapping[str, float] | None = None,
+    ) -> dict[str, Any]:
+        """Returns the fields of a trial or a winner that follow from its samples."""
+        problem = self.task.problem
+        median, low, high = summarise(samples)
+        energy_j = power_w and power_w * median
+        known = {
+            "time": median,
+            "energy": energy_j,
+            "error": error,
+            "flops": problem.flops,
+            "bytes_moved": problem.bytes_moved,
+        }
+        measured = {**(reported or {}), **{name: value for name, value in known.items() if value is not None}}
+        return {
+            **{"median_s": median, "ci_low_s": low, "ci_high_s": high, "error": error, "energy_j": energy_j},
+            "metrics": self.program.metrics(problem.p, candidate, self.task.device, measured),
+            "check": self.program.description.check.name,
+        }
+
+    def figures_of_runs(self, candidate: Candidate, runs: Sequence[Run]) -> dict[str, Any]:
+        """Does what `figures` does, for a command's runs."""
+        last = runs[-1]
+        found = self.figures(candidate, [run.seconds for run in runs], last.error, None, last.figures)
+        return found if all(run.outputs for run in runs) else found | {"check": UNCHECKED}
 
     def build_of(self, candidate: Candidate) -> Build | None:
         """Returns what to build for the candidate, or None if its trial will end before that."""

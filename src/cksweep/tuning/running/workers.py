@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 from cksweep.devices.client import Worker, start_local
 from cksweep.devices.device import Device
-from cksweep.devices.link import WorkerError
+from cksweep.devices.link import Link, WorkerError
 from cksweep.devices.remote.connection import start_remote
 from cksweep.devices.selection import reserved
 from cksweep.devices.spares import take_worker
@@ -34,6 +34,8 @@ class Workers:
         self.worker: Worker | None = None
         self.uses = 0
         self.builders = self._new_builders(START_S)
+        self.libraries: dict[str, Link] = {}  # their processes, by name
+        self._repetition = 1
         self._checks: DeviceChecks | None = None
         self._reservation: ExitStack | None = None
 
@@ -64,6 +66,13 @@ class Workers:
         self.builders.admit()
         self._checks = self._checks or DeviceChecks(worker, device, dtype)
         return worker, self._checks
+
+    def begin_repetition(self, repetition: int) -> None:
+        """Sees to it that no process serves two repetitions, which are to be independent."""
+        if repetition != self._repetition:
+            self.discard_worker()
+            self._close_libraries()
+        self._repetition = repetition
 
     def others(self) -> "Workers":
         """Returns another set for the same device, which takes no lock of its own."""
@@ -99,10 +108,15 @@ class Workers:
     def close(self, *, wait: bool = True) -> None:
         """Ends every process, and frees the device's lock."""
         self.discard_worker()
+        self._close_libraries()
         self.builders.close(wait=wait)
         if self._reservation is not None:
             self._reservation.close()
             self._reservation = None
+
+    def _close_libraries(self) -> None:
+        while self.libraries:
+            self.libraries.popitem()[1].close()
 
     def _new_builders(self, timeout_s: float) -> Builders:
         return Builders(self.device, lambda: self._start(self.device, True), timeout_s)

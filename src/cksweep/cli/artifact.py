@@ -1,0 +1,125 @@
+"""`cksweep pack` and `repeat`."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import chdir
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cksweep.catalog.loading import Catalog
+from cksweep.cli.arguments import Commands
+from cksweep.cli.compare import in_words
+from cksweep.devices.selection import select, usable_devices
+from cksweep.errors import BadInput, warn
+from cksweep.files import write_text
+from cksweep.problems.variables import read_variables
+from cksweep.report import cells
+from cksweep.report.grid import Grid
+from cksweep.report.output.progress import Watcher
+from cksweep.report.output.terminal import show
+from cksweep.report.tables import Table
+from cksweep.store.folders import note_asked
+from cksweep.store.reuse import reopen_all
+from cksweep.support import layout
+from cksweep.support.process import versions
+from cksweep.tuning.choosing.tuner import tune_all
+
+if TYPE_CHECKING:
+    from cksweep.reproduce.repeating import Repeated
+
+
+def add_commands(commands: Commands) -> None:
+    add = commands.add(pack, "results").add_argument
+    add("target", type=Path, metavar="FILE", help="the file to write, such as study.tar.gz")
+    add("--experiment", type=Path, metavar="FILE", help="the experiment, if it is not experiment.yaml")
+    add("--add", type=Path, action="append", default=[], metavar="PATH", help="pack this too (repeatable)")
+
+    add = commands.add(repeat, "json", "device").add_argument
+    add("artifact", type=Path, metavar="ARTIFACT", help="a file of `cksweep pack`, or its unpacked folder")
+
+
+def pack(args: Namespace) -> int:
+    """Pack a study for a reviewer: its experiment, programs, results and pinned environment."""
+    from cksweep.reproduce import artifact  # the other commands need no templates
+
+    if not args.target.name.endswith((".tar.gz", ".tgz")):
+        raise BadInput(f"{args.target}: the name must end in .tar.gz")
+    count = artifact.pack(args.results, args.target, args.experiment, args.add)
+    print(f"Wrote {args.target}: {count} results, {args.target.stat().st_size / 1024:,.0f} KiB")
+    print(f"To repeat it, in an empty folder: cksweep repeat {args.target.resolve()}")
+    return 0
+
+
+def repeat(args: Namespace) -> int:
+    """Measure a packed study again here, and say what reproduced. It runs the artifact's Python."""
+    from cksweep.report.publish import write_reports
+    from cksweep.reproduce.artifact import ORIGINAL, folders_of, open_artifact
+    from cksweep.reproduce.repeating import judged, plan_repeats
+
+    variables = read_variables(os.environ, Catalog())
+    patterns = args.device or variables.devices
+    devices = select(usable_devices(variables.remotes), patterns, variables.platform_id, variables.device_id)
+    with chdir(open_artifact(args.artifact)):
+        plan, repeats = plan_repeats(folders_of(ORIGINAL), devices, Path("results"))
+        was = {pair for each in repeats for pair in each.original.versions.items()}
+        for name, version in sorted(was - versions().items()):
+            warn(f"the original ran with {name} {version}, and this is {versions().get(name)}")
+        print(f"Repeating {len(repeats):,} results: {len(plan.tasks):,} tunings.", file=sys.stderr)
+        write_text(plan.results / layout.PLAN, plan.model_dump_json())
+        note_asked(plan)
+        reopen_all(plan.runnable, plan.results, fresh=False, retry_failed=False)
+        with Watcher(plan):
+            tune_all(Catalog(), plan.tasks, plan.results)
+        write_reports(Grid.of(plan), plan.results)
+        rows = [judged(each, plan.results) for each in repeats]
+    if args.json:
+        print(json.dumps({"results": [row.model_dump() | {"holds": row.holds} for row in rows]}, indent=1))
+    else:
+        show(_table(rows))
+        print(_summary(rows))
+    return int(any(row.answer == "newly failing" for row in rows))
+
+
+def _table(rows: Sequence["Repeated"]) -> Table:
+    lines = []
+    for row in rows:
+        times = [cells.duration(time) if time else "" for time in (row.old_median_s, row.new_median_s)]
+        verdict = in_words(row.time) if row.time else "on another device" if all(times) else ""
+        devices = " -> ".join(dict.fromkeys([row.old_device, row.new_device]))
+        lines.append(
+            [
+                devices,
+                row.problem,
+                row.answer,
+                *times,
+                verdict,
+                "; ".join(row.differences) or row.message[:300],
+            ]
+        )
+    header = ["device", "problem", "answer", "original", "now", "time", "what differs"]
+    return Table(
+        "The repeat against the original",
+        header,
+        lines,
+        "The new tables and reports are in results/.",
+        {3, 4},
+    )
+
+
+def _summary(rows: Sequence["Repeated"]) -> str:
+    verdicts = Counter(row.time.verdict for row in rows if row.time)
+    compared = [row for row in rows if row.old_median_s and row.new_median_s]
+    times = [f"{verdicts['same']} the same", f"{verdicts['faster'] + verdicts['slower']} changed"]
+    times += [
+        f"{verdicts['unknown']} too noisy to tell",
+        f"{len(compared) - verdicts.total()} on another device",
+    ]
+    return (
+        f"Answers: {sum(row.holds for row in rows)} of {len(rows)} reproduce.\n"
+        f"Best variants and standings against libraries: {sum(not row.differences for row in compared)} "
+        f"of {len(compared)} reproduce.\nTimes: {', '.join(times)}."
+    )

@@ -1,0 +1,217 @@
+"""The design of a study: its factors crossed, its fixed configurations, its objective and its repetitions."""
+
+import itertools
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
+
+from cksweep.catalog.candidate import Candidate, Setting, Settings
+from cksweep.catalog.description import parse_int
+from cksweep.catalog.program import Program
+from cksweep.catalog.sources import INCLUDE_OPTION
+from cksweep.errors import BadInput, located, unknown
+from cksweep.experiments.experiment import Caches, Experiment, Work
+from cksweep.experiments.plan import Restriction, Treatment
+from cksweep.experiments.task_space import allowed_variants, parse_restriction
+from cksweep.problems.problem import MAX_SEED, Problem
+from cksweep.search.strategies import strategy_digest, strategy_named
+from cksweep.support.documents import plain_key
+
+MAX_TUNINGS = 20_000
+GENERAL_FACTORS = ("options", "variant", "seed", "caches", "strategy")  # any other is a parameter
+
+
+class Condition(NamedTuple):
+    """One problem under one combination of the factors' levels."""
+
+    problem: Problem
+    restriction: Restriction
+    caches: Caches | None  # None, unless it is a factor
+    treatment: Treatment
+    obstacle: str = ""  # why the program cannot run so
+
+
+class Design:
+    """Reads an experiment's study against its programs. Making one refuses whatever is wrong with it."""
+
+    def __init__(
+        self, experiment: Experiment, work: Work, programs: Mapping[str, Program], only: Restriction
+    ) -> None:
+        self._experiment, self._work, self._programs = experiment, work, programs
+        with located("factors"):
+            self.factors = _factors(experiment, list(programs.values()), only)
+        is_compared = experiment.repetitions > 1 or bool(self.factors.keys() & {"strategy", "seed"})
+        warm_start = not is_compared if experiment.warm_start is None else experiment.warm_start
+        self._only = only.model_copy(update={"warm_start": warm_start})
+        self._shared = _configurations(experiment.configurations, list(programs.values()))
+        objectives = ["time", "energy", *(name for p in programs.values() for name in p.description.metrics)]
+        if experiment.objective not in objectives:
+            raise unknown("objective", experiment.objective, dict.fromkeys(objectives))
+
+    @property
+    def combinations(self) -> int:
+        return math.prod(map(len, self.factors.values()))
+
+    def require_within_limit(self, devices: int) -> None:
+        """Refuses a study of too many tunings on this many devices."""
+        each = self.combinations * self._experiment.repetitions
+        total = each * len(self._work.problems) * devices
+        if each > 1 and total > MAX_TUNINGS:
+            raise BadInput(
+                f"the study has {total:,} tunings or more, and the limit is {MAX_TUNINGS:,}; "
+                "use fewer levels, repetitions or problems"
+            )
+
+    def conditions(self) -> Iterator[Condition]:
+        """Yields each problem under each combination of levels, for the first repetition."""
+        for problem in self._work.problems:
+            program = self._programs[problem.program]
+            configurations = self._shared.get(program.name, [])
+            if problem.configurations:
+                with located(f"{problem.program} {problem.label}"):
+                    configurations = _configurations(problem.configurations, [program])[program.name]
+            for levels in itertools.product(*self.factors.values()):
+                yield self._condition(
+                    program, problem, dict(zip(self.factors, levels, strict=True)), configurations
+                )
+
+    def _condition(
+        self, program: Program, problem: Problem, levels: Settings, configurations: Sequence[Candidate]
+    ) -> Condition:
+        only = self._only
+        objective = self._experiment.objective
+        strategy = str(levels.get("strategy", only.strategy))
+        update: dict[str, Any] = {"strategy": strategy, "strategy_digest": strategy_digest(strategy)}
+        update["variant"] = levels.get("variant", only.variant)
+        update["fixed"] = only.fixed | {key: levels[key] for key in levels if key not in GENERAL_FACTORS}
+        only = only.model_copy(update=update)
+        obstacle = ""
+        if levels or configurations:
+            try:
+                variants = allowed_variants(program, only)
+            except BadInput as error:
+                obstacle = str(error)
+            else:
+                only = only.model_copy(
+                    update={"configurations": _within(configurations, variants, only.fixed)}
+                )
+        if (configurations or self._shared) and not only.configurations:
+            obstacle = obstacle or f"none of the configurations is for {program.name} at these levels"
+        if objective not in ("time", "energy", *program.description.metrics):
+            obstacle = f"{program.name} has no metric {objective}"
+        if "seed" in levels:
+            problem = problem.model_copy(update={"seed": levels["seed"]})
+        caches = next((each for each in get_args(Caches) if each == levels.get("caches")), None)
+        metric = program.description.metrics.get(objective)
+        treatment = Treatment(factors=levels, objective=objective, maximize=bool(metric and metric.maximize))
+        return Condition(problem, only, caches, treatment, obstacle)
+
+
+def _factors(
+    experiment: Experiment, programs: Sequence[Program], only: Restriction
+) -> dict[str, list[Setting]]:
+    """Reads each factor's name and levels, in any letter case."""
+    parameters = [
+        key for p in programs for spec in p.description.variants.values() for key in spec.parameters
+    ]
+    spelling = {plain_key(name): name for name in (*parameters, *GENERAL_FACTORS)}
+    fixed = experiment.model_fields_set.union(only.fixed, ["variant"] if only.variant else [])
+    factors: dict[str, list[Setting]] = {}
+    for key, stated in experiment.factors.items():
+        name = key if key in parameters else spelling.get(plain_key(key))
+        if not name:
+            if any(plain_key(key) in (*p.description.inputs, "dtype") for p in programs):
+                raise BadInput(f"{key} belongs to a problem; give it a list of values under `problems`")
+            raise unknown("factor", str(key), spelling.values())
+        if name in factors or name in fixed:
+            raise BadInput(f"{name} is given twice: it is a factor, and is also set elsewhere")
+        with located(name):
+            listed = stated if isinstance(stated, list) else [stated]
+            if not listed or any(isinstance(level, list | dict) for level in listed):
+                raise BadInput("needs a list of levels")
+            levels = [_level(name, _text(level), programs) for level in listed]
+            if len(set(levels)) < len(levels):
+                raise BadInput("a level is given twice")
+        factors[name] = levels
+    return factors
+
+
+def _text(value: object) -> str:
+    """Returns a value of a YAML file as it was meant: nothing is empty, and true is 1."""
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
+
+
+def _level(name: str, text: str, programs: Sequence[Program]) -> Setting:
+    if name == "options":
+        return _options(text)
+    if name == "seed":
+        return parse_int(text, 0, MAX_SEED)
+    if name == "strategy":
+        return strategy_named(text)
+    if name == "caches":
+        if text.lower() not in get_args(Caches):
+            raise unknown("level", text, get_args(Caches))
+        return text.lower()
+    entry = {name: text}
+    (candidate, *_), *_ = _fitting(entry, programs, needs_variant=False).values()
+    return candidate.variant if name == "variant" else candidate.config[name]
+
+
+def _options(text: str) -> str:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise BadInput(f"{text!r}: {error}") from None
+    if words and not words[0].startswith("-"):
+        raise BadInput(f'{text!r} is no build option; write "" for none')
+    if INCLUDE_OPTION.search(text):
+        raise BadInput("-I belongs in a variant's `options`, where its headers are watched for changes")
+    return text
+
+
+def _fitting(
+    entry: Mapping[Any, Any], programs: Sequence[Program], *, needs_variant: bool
+) -> dict[str, list[Candidate]]:
+    """Reads a variant and parameters for each program that has them. It is bad input if none has."""
+    texts = {str(key): _text(value) for key, value in entry.items()}
+    variant = next((text for key, text in texts.items() if plain_key(key) == "variant"), None)
+    settings = [f"{key}={text}" for key, text in texts.items() if plain_key(key) != "variant"]
+    found, errors = {}, []
+    for program in programs:
+        try:
+            only = parse_restriction(program, variant, settings)
+            variants = allowed_variants(program, only)
+        except BadInput as error:
+            errors.append(str(error).replace("--set ", ""))
+            continue
+        if needs_variant and len(variants) > 1:
+            raise BadInput(f"name its variant: one of {', '.join(variants)}")
+        found[program.name] = [Candidate(variant=name, config=only.fixed) for name in variants]
+    if not found:
+        raise BadInput("; ".join(dict.fromkeys(errors)))
+    return found
+
+
+def _configurations(
+    entries: Sequence[Mapping[Any, Any]], programs: Sequence[Program]
+) -> dict[str, list[Candidate]]:
+    """Reads fixed configurations, and lists them by the programs that they fit."""
+    found: dict[str, list[Candidate]] = {}
+    for number, entry in enumerate(entries, 1):
+        with located(f"configuration {number}"):
+            for name, (candidate,) in _fitting(entry, programs, needs_variant=True).items():
+                if candidate in found.setdefault(name, []):
+                    raise BadInput("it is given twice")
+                found[name].append(candidate)
+    return found
+
+
+def _within(configurations: Sequence[Candidate], variants: Sequence[str], fixed: Settings) -> list[Candidate]:
+    """Keeps the configurations that agree with the factors, which supply the parameters that they lack."""
+    return [
+        Candidate(variant=each.variant, config=fixed | each.config)
+        for each in configurations
+        if each.variant in variants
+        and all(each.config.get(key, level) == level for key, level in fixed.items())
+    ]

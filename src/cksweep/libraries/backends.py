@@ -1,0 +1,206 @@
+"""Holds a problem's tensors as a library takes them, and times a call as is fair on that kind of device.
+
+Each backend has `handle`, which a program's function gets to make its calls with, and `tensors`.
+"""
+
+import ctypes
+import importlib
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cksweep.api import Array, Arrays
+from cksweep.devices.device import Device
+from cksweep.errors import BadInput
+from cksweep.libraries.lookup import CLBLAST
+
+LibraryCall = Callable[[], Any]
+FLUSH_BYTES = 256 << 20
+HOLD = "__kernel void hold(__global uint *p, uint n) { uint x = n; while (n--) x = x * x + n; *p = x; }"
+
+
+def calls_in_a_sample(seconds: float) -> int:
+    """Returns how many calls of this length a GPU gets back to back."""
+    return min(20, max(1, int(2e-3 / seconds)))
+
+
+def wall_time(call: LibraryCall) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+class OnHost:
+    """A Python package that works on NumPy's arrays."""
+
+    def __init__(self, package: str, arrays: Arrays, device: Device, *, cold: bool) -> None:
+        self.handle: Any = importlib.import_module(package)
+        self.tensors: dict[str, Any] = {name: array.copy() for name, array in arrays.items()}
+        self._arrays, self._device, self._cold = arrays, device, cold
+
+    def restore(self, name: str) -> None:
+        """Gives a tensor its first contents again."""
+        np.copyto(self.tensors[name], self._arrays[name])
+
+    def fetch(self, name: str, returned: Any) -> Array:
+        """Returns an output: what the call returned for it, or else its tensor."""
+        return np.asarray(self.tensors[name] if returned is None else returned)
+
+    def timer(self, call: LibraryCall) -> Callable[[], float]:
+        """Returns a function that takes one sample of the call, in seconds."""
+
+        def sample() -> float:
+            if self._cold:
+                self._other_memory.max()
+            return wall_time(call)
+
+        return sample
+
+    @cached_property
+    def _other_memory(self) -> Array:
+        return np.ones(FLUSH_BYTES // 8)
+
+
+class OnTorch(OnHost):
+    """PyTorch on the CPU, or on CUDA. Its float32 and float16 sums are as exact as their types allow."""
+
+    def __init__(self, package: str, arrays: Arrays, device: Device, *, cold: bool) -> None:
+        super().__init__(package, arrays, device, cold=cold)
+        torch = self.handle
+        if device.type != "cpu" and not torch.cuda.is_available():
+            raise BadInput("this build of PyTorch has no CUDA")
+        torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cudnn.benchmark = True
+        place = "cpu" if device.type == "cpu" else "cuda"
+        self.tensors = {name: torch.from_numpy(array).to(place, copy=True) for name, array in arrays.items()}
+
+    def restore(self, name: str) -> None:
+        self.tensors[name].copy_(self.handle.from_numpy(self._arrays[name]))
+
+    def fetch(self, name: str, returned: Any) -> Array:
+        return np.asarray((self.tensors[name] if returned is None else returned).cpu().numpy())
+
+    def timer(self, call: LibraryCall) -> Callable[[], float]:
+        """On a GPU, replays a CUDA graph of several calls between two events, right after other work."""
+        if self._device.type == "cpu":
+            return super().timer(call)
+        cuda = self.handle.cuda
+        for _ in range(3):
+            call()
+        cuda.synchronize()
+        calls = 1 if self._cold else calls_in_a_sample(wall_time(lambda: (call(), cuda.synchronize())))
+        graph = cuda.CUDAGraph()
+        with cuda.graph(graph):
+            for _ in range(calls):
+                call()
+        start, end = (cuda.Event(enable_timing=True) for _ in range(2))
+        # It keeps the device busy while the timed replay is queued.
+        before = self.handle.ones(FLUSH_BYTES // 4, device="cuda").max if self._cold else graph.replay
+
+        def sample(_call: LibraryCall = call) -> float:  # the graph does not keep the call's tensors alive
+            before()
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            return float(start.elapsed_time(end)) / 1e3 / calls
+
+        return sample
+
+
+class OnClblast(OnHost):
+    """CLBlast with its own default parameters, on the task's own device and driver."""
+
+    def __init__(self, package: str, arrays: Arrays, device: Device, *, cold: bool) -> None:
+        super().__init__("pyopencl", arrays, device, cold=cold)
+        self._cl = cl = self.handle
+        self.handle = self
+        self._library = ctypes.CDLL(CLBLAST)
+        self._context = cl.Context(
+            [cl.get_platforms()[device.library_platform].get_devices()[device.device_id]]
+        )
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.tensors = {
+            name: cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a)
+            for name, a in arrays.items()
+        }
+        self._real = next(iter(arrays.values())).dtype
+        self._done: Any = None
+
+    def routine(self, name: str, *args: Any, scratch: Any = None) -> LibraryCall:
+        """Returns a call of a routine such as `gemv` in the tensors' precision, with its C arguments."""
+        function, fields = self._bound(name, args)
+        tail = [] if scratch is None else [self._field(scratch)]
+
+        def call() -> None:
+            event = ctypes.c_void_p()
+            if status := function(*fields, ctypes.byref(event), *tail):
+                raise RuntimeError(f"CLBlast's {name} failed with status {status}")
+            self._done = self._cl.Event.from_int_ptr(event.value, retain=False)
+            if self._device.type == "cpu":
+                self._done.wait()
+
+        self._scratch = scratch
+        return call
+
+    def scratch(self, name: str, *args: Any) -> Any:
+        """Allocates the buffer whose size a routine such as `GemmTempBufferSize` gives."""
+        function, fields = self._bound(name, args)
+        size = ctypes.c_size_t()
+        function(*fields, ctypes.byref(size))
+        return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size.value + 4)
+
+    def restore(self, name: str) -> None:
+        self._cl.enqueue_copy(self._queue, self.tensors[name], self._arrays[name])
+
+    def fetch(self, name: str, returned: Any) -> Array:
+        array = np.empty_like(self._arrays[name])
+        self._cl.enqueue_copy(self._queue, array, self.tensors[name])
+        return array
+
+    def timer(self, call: LibraryCall) -> Callable[[], float]:
+        """On a GPU, times from the end of the work before, since a routine's event is its last kernel's."""
+        if self._device.type == "cpu":
+            return super().timer(call)
+        cl = self._cl
+        hold = cl.Program(self._context, HOLD).build().hold
+        other = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, FLUSH_BYTES if self._cold else 4)
+
+        def sample() -> float:
+            hold(self._queue, (1,), (1,), other, np.uint32(500_000))
+            call()
+            before = (
+                cl.enqueue_fill_buffer(self._queue, other, np.uint32(0), 0, other.size)
+                if self._cold
+                else self._done
+            )
+            call()
+            self._queue.finish()
+            return float(self._done.profile.end - before.profile.end) / 1e9
+
+        return sample
+
+    def _bound(self, name: str, args: tuple[Any, ...]) -> tuple[Any, list[Any]]:
+        prefix = {"float16": "H", "float32": "S", "float64": "D"}[self._real.name]
+        queue = ctypes.byref(ctypes.c_void_p(self._queue.int_ptr))
+        return getattr(self._library, f"CLBlast{prefix}{name}"), [*map(self._field, args), queue]
+
+    def _field(self, arg: Any) -> Any:
+        if isinstance(arg, int):
+            return ctypes.c_size_t(arg)
+        if not isinstance(arg, float):
+            return ctypes.c_void_p(arg.int_ptr)
+        if self._real == np.float16:
+            return ctypes.c_uint16(np.float16(arg).view(np.uint16).item())
+        return ctypes.c_float(arg) if self._real == np.float32 else ctypes.c_double(arg)
+
+
+BACKENDS: dict[str, type[OnHost]] = {
+    "torch": OnTorch,
+    "clblast": OnClblast,
+}  # any other package is on the host

@@ -1,0 +1,107 @@
+"""The process in which one library runs, so that a crash or a hang of it costs only its own row.
+
+It speaks the workers' frames. LOAD takes a job, READ runs it and writes its outputs, and LAUNCH times it.
+"""
+
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import numpy as np
+
+from cksweep.api import Inputs
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.client import driver_environment
+from cksweep.devices.device import Device
+from cksweep.devices.link import Link
+from cksweep.devices.protocol import Reply, detach, serve
+from cksweep.errors import BadInput
+from cksweep.libraries.backends import BACKENDS, OnHost
+from cksweep.libraries.lookup import FILE, PREFIX, Library
+from cksweep.problems.problem import Problem
+from cksweep.support.documents import Frozen
+
+UNSUPPORTED = 1  # the code of a refusal that is no failure
+PICOSECONDS = 10**12
+IDLE_STEP_S, IDLE_STEPS = 0.004, 125
+
+
+class Job(Frozen):
+    """One problem for one library. `folder` holds tensors.npz, and gets outputs.npz."""
+
+    library: Library
+    problem: Problem
+    device: Device
+    cold: bool
+    outputs: list[str]
+    restored: list[str]  # the outputs that are inputs too
+    folder: Path
+
+
+def start_library(library: Library, device: Device) -> Link:
+    """Starts a process that sees the device's driver. PyTorch sees only this one of NVIDIA's cards."""
+    environment = driver_environment(device.library) | {"PYTHONWARNINGS": "ignore"}
+    if library.package == "torch" and device.is_nvidia and device.uuid:
+        environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{uuid.UUID(device.uuid)}"
+    return Link([sys.executable, "-P", "-m", __name__], environment)
+
+
+class _Server:
+    def load(self, text: bytes) -> Reply:
+        """Prepares the job's call, or the fastest of several, and replies with its tolerance."""
+        job = self._job = Job.model_validate_json(text)
+        library = job.library
+        with np.load(job.folder / "tensors.npz") as file:
+            arrays = dict(file)
+        backend = self._backend = BACKENDS.get(library.package, OnHost)(
+            library.package, arrays, job.device, cold=job.cold
+        )
+        catalog = Catalog()
+        module = catalog.import_file(catalog.folders[library.program], Path(FILE).stem)
+        p: Inputs = job.problem.p
+        offered = getattr(module, PREFIX + library.name)(p, backend.tensors, backend.handle)
+        calls = offered if isinstance(offered, list) else [offered]
+        timers = [(call, backend.timer(call)) for call in calls]
+        if len(timers) > 1:
+            timers.sort(key=lambda pair: min(pair[1]() for _ in range(5)))
+        self._call, self._timer = timers[0]
+        return [str(getattr(module, "TOLERANCES", {}).get(library.name, 1))]
+
+    def read(self) -> None:
+        self._restore()
+        returned = self._call()
+        if callable(returned):  # it puts the outputs into the problem's form, outside the time
+            returned = returned()
+        outputs = self._job.outputs
+        if not isinstance(returned, dict):
+            returned = {outputs[0]: returned}
+        arrays = {name: self._backend.fetch(name, returned.get(name)) for name in outputs}
+        np.savez(self._job.folder / "outputs.npz", allow_pickle=False, **arrays)
+
+    def launch(self, count: int) -> Reply:
+        """Replies with each sample's picoseconds, once the library's threads have stopped spinning."""
+        reply: Reply = []
+        for _ in range(count):
+            self._restore()
+            reply.append(max(1, round(self._timer() * PICOSECONDS)))
+        for _ in range(IDLE_STEPS if self._job.device.type == "cpu" else 0):
+            used = time.process_time()
+            time.sleep(IDLE_STEP_S)
+            if time.process_time() - used < IDLE_STEP_S / 5:
+                break
+        return reply
+
+    def _restore(self) -> None:
+        for name in self._job.restored:
+            self._backend.restore(name)
+
+
+def _refusal(error: Exception) -> Reply:
+    if isinstance(error, BadInput | NotImplementedError):
+        return [UNSUPPORTED, str(error)]
+    return [0, f"{type(error).__name__}: {error}"]
+
+
+if __name__ == "__main__":
+    serve(_Server(), detach(), _refusal)

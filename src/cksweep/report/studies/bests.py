@@ -1,0 +1,71 @@
+"""Each variant's best configuration and each library's time, over a record's repetitions."""
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cksweep.store.models import LibraryRun, Record, Trial, Winner
+from cksweep.store.objective import contenders, cost
+from cksweep.support.stats import Summary
+
+
+class VariantBest(NamedTuple):
+    """One variant's best configuration for a problem on a device."""
+
+    result: Trial | Winner  # of the repetition with the median time; a winner has the time of its final
+    time: Summary
+
+
+def between_runs(summaries: Sequence[Summary]) -> Summary:
+    """Returns the middle one of several measurements, with an interval that holds the others' medians."""
+    middle = sorted(summaries)[len(summaries) // 2]
+    return Summary(
+        middle.median, min(middle.low, min(summaries).median), max(middle.high, max(summaries).median)
+    )
+
+
+def _time(result: Trial | Winner) -> Summary:
+    median = result.median_s or 0.0
+    return Summary(median, result.ci_low_s or median, result.ci_high_s or median)
+
+
+def variant_bests(record: Record) -> dict[str, VariantBest]:
+    """Returns the best of each variant that passed, by the record's objective."""
+    wrong = record.disproved
+    found: dict[str, list[Trial | Winner]] = {}
+    for run in record.runs:
+        by_variant: dict[str, list[Trial]] = {}
+        for trial in run.trials:
+            if trial.median_s and not (wrong and trial.name in wrong):
+                by_variant.setdefault(trial.variant, []).append(trial)
+        finals = {
+            best.variant: best for best in (run.best_plain, run.best) if best and best.name not in wrong
+        }
+        for variant, trials in by_variant.items():
+            best = finals.get(variant) or min(
+                contenders(trials), key=lambda t: cost(t, record.task.treatment)
+            )
+            found.setdefault(variant, []).append(best)
+    return {
+        variant: VariantBest(sorted(bests, key=_time)[len(bests) // 2], between_runs([*map(_time, bests)]))
+        for variant, bests in found.items()
+    }
+
+
+def library_runs(record: Record) -> list[LibraryRun]:
+    """Returns a run for each library. A failure in any repetition stands for all of them."""
+    found: dict[str, list[LibraryRun]] = {}
+    for run in record.runs:
+        for each in run.libraries:
+            found.setdefault(each.name, []).append(each)
+    return [
+        next((each for each in runs if not each.time), None) or _together(runs) for runs in found.values()
+    ]
+
+
+def _together(runs: Sequence[LibraryRun]) -> LibraryRun:
+    update: dict[str, object] = {"time": between_runs([run.time for run in runs if run.time])}
+    if speedups := [run.speedup for run in runs if run.speedup]:
+        update["speedup"] = between_runs(speedups)
+        update["winner_s"] = statistics.median_high(run.winner_s for run in runs if run.winner_s)
+    return runs[0].model_copy(update=update)

@@ -1,0 +1,162 @@
+"""The tables of a study: factors, variants and libraries across devices, and time against an objective."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+
+from cksweep.catalog.candidate import Setting, config_text
+from cksweep.report import cells
+from cksweep.report.grid import Grid
+from cksweep.report.studies.bests import library_runs, variant_bests
+from cksweep.report.tables import Table, row_title, shared_rows
+from cksweep.store.folders import shape
+from cksweep.store.models import Record, Trial, Winner
+from cksweep.store.objective import contenders, cost, value_of
+
+MOST_ROWS = 1000
+
+
+def study_summary(grid: Grid) -> list[Table]:
+    """Returns the tables that the terminal shows too. Outside a study they have no rows."""
+    return [factors(grid), libraries(grid), trade_off(grid)]
+
+
+def factors(grid: Grid) -> Table:
+    """Makes the table of each level's time against its factor's first level, where all else is equal."""
+    levels: dict[str, dict[Setting, None]] = {}
+    for record in grid.records:
+        for name, level in record.task.treatment.factors.items():
+            levels.setdefault(name, {})[level] = None
+    rows = []
+    for name, (first, *others) in levels.items():
+        columns = [_matched(grid.on(device), name) for device in grid.devices]
+        for level in others:
+            effects = [_effect(groups, level, first) for groups in columns]
+            rows.append([name, str(level) or "none", str(first) or "none", *effects])
+    note = (
+        "The time at one level as a multiple of the time at the other: the geometric mean over the pairs "
+        "that differ in nothing else. In brackets: the bounds that their intervals allow, "
+        "and the number of pairs."
+    )
+    header = ["factor", "level", "against", *map(grid.label, grid.devices)]
+    return Table("Factors", header, rows, note, set(range(3, len(header))))
+
+
+def _matched(records: Sequence[Record], factor: str) -> list[dict[Setting, Winner]]:
+    """Groups the winners that differ only in this factor, by its level."""
+    groups: dict[object, dict[Setting, Winner]] = {}
+    for record in records:
+        levels = dict(record.task.treatment.factors)
+        if record.best and factor in levels:
+            level = levels.pop(factor)
+            groups.setdefault((shape(record.task.problem), frozenset(levels.items())), {})[level] = (
+                record.best
+            )
+    return list(groups.values())
+
+
+def _effect(groups: Sequence[dict[Setting, Winner]], level: Setting, first: Setting) -> str:
+    pairs = [(group[level], group[first]) for group in groups if level in group and first in group]
+    if not pairs:
+        return ""
+    ratios = [(a.median_s / b.median_s, a.ci_low_s / b.ci_high_s, a.ci_high_s / b.ci_low_s) for a, b in pairs]
+    median, low, high = (cells.figure(statistics.geometric_mean(each)) for each in zip(*ratios, strict=True))
+    unchecked = "" if all(a.is_checked and b.is_checked for a, b in pairs) else ", unchecked"
+    return f"{median}x ({low} to {high}; {len(pairs)}){unchecked}"
+
+
+def variants(grid: Grid) -> Table:
+    """Makes the table of each variant's best time on each device, for the problems that have several."""
+    rows: list[list[str]] = []
+    for shared in shared_rows(grid):
+        texts: dict[str, dict[str, str]] = {}  # by the variant's name and the device's id
+        for device in grid.devices if len(rows) < MOST_ROWS else ():
+            records = [record for row in shared for record in row if record.task.device.id == device.id]
+            for name, text in _variant_cells(records):
+                texts.setdefault(name, {})[device.id] = text
+        if len(texts) > 1:
+            title = row_title(shared[0])
+            rows += ([title, name, *(own.get(d.id, "") for d in grid.devices)] for name, own in texts.items())
+    note = "Each variant's best time. In brackets: that time as a multiple of the device's best."
+    if len(rows) >= MOST_ROWS:
+        note += " These are only the first problems; variants.csv has them all."
+    return Table("Variants", ["problem", "variant", *map(grid.label, grid.devices)], rows, note)
+
+
+def _variant_cells(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
+    """Yields the name and the cell of each variant that these records of one device tried."""
+    bests = [variant_bests(record) for record in records]
+    found = [best for own in bests for best in own.values()]
+    checked = [best for best in found if best.result.is_checked]
+    least_s = min((best.time.median for best in checked or found), default=1)
+    for record, own in zip(records, bests, strict=True):
+        problem = record.task.problem
+        for variant, status in {trial.variant: trial.status for trial in record.trials}.items():
+            text: str = status if status != "ok" else "wrong"  # in another repetition
+            if best := own.get(variant):
+                text = f"{cells.duration(best.time.median)} ({cells.figure(best.time.median / least_s)}x)"
+                text += f", {best.result.check}" if best.result.check else ""
+            yield f"{problem.program} {variant}" if problem.solves else variant, text
+
+
+def libraries(grid: Grid) -> Table:
+    """Makes the table of each library's time beside the winner's."""
+    rows = []
+    for record in grid.records:
+        for run in library_runs(record):
+            row = [cells.title(record), grid.label(record.task.device), f"{run.name} {run.version}".strip()]
+            if not run.time:
+                rows.append([*row, "", "", "", "", f"{run.status}: {run.message[:300]}"])
+                continue
+            speedup = "{}x ({} to {})".format(*map(cells.figure, run.speedup)) if run.speedup else ""
+            notes = [f"tolerance x{run.tolerance:g}"] if run.tolerance != 1 else []
+            if record.best and cells.variant(record.best) != record.best.variant:
+                notes.append(f"the winner is {cells.variant(record.best)}")
+            times = [
+                cells.duration(seconds) if seconds else "" for seconds in (run.time.median, run.winner_s)
+            ]
+            rows.append([*row, *times, speedup, cells.error(run.error), "; ".join(notes)])
+    header = ["problem", "device", "library", "its time", "winner's time", "speed-up", "its error", "note"]
+    note = (
+        "Both sides are timed alike and in turns, with the cost of a call. "
+        "A speed-up over 1 means that the winner is faster; its 95% interval is in brackets."
+    )
+    return Table("Libraries", header, rows, note, {3, 4, 5, 6})
+
+
+def pareto_front(record: Record) -> list[Trial]:
+    """Returns the trials that no other beats in both time and the objective, from the fastest on."""
+    treatment = record.task.treatment
+    wrong = record.disproved
+    front = []
+    least = math.inf
+    for trial in sorted(contenders(record.trials), key=lambda t: (t.median_s, cost(t, treatment))):
+        if cost(trial, treatment) < least and trial.name not in wrong:
+            least = cost(trial, treatment)
+            front.append(trial)
+    return front
+
+
+def trade_off(grid: Grid) -> Table:
+    """Makes the table of what each objective costs in time."""
+    rows = []
+    for record in grid.records:
+        objective = record.task.treatment.objective
+        for trial in pareto_front(record) if objective != "time" else ():
+            value = value_of(trial, objective)
+            text = cells.energy(value) if objective == "energy" else f"{value:.4g}"
+            notes = ["winner" if record.best and record.best.name == trial.name else "", trial.check]
+            about = [
+                cells.title(record),
+                grid.label(record.task.device),
+                f"{trial.variant} {config_text(trial.config)}",
+            ]
+            rows.append([*about, cells.duration(trial.median_s or 0), text, ", ".join(filter(None, notes))])
+    note = "The trials that no other beats in both: from the fastest to the best by the objective."
+    return Table(
+        "Time against the objective",
+        ["problem", "device", "configuration", "time", "objective", "note"],
+        rows,
+        note,
+        {3, 4},
+    )

@@ -1,0 +1,169 @@
+"""Checks a library against the task's reference, and times it in turns with the winner."""
+
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cksweep.devices.link import Crashed, Refused, WorkerError
+from cksweep.devices.protocol import Code
+from cksweep.libraries.backends import calls_in_a_sample
+from cksweep.libraries.lookup import Library
+from cksweep.libraries.process import PICOSECONDS, UNSUPPORTED, Job, start_library
+from cksweep.store.models import LibraryRun, Winner
+from cksweep.support.stats import slowdown, summarise
+from cksweep.tuning.checking.rejection import Rejected
+from cksweep.tuning.choosing.finals import Finalists, run_command
+from cksweep.tuning.running.command import Command
+from cksweep.tuning.running.session import Session
+from cksweep.tuning.running.workers import START_S
+from cksweep.tuning.timing.race import Race
+from cksweep.tuning.timing.timer import Timer
+
+PATIENCE_S = 1.0
+TURN_S = 0.02  # of runs in a turn, whose first half only warms up
+MOST_RUNS = 12
+
+
+def runs_in_a_turn(seconds: float) -> int:
+    return min(max(2, int(TURN_S / seconds)), MOST_RUNS)
+
+
+def _warm(samples: list[float]) -> float:
+    return statistics.median(samples[len(samples) // 2 :])
+
+
+class Competitor:
+    """One library with a session's problem loaded, in a process that is kept for the next problem."""
+
+    def __init__(self, session: Session, library: Library, folder: Path) -> None:
+        self._session, self._folder = session, folder
+        task, links = session.task, session.workers.libraries
+        tensors = session.program.tensors(task.problem.p)
+        self._outputs = {name: tensor for name, tensor in tensors.items() if tensor.role != "in"}
+        inputs = session.cases[-1].inputs
+        # An output that the library leaves unwritten must not be right by chance.
+        blank = {
+            name: np.full(t.shape, 113, t.element(task.problem.dtype)) for name, t in self._outputs.items()
+        }
+        np.savez(
+            folder / "tensors.npz", allow_pickle=False, **{name: (blank | inputs)[name] for name in tensors}
+        )
+        job = Job(
+            library=library,
+            problem=task.problem,
+            device=task.device,
+            cold=task.caches == "cold",
+            outputs=list(self._outputs),
+            restored=[name for name in self._outputs if name in inputs],
+            folder=folder,
+        )
+        if library.name not in links:
+            links[library.name] = start_library(library, task.device)
+        self._link = links[library.name]
+        # A library's first call loads it and builds its kernels.
+        self._link.allow(task.timeout_s + (0 if task.budget.timeout else 4 * START_S) + session.transfer_s)
+        self.tolerance = float(self._link.call(Code.LOAD, [job.model_dump_json()])[0])
+        (self._seconds,) = self._samples(1)
+
+    def check(self) -> float | None:
+        """Runs once, and returns the relative error or raises `Rejected`."""
+        self._link.allow(self._session.task.timeout_s + self._session.transfer_s)
+        self._link.call(Code.READ)
+        outputs = {}
+        with np.load(self._folder / "outputs.npz") as file:
+            for name, tensor in self._outputs.items():
+                array = file[name]
+                if array.size != tensor.size:
+                    raise Rejected("wrong", f"{name} has the shape {array.shape}, and not {tensor.shape}")
+                outputs[name] = array.reshape(tensor.shape)
+        return self._session.cases[-1].check(outputs, self.tolerance)
+
+    def turn(self) -> float:
+        """Times the library for one round."""
+        count = runs_in_a_turn(self._seconds)
+        self._link.allow(count * self._session.task.timeout_s)
+        self._seconds = _warm(self._samples(count))
+        return self._seconds
+
+    def _samples(self, count: int) -> list[float]:
+        return [each / PICOSECONDS for each in self._link.call(Code.LAUNCH, [count])]
+
+
+@contextmanager
+def _winners_turn(session: Session, best: Winner) -> Iterator[Callable[[], float]]:
+    """Loads the winner, and gives a function that times it for one round as a library is timed.
+
+    On a CPU that is by the wall clock around one call, and on a GPU by device events with the gaps counted.
+    """
+    if session.program.is_command(best.variant):
+        command = Command(session.program, session.task, best.candidate)
+        yield lambda: run_command(command, best, session.cases[-1]).seconds
+        return
+    timer = Timer()
+    timer.clock = "wall"
+    loaded = Finalists(session, timer, [best])
+    buffers = loaded.buffer_sets[-1]
+    calls = loaded.operations[0].calls(buffers)
+    count = runs_in_a_turn(best.median_s)
+
+    def turn() -> float:
+        with loaded.blaming(0):
+            if session.task.device.type == "cpu" or best.clock == "wall":
+                return _warm(timer.sample(buffers, calls, count))
+            queued = 1 if session.task.caches == "cold" else calls_in_a_sample(best.median_s)
+            return _warm([timer.back_to_back(buffers, calls, queued) for _ in range(count)])
+
+    try:
+        yield turn
+    finally:
+        if session.workers.worker is buffers.worker and not buffers.worker.link.is_busy:
+            loaded.release()
+
+
+def compete(
+    session: Session, library: Library, best: Winner | None, patience_s: float = PATIENCE_S
+) -> LibraryRun:
+    """Returns how the library does on the session's problem. Raises `Disqualified` if the winner fails."""
+    outcome: dict[str, Any]
+    if not (library.program and session.cases[-1].expected):
+        outcome = {"status": "unsupported", "message": f"{session.program.name} has no function for it"}
+    elif obstacle := library.obstacle(session.task.device):
+        outcome = {"status": "unsupported", "message": obstacle}
+    elif not library.version:
+        outcome = {"status": "unavailable", "message": library.absence}
+    else:
+        try:
+            outcome = _measured(session, library, best, patience_s)
+        except Rejected as rejection:
+            outcome = {"status": rejection.status, "message": str(rejection)}
+        except WorkerError as error:
+            outcome = {"status": _status(error), "message": str(error).replace("the worker", "its process")}
+            if outcome["status"] != "unsupported":
+                session.workers.libraries.pop(library.name).close()
+    return LibraryRun(**library.model_dump(), **outcome)
+
+
+def _status(error: WorkerError) -> str:
+    if isinstance(error, Refused):
+        return "unsupported" if error.code == -UNSUPPORTED else "launch_error"
+    return "crashed" if isinstance(error, Crashed) else "timeout"
+
+
+def _measured(session: Session, library: Library, best: Winner | None, patience_s: float) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="cksweep-library-") as folder:
+        competitor = Competitor(session, library, Path(folder))
+        competitor.check()
+        outcome: dict[str, Any] = {"status": "ok", "tolerance": competitor.tolerance}
+        if best:
+            with _winners_turn(session, best) as ours:
+                turns = [competitor.turn, ours]
+                theirs, own = Race(lambda at: turns[at](), patience_s).final([0, 1]).values()
+            outcome |= {"winner_s": statistics.median(own), "speedup": slowdown(theirs, own)}
+        else:
+            (theirs,) = Race(lambda _: competitor.turn(), patience_s).final([0]).values()
+        return outcome | {"time": summarise(theirs), "error": competitor.check()}
