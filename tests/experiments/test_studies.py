@@ -7,6 +7,7 @@ from helpers import edit
 
 from cksweep.reproduce.comparison import Timing, judge
 from cksweep.store.folders import read_folder
+from cksweep.store.repetitions import gathered
 
 DEMO = "problems: [{program: demo}]\nbudget: {trials: 2}\n"
 
@@ -206,3 +207,22 @@ def test_compare_tells_a_busy_machine_from_a_slow_kernel():
     assert judge(quiet, slow, 0.1, same_driver=True).verdict == "slower"
     assert judge(quiet, timing(8, yardstick=2), 0.1, same_driver=True).verdict == "slower"
     assert judge(quiet, busy, 0.1).verdict == "slower"  # another driver may have slowed both
+
+
+def test_any_trial_replays(here, demo):
+    result = here.run("demo", "--trials", 2)
+    here.cksweep("report")
+    loser = next(row for row in here.table("trials") if row["winner"] == "False")
+    (demo / "kernel.cl").write_text("the record has its own source")
+    said = here.cksweep("replay", loser["record"], "--trial", loser["step"]).out
+    assert f"the trial plain WG={loser['param_WG']}" in said
+    assert "is right again" in said
+    assert result["versions"].keys() >= {"cksweep", "python", "pyopencl", "os"}
+
+
+def test_a_winner_that_was_wrong_in_another_repetition_is_not_ranked(here, demo):
+    here.run_all("demo", "--trials", 1, "--repetitions", 2)
+    first, second = read_folder(here.folder / "results").records[0].runs
+    wrong = second.trials[0].model_copy(update={"status": "wrong", "median_s": None})
+    (record,) = gathered([first, second.model_copy(update={"trials": [wrong], "best": None})])
+    assert (record.status, record.best) == ("failed", None)
