@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-KERNEL = """__kernel void scale(__global const float *x, __global float *y, __local float *staged, int n, float by) {
+KERNEL = """
+__kernel void scale(__global const float *x, __global float *y, __local float *staged, int n, float by) {
     for (int i = 0; i < RUN; i++) {
         const int at = get_global_id(0) * RUN + i;
         if (at >= n) return;

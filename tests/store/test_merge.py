@@ -124,7 +124,9 @@ def test_recorded_runs_join_on_shared_problems_marked_and_outside_the_tables(her
     grid = Grid.of(Plan.model_validate_json(Path("mine", PLAN).read_text()))
     write_reports(grid, Path("mine"))
     assert grid.devices == [CPU] and [row["device"] for row in here.table(results="mine")] == [CPU.id] * 2
-    assert {path.name for path in Path("mine/tables").iterdir()} == {"all.csv", f"{CPU.id}.csv"}
+    assert {path.name for path in Path("mine/tables").iterdir()} == {
+        f"{name}.csv" for name in ("all", CPU.id, "trials", "variants", "libraries")
+    }
     assert [row[:5] for row in section("Ranking", "mine")[0][1:]] == [
         [f"{GPU.id}@full (recorded 2020-01-01)", "Gpu, SXM", "2 of 2", "2.00 s", "0.25x"],
         [CPU.id, "Cpu", "2 of 2", "8.00 s", "1.00x"],

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -17,14 +17,17 @@ from cksweep.files import DATA_ROOT
 from cksweep.problems.network import BATCH_VARIABLES, LOWER, MAX_PROBLEMS, Network, Reading, Texts
 from cksweep.problems.problem import MAX_SEED, Given, Problem, make_problem, parse_dtype, parse_inputs
 from cksweep.problems.variables import Variables
-from cksweep.search.strategies import strategy_named
+from cksweep.search.strategies import STRATEGIES, strategy_named
 from cksweep.support.documents import Section, load, plain_key, plain_keys, validate
 
 SUITES = DATA_ROOT / "workflow" / "suites"
 DEFAULT_SUITE = "quick"
 PROBE_SUITE = "roofline"  # measures a device's limits, and is no work to compare
 MAX_REPETITIONS = 1000
-StrategyName = Annotated[str, AfterValidator(strategy_named)]
+if TYPE_CHECKING:
+    StrategyName = str
+else:
+    StrategyName = Literal[tuple(STRATEGIES)]  # the built-in ones
 Caches = Literal["warm", "cold"]
 Entries = Annotated[list[dict[Any, Any]], Field(min_length=1)]
 Names = Annotated[
@@ -70,7 +73,7 @@ class Experiment(Section):
     budget: Budget = Budget()
     seed: int | None = Field(default=None, ge=0, le=MAX_SEED)
     plain: bool = False
-    strategy: StrategyName = "model"
+    strategy: Annotated[str, AfterValidator(strategy_named)] = "model"
     caches: Annotated[Caches, LOWER] = "warm"
     roofline: bool = True
     portability: bool = True

@@ -18,7 +18,7 @@ from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.cases import Case, digests
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.choosing.trials import FAR_BEHIND
-from cksweep.tuning.running.command import Command, Run
+from cksweep.tuning.running.command import Command, CommandRun
 from cksweep.tuning.running.launching import LoadedKernels, on_fresh_data
 from cksweep.tuning.running.session import Session
 from cksweep.tuning.timing.race import Race, RaceResult
@@ -294,7 +294,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
     )
 
 
-def run_command(command: Command, trial: Trial | Winner, case: Case) -> Run:
+def run_command(command: Command, trial: Trial | Winner, case: Case) -> CommandRun:
     """Runs a command whose trial has passed, and disqualifies it if it fails or stops writing its outputs."""
     command.is_checked = trial.is_checked
     try:
@@ -305,7 +305,7 @@ def run_command(command: Command, trial: Trial | Winner, case: Case) -> Run:
 
 def _command_finals(session: Session, finalists: Sequence[Trial], patience_s: float) -> Winner:
     commands = [Command(session.program, session.task, trial.candidate) for trial in finalists]
-    runs: dict[int, list[Run]] = {at: [] for at in range(len(finalists))}
+    runs: dict[int, list[CommandRun]] = {at: [] for at in range(len(finalists))}
 
     def turn(at: int) -> float:
         runs[at].append(run_command(commands[at], finalists[at], session.cases[-1]))

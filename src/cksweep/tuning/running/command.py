@@ -40,7 +40,7 @@ CROSS_TARGETS = {
 ZIG = '#!/bin/sh\nexec "$CKSWEEP_PYTHON" -m ziglang {tool} -target {target} -s "$@"\n'
 
 
-class Run(NamedTuple):
+class CommandRun(NamedTuple):
     """What one run of a command reported and wrote."""
 
     seconds: float
@@ -63,7 +63,7 @@ class Command:
         self.build_s: float | None = None
         self.is_checked = False  # once it has written its outputs, it must do so every time
 
-    def run(self, case: Case) -> Run:
+    def run(self, case: Case) -> CommandRun:
         """Runs once on the case's inputs, and checks the outputs if there are any. Raises `Rejected`."""
         inputs = {name + INPUT: array.tobytes() for name, array in case.inputs.items()}
         files = {**self._built, **inputs}
@@ -80,7 +80,7 @@ class Command:
         outputs = self._read_outputs(ended.files)
         self.is_checked = bool(outputs)
         error = case.check(outputs, self._spec.tolerance) if outputs else None
-        return Run(figures["execution_time"], figures, outputs, error)
+        return CommandRun(figures["execution_time"], figures, outputs, error)
 
     @cached_property
     def _variables(self) -> dict[str, str]:

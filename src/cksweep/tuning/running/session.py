@@ -20,7 +20,7 @@ from cksweep.tuning.checking.cases import Case, fresh_case, hard_case, make_case
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.baseline import baseline_outputs
 from cksweep.tuning.running.builders import Build, Builders, Builds
-from cksweep.tuning.running.command import Run
+from cksweep.tuning.running.command import CommandRun
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.workers import START_S, USES_PER_WORKER, Starter, Workers, start_worker
@@ -129,7 +129,7 @@ class Session:
             "check": self.program.description.check.name,
         }
 
-    def figures_of_runs(self, candidate: Candidate, runs: Sequence[Run]) -> dict[str, Any]:
+    def figures_of_runs(self, candidate: Candidate, runs: Sequence[CommandRun]) -> dict[str, Any]:
         """Does what `figures` does, for a command's runs."""
         last = runs[-1]
         found = self.figures(candidate, [run.seconds for run in runs], last.error, None, last.figures)
