@@ -100,7 +100,7 @@ def test_a_file_reads_alike_however_it_was_saved(here, t1):
         ('"OpenCL"', '"CUDA"', "builds only OpenCL"),
         ("scale.cl", "gone.cl", "gone.cl"),
         ("WG * RUN < 64", "WG * RUNS < 64", "RUNS"),
-        ("WG * RUN < 64", "__import__('os').mkdir('made')", "may hold only arithmetic"),
+        ("WG * RUN < 64", "__import__('os').mkdir('made')", "unknown function"),
         ("[1, 4]", "open('made', 'w')", "unknown function"),
         ("[1, 4]", "range(10**9)", "up to 10,000 values"),
         ("[1, 4]", "[1, 'x']", "either numbers"),

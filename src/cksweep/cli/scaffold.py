@@ -7,7 +7,7 @@ from string import Template
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput, located, warn
 from cksweep.files import DATA_ROOT, PACKAGE, read_source, replacing, write_text
 
 TEMPLATES = PACKAGE / "templates"
@@ -63,7 +63,10 @@ def new(args: Namespace) -> int:
         from cksweep.formats.t1.importing import T1Import
 
         with located(args.t1):
-            files = T1Import(args.t1, name).files
+            imported = T1Import(args.t1, name)
+        for note in imported.notes:
+            warn(f"{args.t1}: {note}")
+        files = imported.files
     else:
         originals = sorted((TEMPLATES / "program").glob("*.in"))
         files = {each.stem: Template(each.read_text()).substitute(name=name).encode() for each in originals}

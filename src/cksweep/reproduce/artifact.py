@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from cksweep.catalog.loading import Catalog
 from cksweep.catalog.sources import folder_files
@@ -34,6 +35,7 @@ MANIFEST = "artifact.json"
 ORIGINAL = Path("original")
 TOP = "study"  # the one folder in the archive
 MAX_BYTES = 4 << 30
+NO_OWNER: dict[str, Any] = {"uid": 0, "gid": 0, "uname": "", "gname": ""}
 
 
 def folders_of(results: Path) -> list[Folder]:
@@ -65,7 +67,7 @@ def pack(results: Path, target: Path, experiment: Path | None, added: Sequence[P
         _copy_results(root / ORIGINAL, folders)
         _describe(root, records)
         with replacing(target) as file, tarfile.open(fileobj=file, mode="w:gz") as archive:
-            archive.add(root, TOP, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname=""))
+            archive.add(root, TOP, filter=lambda member: member.replace(**NO_OWNER, deep=False))
     return len(records)
 
 
@@ -181,7 +183,7 @@ def _extract(path: Path) -> None:
     try:
         with tarfile.open(path) as archive:
             members = [each for each in archive if each.name.startswith(f"{TOP}/")]
-            members = [each.replace(name=each.name.removeprefix(f"{TOP}/")) for each in members]
+            members = [each.replace(name=each.name.removeprefix(f"{TOP}/"), deep=False) for each in members]
             if MANIFEST not in [each.name for each in members]:
                 raise BadInput(f"{path} is no artifact of `cksweep pack`: it has no {MANIFEST}")
             if sum(each.size for each in members) > MAX_BYTES:

@@ -12,7 +12,7 @@ import yaml
 from cksweep.catalog.candidate import Setting
 from cksweep.catalog.description import Description, Dtype
 from cksweep.catalog.sources import inline
-from cksweep.errors import BadInput, located, unknown, warn
+from cksweep.errors import BadInput, located, unknown
 from cksweep.files import PACKAGE
 from cksweep.formats.t1.document import T1Argument, T1Data, T1Parameter, read_t1
 from cksweep.problems.limits import MAX_ELEMENTS
@@ -42,6 +42,7 @@ class T1Import:
         self.files = {"kernel.cl": inline(source, []).encode() if b"#include" in text else text}
         self._tensors: dict[str, str] = {}  # each one's Python
         self._outputs: dict[str, T1Argument] = {}
+        self.notes: list[str] = []  # what the user should know of it
         args = [self._argument(at, argument) for at, argument in enumerate(kernel.arguments)]
         if not self._outputs:
             raise BadInput("no argument is written, so there is nothing to check")
@@ -80,7 +81,7 @@ class T1Import:
         self.files["program.py"] = (python + reference).encode()
         if unused := dict.fromkeys(document.unused()):
             advice = "`cksweep run` sets the device and the search"
-            warn(f"{path}: these keys are not used: {', '.join(unused)}. {advice}")
+            self.notes.append(f"these keys are not used: {', '.join(unused)}. {advice}")
 
     def _with_problem_size(self, text: str) -> str:
         return re.sub(r"\bProblemSize\b", str(self._kernel.problemsize), text)
@@ -118,7 +119,8 @@ class T1Import:
 
         Kernel Tuner's files write `max(NAME)` for that.
         """
-        largest = {name: max(values) for name, values in self._parameters.items()}
+        numbers = {name: [v for v in own if isinstance(v, int)] for name, own in self._parameters.items()}
+        largest = {name: max(values) for name, values in numbers.items() if values}
         text = re.sub(
             r"\bmax\(\s*(\w+)\s*\)", lambda match: match[1] if match[1] in largest else match[0], text
         )
@@ -214,8 +216,10 @@ class T1Import:
                 limit: strictest.validationthreshold
             }
         if references:
-            warn("the ReferenceArguments are not used, since they lack an output or the inputs are random")
-        warn("each trial is checked against the default configuration, so make sure that this one is right")
+            self.notes.append("ReferenceArguments are not used: they lack an output, or inputs are random")
+        self.notes.append(
+            "each trial is checked against the default configuration; make sure that it is right"
+        )
         limit_of = (BASELINE_LIMITS.get(_element(each)[0], 0) for each in self._outputs.values())
         loosest = max(limit_of)
         return "", {"baseline": "plain"} | ({"rtol": loosest, "atol": loosest} if loosest else {})
