@@ -4,6 +4,8 @@ import random
 
 HALF, INT8 = {"dtype": "float16"}, {"dtype": "int8"}
 NHWC = {"layout": "nhwc"}
+QUADS = {"layout": "nc4hw4"}
+TEXELS = QUADS | {"storage": "image"}
 DATA, WEIGHTS = {"direction": "backward_data"}, {"direction": "backward_weights"}
 
 
@@ -66,6 +68,9 @@ GPU_SHAPES = [
     flat("softmax", 200, 50257, beta=4.0, **HALF),  # with beta 1, every result would be subnormal
     flat("softmax", 700, 30522, beta=4.0, **HALF),  # rows enough for the groups to prefetch
     flat("softmax", 9, 32000, log=True, beta=-2.0, **HALF),
+    conv(2, 70, 29, 27, 74, pad=1, relu=True, **TEXELS, **HALF),
+    conv(2, 130, 15, 13, 70, kernel=1, **TEXELS, **HALF),
+    conv(2, 70, 29, 27, 70, groups=70, pad=1, stride=2, **TEXELS, **HALF),
 ]
 SHAPES = [
     gemm(1, 1, 1),
@@ -122,6 +127,14 @@ SHAPES = [
     conv(1, 16, 3, 5, 18, pad=1, out_type="int8", relu=True, **INT8),
     ip(7, 67, 49, out_type="int8", scale=0.3, sum=-0.75, relu=True, relu_first=True, **INT8),
     ip(3, 32, 33, scale_mode="per_oc", scale=1e5, **INT8),
+    conv(2, 3, 9, 8, 6, stride=2, pad=1, dilation_w=2, relu=True, **TEXELS, **HALF),
+    conv(2, 22, 3, 5, 13, kernel=1, **TEXELS, **HALF),
+    conv(1, 16, 4, 3, 24, kernel=1, groups=2, bias=False, **QUADS),
+    conv(2, 6, 7, 9, 6, groups=6, pad=1, relu=True, **TEXELS, **HALF),
+    conv(1, 8, 9, 8, 8, groups=8, kernel_w=2, stride_h=2, dilation=2, pad=2, **QUADS, **HALF),
+    conv(2, 18, 5, 7, 7, pad=1, relu=True, **TEXELS, **HALF),
+    conv(1, 32, 6, 5, 8, groups=2, pad_w=1, **TEXELS),
+    conv(1, 17, 5, 4, 9, pad=1, **QUADS, **HALF),
 ]
 
 
@@ -183,4 +196,5 @@ def random_shapes(seed):
         random_forward_conv(rng, **NHWC, **dtype()),
         random_forward_conv(rng, **HALF),
         random_forward_conv(rng, layout=["nchw", "nhwc"][seed % 2], **INT8),
+        random_forward_conv(rng, groups=1, **[QUADS, TEXELS][seed % 2], **dtype()),
     ]

@@ -1,7 +1,30 @@
 // One element of the result a work-item, straight from the definition.
 #include "layout.h"
 
-#ifdef OUT_BYTES
+#if NC4HW4
+#include "quads.h"
+
+INLINE float lane_of(float4 quad, int lane) { return lane == 0 ? quad.x : lane == 1 ? quad.y : lane == 2 ? quad.z : quad.w; }
+
+// An image takes only whole texels, so here a work-item computes four elements.
+__kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, TARGET(IN_IMAGES) y,
+                       __global const real *restrict bias) {
+    const int id = get_global_id(0), image = id / (Y_QUADS * PIXELS), quad = id / PIXELS % Y_QUADS;
+    if (image >= IMAGES) return;
+    float sum[4];
+    UNROLL for (int lane = 0; lane < 4; lane++) {
+        const int filter = min(4 * quad + lane, MATRICES * FG - 1);
+        sum[lane] = 0.0f;
+        for (int k = 0; k < K; k++) {
+            const int channel = filter / FG * CG + k % CG;
+            const int2 at = x_at(image, channel / 4, ROW(k, id), COLUMN(k, id));
+            sum[lane] += LOAD(w, A_AT(0, filter, k)) * lane_of(READ_PADDED(IN_IMAGES, x, W, at), channel % 4);
+        }
+    }
+    const int2 at = (int2)(id % OW, id / OW);
+    WRITE(IN_IMAGES, y, OW, at, completed((float4)(sum[0], sum[1], sum[2], sum[3]), bias, quad));
+}
+#elif defined(OUT_BYTES)
 #include "matrix_int8.h"
 
 __kernel void baseline(__global const char *restrict a, MATRIX_ARGUMENTS) {

@@ -1,6 +1,7 @@
-"""Convolution of NCHW or NHWC tensors: forward, and the gradients of its input and of its weights."""
+"""Convolution in NCHW, NHWC or NC4HW4: forward, and the gradients of its input and of its weights."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,24 +24,22 @@ from ..common.bias_gradient import bias_gradient
 from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
 from ..common.hard_data import GAP, hard_rows
 from ..common.matrix import Product, in_parts, joined
-from . import definition, winograd
+from . import definition, layouts, textures, winograd
 from .definition import axes
 from .products import Reading, as_product, is_pointwise, phases, with_post_operations
 from .variants import is_depthwise, traits
-
-AXES = {"nchw": ("batch", "channels", "height", "width"), "nhwc": ("batch", "height", "width", "channels")}
 
 
 def unsupported(p: Inputs) -> str | None:
     if p.layout != "nchw" and p.direction != "forward":
         return f"conv in {p.layout} has only the forward direction"
+    if layouts.is_in_quads(p) and p.dtype == "int8":
+        return f"conv in {p.layout} has no int8 kernels"
+    if p.storage == "image" and not layouts.is_in_quads(p):
+        return f"conv in {p.layout} takes no images; only nc4hw4 does"
     if p.dtype != "int8" and (p.scale != 1 or p.scale_mode != "common"):
         return f"conv in {p.dtype} has no scales"
     return post_operations.unsupported("conv", p)
-
-
-def _in_layout(p: Inputs, *nchw: int) -> tuple[int, ...]:
-    return tuple(nchw[AXES["nchw"].index(axis)] for axis in AXES[p.layout])
 
 
 def tensors(p: Inputs) -> dict[str, Tensor]:
@@ -48,15 +47,15 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
         raise BadInput(
             f"groups ({p.groups}) must divide channels ({p.channels}) and out_channels ({p.out_channels})"
         )
-    x = _in_layout(p, p.batch, p.channels, p.height, p.width)
-    y = _in_layout(p, p.batch, p.out_channels, *(axis.outputs for axis in axes(p)))
+    x = layouts.tensor(p, p.channels, p.height, p.width)
+    y = layouts.tensor(p, p.out_channels, *(axis.outputs for axis in axes(p)))
     w, bias = (p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w), (p.out_channels,)
     if p.direction == "backward_data":
-        return {"dy": Tensor(y), "w": Tensor(w), "dx": Tensor(x, "out")}
+        return {"dy": y, "w": Tensor(w), "dx": replace(x, role="out")}
     if p.direction == "backward_weights":
         dbias = {"dbias": Tensor(bias, "out")} if p.bias else {}
-        return {"x": Tensor(x), "dy": Tensor(y), "dw": Tensor(w, "out"), **dbias}
-    return post_operations.forward_tensors(p, Tensor(x), Tensor(w), Tensor(y, "out"), math.prod(w[1:]))
+        return {"x": x, "dy": y, "dw": Tensor(w, "out"), **dbias}
+    return post_operations.forward_tensors(p, x, Tensor(w), replace(y, role="out"), math.prod(w[1:]))
 
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int | str]:
@@ -67,7 +66,7 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int | str]
     )
     found: dict[str, int] = {"bias": "bias" in shapes} if p.direction == "forward" else {}
     if x == "x" or x in shapes:
-        found |= zip(AXES[p.layout], with_axes(shapes, x, 4), strict=True)
+        found |= layouts.implied_sizes(p, shapes, x)
     if w == "w" or w in shapes:
         filters, depth, kernel_h, kernel_w = with_axes(shapes, w, 4)
         channels = found.setdefault("channels", depth * p.groups)
@@ -87,10 +86,9 @@ def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int | str]
 def reference(p: Inputs, data: Arrays) -> Arrays:
     if p.direction != "forward":
         return dict(getattr(definition, p.direction)(p, data))
-    x = np.moveaxis(data["x"], -1, 1) if p.layout == "nhwc" else data["x"]
-    sums = definition.forward(p, data | {"x": x})["y"]
+    sums = definition.forward(p, data | {"x": layouts.x_to_nchw(p, data["x"])})["y"]
     y = post_operations.completed(with_post_operations(p), np.moveaxis(sums, 1, -1), data)
-    return {"y": y if p.layout == "nhwc" else np.moveaxis(y, -1, 1)}
+    return {"y": layouts.from_nchw(p, np.moveaxis(y, -1, 1))}
 
 
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
@@ -109,14 +107,15 @@ def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:
             "dy": hard_rows(data["dy"], (1,), finite=finite),
             "w": hard_rows(data["w"], (0,), finite=finite),
         }
-    channels = AXES[p.layout].index("channels")
-    if variant == "winograd":
-        return winograd.hard_inputs(p, data, channels)
-    x = hard_rows(data["x"], (channels,))
-    # The first window has gaps in all its pixels, to meet the filter that has peaks.
-    down, across = axes(p)
-    np.moveaxis(x, channels, -1)[0, : down.span(1), : across.span(1), ::GAP] = 0
-    return {"x": x, "w": hard_rows(data["w"], (2, 3, 1))}
+    x = layouts.x_to_nchw(p, data["x"])
+    if traits(variant).only == "winograd":
+        hard = winograd.hard_inputs(p, data | {"x": x})
+    else:
+        hard = {"x": hard_rows(x, (1,)), "w": hard_rows(data["w"], (2, 3, 1))}
+        # The first window has gaps in all its pixels, to meet the filter that has peaks.
+        down, across = axes(p)
+        hard["x"][0, ::GAP, : down.span(1), : across.span(1)] = 0
+    return hard | {"x": layouts.from_nchw(p, hard["x"])}
 
 
 def terms(p: Inputs) -> int:
@@ -135,6 +134,8 @@ def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
     down, across = axes(p)
     if variant == "baseline":
         return config["WG"] <= group_limit(device)
+    if layouts.is_in_quads(p):
+        return textures.valid(p, traits(variant), config, device)
     if variant == "winograd":
         return winograd.valid(p, config, device)
     if variant == "depthwise":
@@ -166,6 +167,8 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
         return []
     if variant == "baseline":
         return [{"WG": min(64, group_limit(device))}]
+    if layouts.is_in_quads(p):
+        return textures.defaults(p, traits(variant), device)
     if variant == "winograd":
         return winograd.defaults(p, device)
     if variant == "depthwise":
@@ -194,6 +197,10 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
 
 
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
+    if layouts.is_in_quads(p):
+        if variant == "baseline":
+            return textures.baseline(p, config, device)
+        return textures.schedule(p, traits(variant), config, device)
     product = as_product(p, traits(variant).reading)
     passes = _main_passes(p, product, variant, config, device)
     (down, across), size = axes(p), p.batch * p.channels * p.height * p.width

@@ -1,9 +1,11 @@
-summary: 2D convolution in NCHW or NHWC, with groups, bias and an optional ReLU; forward or backward
+summary: 2D convolution in NCHW, NHWC or NC4HW4, with groups, bias and an optional ReLU; forward or backward
 tensors: >-
   x is [batch, channels, height, width], w is [out_channels, channels / groups, kernel_h, kernel_w] and bias is
   [out_channels]; they give y. backward_data takes dy and w, and gives dx. backward_weights takes x and dy, and
-  gives dw and dbias. In the nhwc layout, x and y have their channels last and w is unchanged. nhwc and int8 are
-  forward only. In int8, x is uint8, w is int8, and the sums and bias are int32; y = (sums + bias) * scale is computed
+  gives dw and dbias. In the nhwc layout, x and y have their channels last and w is unchanged. In nc4hw4 they
+  are [batch, ceil(channels / 4), height, width, 4], and as images their first three axes are one; channels that only
+  fill the last four are ignored in x, and zero in y. These two layouts and int8 are forward only. In int8, which
+  nc4hw4 lacks, x is uint8, w is int8, and the sums and bias are int32; y = (sums + bias) * scale is computed
   in float32, and an integer y is rounded to nearest even and saturated.
 label: "{batch}x{channels}x{height}x{width} to {out_channels}, {kernel_h}x{kernel_w}"
 dtypes: [float32, float16, int8]
@@ -53,8 +55,11 @@ inputs:
     default: forward
     variables: [CK_DIRECTION]
   layout:
-    {help: the order of the axes of x and y, type: choice, choices: [nchw, nhwc], default: nchw,
+    {help: the order of the axes of x and y, type: choice, choices: [nchw, nhwc, nc4hw4], default: nchw,
      variables: [CK_CONV_LAYOUT], optional: true}
+  storage:
+    {help: for nc4hw4; what holds x and y, type: choice, choices: [buffer, image], default: buffer,
+     variables: [CK_CONV_STORAGE], optional: true}
   scale_mode:
     help: for int8; one scale, or one for each output channel, made from `scale` as benchdnn does
     type: choice
@@ -143,6 +148,72 @@ variants:
     family: image_half
     source: image.cl
     traits: {directions: [forward]}
+  texture_depthwise:
+    summary: Forward in nc4hw4, for one filter a channel; a block of texels in registers.
+    source: texture_depthwise.cl
+    traits: {directions: [forward], layouts: [nc4hw4], only: depthwise}
+    parameters: &texel_blocks
+      TH: [1, 2, 4, 7]
+      TW: [1, 2, 4]
+      WG: [16, 32, 64, 128, 256]
+      TEXTURES: [0, 1]
+      WAVE: [0, 64, 128]
+  texture_depthwise_half:
+    summary: The same for float16, summing a filter's products in half precision.
+    source: texture_depthwise.cl
+    needs: [cl_khr_fp16]
+    arithmetic: half arithmetic
+    tolerance: 8
+    traits: {directions: [forward], layouts: [nc4hw4], only: depthwise, dtypes: [float16], half_sums: true}
+    parameters: *texel_blocks
+  texture_pointwise:
+    summary: Forward in nc4hw4, for 1x1 filters with stride 1 and no padding; no local memory and no repacking.
+    source: texture_direct.cl
+    traits: {directions: [forward], layouts: [nc4hw4], only: pointwise}
+    parameters: &texel_products
+      TM: [1, 2, 4]
+      TN: [1, 2, 4, 7, 8]
+      DEPTH: [1, 2, 4, 8]
+      WX: [1, 2, 4, 8, 16, 32, 64, 128]
+      WY: [1, 2, 4, 8, 16]
+      TEXTURES: [0, 1]
+      WAVE: [0, 64, 128]
+  texture_pointwise_half:
+    summary: The same for float16, summing 16 products at a time in half precision.
+    source: texture_direct.cl
+    needs: [cl_khr_fp16]
+    arithmetic: half arithmetic
+    tolerance: 8
+    traits: {directions: [forward], layouts: [nc4hw4], only: pointwise, dtypes: [float16], half_sums: true}
+    parameters: *texel_products
+  texture_implicit:
+    summary: Forward in nc4hw4, for any other filter; the same product, which gathers its input from x.
+    source: texture_direct.cl
+    traits: {directions: [forward], layouts: [nc4hw4], only: windows}
+    parameters: *texel_products
+  texture_implicit_half:
+    summary: The same for float16, summing 16 products at a time in half precision.
+    source: texture_direct.cl
+    needs: [cl_khr_fp16]
+    arithmetic: half arithmetic
+    tolerance: 8
+    traits: {directions: [forward], layouts: [nc4hw4], only: windows, dtypes: [float16], half_sums: true}
+    parameters: *texel_products
+  texture_winograd:
+    summary: Forward in nc4hw4, for 3x3 filters with stride 1; Winograd's F(2x2, 3x3), with points in the dtype.
+    source: texture_winograd.cl
+    arithmetic: Winograd
+    tolerance: 8
+    traits: {directions: [forward], layouts: [nc4hw4], only: winograd}
+    parameters: *texel_products
+  texture_winograd_half:
+    summary: The same for float16, summing 16 products at a time in half precision.
+    source: texture_winograd.cl
+    needs: [cl_khr_fp16]
+    arithmetic: Winograd in half arithmetic
+    tolerance: 16
+    traits: {directions: [forward], layouts: [nc4hw4], only: winograd, dtypes: [float16], half_sums: true}
+    parameters: *texel_products
   depthwise_cpu:
     summary: Forward, for one input channel a group; vectors along a padded copy of the rows.
     source: depthwise_cpu.cl
@@ -215,4 +286,7 @@ variants:
   baseline:
     family: baseline
     source: baseline.cl
-    traits: {directions: [forward, backward_data, backward_weights], dtypes: [float32, float16, int8]}
+    traits:
+      directions: [forward, backward_data, backward_weights]
+      dtypes: [float32, float16, int8]
+      layouts: [nchw, nhwc, nc4hw4]

@@ -20,8 +20,11 @@ class Traits:
     directions: list[str]
     dtypes: list[str]
     layouts: list[str]
-    only: str  # "pointwise", "depthwise" or "winograd", if it serves no other layers
+    only: (
+        str  # "pointwise", "depthwise", "winograd" or "windows" (not pointwise), if it serves no other layers
+    )
     reading: Reading
+    half_sums: bool
 
     def serves(self, p: Inputs) -> bool:
         return (
@@ -29,6 +32,7 @@ class Traits:
             and p.dtype in self.dtypes
             and p.layout in self.layouts
             and (is_pointwise(p) or self.only != "pointwise")
+            and (not is_pointwise(p) or self.only != "windows")
             and (is_depthwise(p) or self.only != "depthwise")
             and (self.only != "winograd" or winograd.serves(p))
         )
@@ -50,4 +54,5 @@ def traits(variant: Variant) -> Traits:
         layouts=stated.get("layouts", ["nchw", "nhwc"]),
         only=stated.get("only", ""),
         reading=Reading[stated.get("reading", "in_place").upper()],
+        half_sums=bool(stated.get("half_sums")),
     )

@@ -109,15 +109,16 @@ def schedule(p: Inputs, product: Product, config: Config, device: Device) -> Sch
     return Schedule([launch], defines, scratch, [transform])
 
 
-def hard_inputs(p: Inputs, data: Arrays, channel_axis: int) -> Arrays:
+def hard_inputs(p: Inputs, data: Arrays) -> Arrays:
     """Gives each channel and filter a scale of its own, from 2^-40 to 2^40, and makes one of each zero.
 
     The transforms mix a tile's pixels and a filter's taps, so only these may differ so widely in size.
+    x is in NCHW.
     """
     rng, most = np.random.default_rng(0), 2 if p.dtype == "float16" else 40
     channels, filters = (2.0 ** rng.integers(-most, most + 1, n) for n in (p.channels, p.out_channels))
     # A channel's weights undo its scale, so that every channel counts in every sum.
     undoing = np.repeat(1 / channels.reshape(p.groups, -1), p.out_channels // p.groups, axis=0)
     channels[1] = filters[-1] = 0
-    x = np.moveaxis(np.moveaxis(data["x"], channel_axis, -1) * channels, -1, channel_axis)
+    x = data["x"] * channels[:, None, None]
     return {"x": x, "w": data["w"] * (filters[:, None] * undoing)[..., None, None]}
