@@ -4,7 +4,12 @@ import made_up
 import pytest
 from made_up import task
 
+from cksweep.catalog.loading import Catalog
+from cksweep.experiments.experiment import Budget
+from cksweep.experiments.plan import Treatment, make_task
 from cksweep.problems.network import Coverage, Layer, Network, cold_problems
+from cksweep.report.grid import Grid
+from cksweep.report.networks import timed_networks
 
 
 def layer(flops, problem=None, **more):
@@ -43,6 +48,20 @@ def test_layers_that_mostly_read_weights_are_cold_once_all_the_weights_outgrow_t
 
     assert cold(weights) == set()
     assert cold(weights - 1) == {heavy.key}
+
+
+def test_each_combination_of_a_study_has_a_total_of_its_own():
+    device = made_up.device("cpu")
+    program = Catalog().program("softmax")
+    layers = [layer(10, task(device, width=width).problem.key, repeats=2) for width in (8, 16)]
+    records = []
+    for seed, width, seconds in [(1, 8, 1.0), (1, 16, 2.0), (2, 8, 10.0), (2, 16, None)]:
+        problem = task(device, width=width, seed=seed).problem
+        studied = make_task(program, problem, device, Budget(), treatment=Treatment(factors={"seed": seed}))
+        records.append(made_up.record(studied, seconds))
+    timed = timed_networks(Grid(records, networks=[Network(name="net", layers=layers)]))
+    totals = {each.name: (total.time.median, total.coverage.share) for each in timed for total in each.totals}
+    assert totals == {"net (seed=1)": (6.0, 1.0), "net (seed=2)": (20.0, 0.5)}
 
 
 def test_the_terminal_gives_the_share_beside_the_total(here):

@@ -1,5 +1,6 @@
 """Stored winners on the caller's own arrays. Each script has a process of its own, since it opens OpenCL."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -173,5 +174,38 @@ for reduce, shade in [
     mean, grey = shade(photo=pyopencl.array.to_device(queue, photo))
     np.testing.assert_allclose(mean.get(), right, atol=1e-6)
     np.testing.assert_allclose(grey.get(), right[..., :3].sum(axis=2), atol=1e-6)
+"""
+    python(OPENING + checks)
+
+
+@pytest.mark.slow
+def test_the_fastest_combination_of_a_study_runs_with_its_options_and_commands_are_passed_over(here, demo):
+    wait = "#ifndef QUICK\nfor (volatile int wait = 0; wait < 20000; wait++) {}\n#endif\n"
+    edit(demo / "kernel.cl", "if (i < n)", f"\n{wait}if (i < n)")
+    edit(demo / "kernel.cl", "2.0f * x[i]", "(SCALAR)2 * x[i]")
+    with (demo / "program.yaml").open("a") as file:
+        file.write("      SCALAR: [double]\n  sh: {command: sh run.sh}\n")
+    report = """echo '{"execution_time": 1e-9}' > tmp-ck-timer.json"""
+    here.write("programs/demo/run.sh", report)
+    here.write("programs/ck/program.yaml", "summary: x\nvariants: {sh: {command: sh run.sh}}")
+    here.write("programs/ck/run.sh", report)
+    here.run("ck")
+    assert "its winner is a command" in here.refusal("export")
+
+    factors = ["--factor", "options=-DSLOW,-DQUICK,-DSLOWER", "--factor", "variant=sh,plain"]
+    here.run_all("demo", *factors, "--trials", 1)
+    done = here.cksweep("export", "--json")
+    assert "no kernel for ck" in done.err
+    (operation,) = json.loads(done.out)["operations"]
+    assert operation["factors"] == {"options": "-DQUICK", "variant": "plain"}
+    assert "#define QUICK 1" in (here.folder / "export" / operation["source"]).read_text()
+    assert len(here.cksweep("export", "--format", "t4", "t4").out.splitlines()) == 7
+    checks = """
+for folder, width in [("results", 1000), ("results", 77), ("export", 1000)]:
+    kernels = Kernels(queue, folder)
+    np.testing.assert_array_equal(kernels.run("demo", x=on_device(range(width))).get(), 2 * np.arange(width))
+    assert kernels.operation("demo", width=width).factors == {"options": "-DQUICK", "variant": "plain"}
+with pytest.raises(NoKernel, match="are commands"):
+    Kernels(queue).operation("ck")
 """
     python(OPENING + checks)

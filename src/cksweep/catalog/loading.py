@@ -21,7 +21,16 @@ from cksweep.support.documents import load
 PROGRAM_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # What `solves` takes from the other program's YAML, and from its Python.
 PROBLEM_KEYS = ("inputs", "label", "tensors", "integer_data", "check")
-PROBLEM_FUNCTIONS = ("tensors", "reference", "magnitudes", "terms", "flops", "bytes_moved", "sizes")
+PROBLEM_FUNCTIONS = (
+    "tensors",
+    "reference",
+    "magnitudes",
+    "terms",
+    "flops",
+    "bytes_moved",
+    "sizes",
+    "item_axes",
+)
 _packages = itertools.count()
 
 

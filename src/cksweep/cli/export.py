@@ -5,6 +5,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
+from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.cli.problems import add_reading, reading_of
@@ -98,6 +99,8 @@ def _write_kernels(args: Namespace, selection: Selection, device: Device, variab
             print("With --network FILE, this also says how much of a network that covers.")
         if other := [f"{op['name']} ({op['arithmetic']})" for op in operations if op["arithmetic"]]:
             print(printable(f"With other arithmetic, which --plain avoids: {', '.join(other)}"))
+        if studied := [f"{op['name']} ({config_text(op['factors'])})" for op in operations if op["factors"]]:
+            print(printable(f"The fastest of a study's combinations: {', '.join(studied)}"))
     return int(bool(lacking))
 
 
@@ -110,9 +113,9 @@ def _selections(
     if not args.network:
         if reading.model_fields_set:
             raise BadInput("the options for reading a network's file go with --network FILE")
-        return [of_device(folder, device) for device in devices]
+        return [of_device(folder, device, plain=args.plain) for device in devices]
     network, problems, _ = network_problems(args.network, catalog, reading, variables)
-    return [of_network(folder, device, network, problems) for device in devices]
+    return [of_network(folder, device, network, problems, plain=args.plain) for device in devices]
 
 
 def _write_results(args: Namespace, selections: list[Selection]) -> int:

@@ -9,9 +9,10 @@ from cksweep.devices.device import Device
 from cksweep.devices.link import WorkerError
 from cksweep.devices.selection import reserved
 from cksweep.errors import BadInput, DeviceError, located, warn
+from cksweep.export.fastest import kernel_winner
 from cksweep.export.folder import write_folder
 from cksweep.export.header import PREFIX
-from cksweep.export.layers import Selection, title
+from cksweep.export.layers import COMMAND, Selection, title
 from cksweep.export.manifest import Json, describe, describe_device, identifiers, stand_alone
 from cksweep.problems.network import Coverage, Layer
 from cksweep.report.tables import some_names
@@ -48,8 +49,7 @@ def export_kernels(
     winners: dict[str, tuple[Record, Winner]] = {}
     reasons: dict[str, str] = {}  # why each other problem has no winner
     for key, record in chosen.records.items():
-        best = record.best_plain if plain else record.best
-        if best:
+        if best := kernel_winner(record, plain=plain):
             winners[key] = record, best
         else:
             reasons[key] = _no_winner(record)
@@ -90,6 +90,8 @@ def export_kernels(
             missing.setdefault(reasons[key], []).append(layer)
     for layer in chosen.refused:
         missing.setdefault(layer.left_out, []).append(layer)
+    if commands := [layer for layer in chosen.layers if layer.left_out == COMMAND]:
+        warn(f"no kernel for {_names(commands)}: {COMMAND}")
     manifest = {
         "device": describe_device(device),
         "network": chosen.network,
@@ -111,6 +113,8 @@ def _names(layers: Sequence[Layer]) -> str:
 
 
 def _no_winner(record: Record) -> str:
+    if record.best and record.best.clock == "own":
+        return COMMAND
     if record.best:
         return "no configuration with plain arithmetic passed"
     return f"{record.status}: {record.message}"

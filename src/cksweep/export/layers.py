@@ -8,12 +8,15 @@ from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import METHOD
+from cksweep.export.fastest import by_problem, fastest, is_disproved
 from cksweep.files import unchanged
 from cksweep.problems.network import REFUSAL, Layer, Network
 from cksweep.problems.problem import DEFAULT_SEED, Problem
 from cksweep.report import cells
-from cksweep.store.folders import Folder, shape
+from cksweep.store.folders import Folder, shape, slot
 from cksweep.store.models import Record
+
+COMMAND = "its winner is a command; if the program has a kernel too, tune that with `--variant`"
 
 
 @dataclass(frozen=True)
@@ -25,23 +28,54 @@ class Selection:
     records: dict[str, Record]  # by `Layer.problem`
     untuned: list[str]  # the keys of problems that have no record
     refused: list[Layer] = field(default_factory=list)  # the networks' heavy layers that have no problem
+    cells: list[Record] = field(default_factory=list)  # the problems' records at all of a study's levels
 
 
 def title(record: Record) -> str:
     """Names a record's problem by its own name, or else as the report does."""
-    return record.task.problem.name or cells.title(record)
+    return record.task.problem.name or cells.problem_title(record.task.problem)
 
 
 def with_fastest_plain(folder: Folder) -> Folder:
-    """Lets a run under another restriction stand for a problem whose record has no plain winner."""
+    """Lets a run under another restriction stand for a record that has no plain winner."""
 
-    def slot(record: Record) -> tuple[str, str]:
-        return record.task.device.id, shape(record.task.problem)
+    def place(record: Record) -> tuple[str, str]:
+        return record.task.device.id, slot(record.task)
 
     slowest_first = sorted(folder.others, key=lambda r: -r.best_plain.median_s if r.best_plain else 0)
-    fastest = {slot(record): record for record in slowest_first if record.best_plain}
-    records = [r if r.best_plain else fastest.get(slot(r), r) for r in folder.records]
+    quickest = {place(record): record for record in slowest_first if record.best_plain}
+    records = [r if r.best_plain else quickest.get(place(r), r) for r in folder.records]
     return replace(folder, records=records)
+
+
+def _standing(folder: Folder, device: Device, *, plain: bool) -> dict[str, Record]:
+    """Returns the record to export for each of the device's problems, by its `shape`.
+
+    Of a study's records it is the fastest. A restricted run stands in where a command won.
+    """
+    restricted = by_problem(folder.others)
+    found = {}
+    for (device_id, work), records in by_problem(folder.records).items():
+        if device_id != device.id:
+            continue
+        chosen = fastest(records, plain=plain)
+        if not chosen and any(record.best for record in records):
+            chosen = fastest([*records, *restricted.get((device_id, work), [])], plain=plain)
+        if not chosen:  # then the one that best explains why there is no kernel
+            telling = min(records, key=lambda record: (not record.best, record.status != "failed"))
+            chosen = _without_disproved(telling, records)
+        found[work] = chosen
+    return found
+
+
+def _without_disproved(record: Record, siblings: Sequence[Record]) -> Record:
+    winners = [best for best in (record.best, record.best_plain) if best]
+    if not any(is_disproved(best.name, record, siblings) for best in winners):
+        return record
+    message = "its winner gave a wrong answer at other levels of the study"
+    return record.model_copy(
+        update={"status": "failed", "message": message, "best": None, "best_plain": None}
+    )
 
 
 def outdated(selection: Selection, catalog: Catalog) -> list[str]:
@@ -65,18 +99,22 @@ def _outdated_by(record: Record, catalog: Catalog) -> str | None:
     return "an earlier release checked this less strictly" if record.method < METHOD else None
 
 
-def of_network(folder: Folder, device: Device, network: Network, problems: Sequence[Problem]) -> Selection:
+def of_network(
+    folder: Folder, device: Device, network: Network, problems: Sequence[Problem], *, plain: bool = False
+) -> Selection:
     """Selects a device's records for a network's layers.
 
     A record serves a layer of the same work, whatever name and seed it was tuned under.
     """
-    stored = {shape(r.task.problem): r for r in folder.records if r.task.device.id == device.id}
+    stored = _standing(folder, device, plain=plain)
     records = {p.key: _named(stored[shape(p)], p.name) for p in problems if shape(p) in stored}
     untuned = [problem.key for problem in problems if problem.key not in records]
-    return Selection(network.name, network.layers, records, untuned, _refused(network.layers))
+    groups = by_problem(folder.records)
+    every = [_named(record, p.name) for p in problems for record in groups.get((device.id, shape(p)), [])]
+    return Selection(network.name, network.layers, records, untuned, _refused(network.layers), every)
 
 
-def of_device(folder: Folder, device: Device) -> Selection:
+def of_device(folder: Folder, device: Device, *, plain: bool = False) -> Selection:
     """Selects all of a device's records.
 
     The layers are those of the last sweep's networks, and then every other problem as a layer of its own.
@@ -92,7 +130,7 @@ def of_device(folder: Folder, device: Device) -> Selection:
         keys = (problem.model_copy(update={"seed": seed, "own_data": None}).key for seed in seeds)
         return next((key for key in keys if key in wanted), problem.key)
 
-    records = {key_of(r.task.problem): r for r in folder.records if r.task.device.id == device.id}
+    records = {key_of(r.task.problem): r for r in _standing(folder, device, plain=plain).values()}
     networks = [n for n in folder.networks if any(layer.problem in records for layer in n.layers)]
     layers = [layer for network in networks for layer in network.layers]
     refused = _refused(layers)
@@ -101,14 +139,17 @@ def of_device(folder: Folder, device: Device) -> Selection:
     for key, record in records.items():
         if key not in served and record.task.problem.inputs.get(REFUSAL) not in reasons:
             about = record.task.problem.model_dump(include={"repeats", "flops"})
-            if record.status in ("ok", "failed"):
+            if record.best and record.best.clock == "own":
+                about["left_out"] = COMMAND
+            elif record.status in ("ok", "failed"):
                 about["problem"] = key
             else:
                 about["left_out"] = record.message
             layers.append(Layer(name=title(record), kind=record.task.problem.program, **about))
     untuned = [key for key in served if key and key not in records]
     name = ", ".join(network.name for network in networks) or None
-    return Selection(name, layers, records, untuned, refused)
+    every = [record for record in folder.records if record.task.device.id == device.id]
+    return Selection(name, layers, records, untuned, refused, every)
 
 
 def _refused(layers: Sequence[Layer]) -> list[Layer]:

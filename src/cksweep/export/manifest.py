@@ -70,6 +70,7 @@ def describe(name: str, stored: StoredOperation, *, binary: bool = False) -> Jso
         "problem": problem.label,
         **problem.model_dump(include={"inputs", "dtype", "flops"}),
         **result.candidate.model_dump(),
+        "factors": record.task.treatment.factors,
         "source": f"{name}.cl",
         "binary": f"{name}.bin" if binary else None,
         "options": stand_alone(stored)[1],

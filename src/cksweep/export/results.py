@@ -33,9 +33,10 @@ class ResultFormat(NamedTuple):
 def export_results(chosen: Selection, target: Path, kind: str, *, plain: bool) -> list[Path]:
     """Writes a file for each record that has anything to say in this format, and lists the files."""
     wanted = FORMATS[kind]
-    records = chosen.records.values()
+    records = chosen.cells or chosen.records.values()
+    titles = [f"{title(record)} {record.task.treatment.cell}" for record in records]
     written = []
-    for name, record in zip(identifiers(map(title, records)), records, strict=True):
+    for name, record in zip(identifiers(titles), records, strict=True):
         text = wanted.text(record, record.best_plain if plain else record.best)
         if text is not None:
             folder = target / identifiers([record.task.device.id])[0].replace("_", "-")
@@ -54,6 +55,7 @@ def t4_results(record: Record) -> Json:
         "device": describe_device(task.device),
         "problem": task.problem.model_dump(include={"program", "label", "inputs", "dtype", "seed", "flops"}),
         "caches": task.caches,
+        **({"factors": task.treatment.factors} if task.treatment.factors else {}),
         "best": record.best and _configuration(record.best),
     }
     return {

@@ -1,10 +1,11 @@
 """A network's time on each device, by layer and in total, and which layers the total leaves out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cksweep.devices.device import Device
 from cksweep.problems.network import Coverage, Layer
+from cksweep.problems.problem import DEFAULT_SEED
 from cksweep.report.grid import Grid
 from cksweep.store.models import Record
 from cksweep.support.stats import Summary
@@ -42,25 +43,46 @@ class Timed(NamedTuple):
 
 
 def timed_networks(grid: Grid) -> list[Timed]:
-    """Adds up each network's time on each device. A recorded device joins only if it has every layer."""
+    """Adds up each network's time on each device, and in a study for each combination of levels by itself."""
     if not grid.basis.networks:
         return []
     whole = grid.whole
-    row_of = {record.task.problem.key: at for at, row in enumerate(whole.rows) for record in row}
+    cells: dict[str, dict[str | None, int]] = {}  # for each combination, its rows by their problems' keys
+    for at, row in enumerate(whole.rows):
+        for record in row:
+            cells.setdefault(record.task.treatment.cell, {})[_layer_key(record)] = at
     found = {}
     for network in grid.basis.networks:
-        layers = [(layer, row_of[layer.problem]) for layer in network.layers if layer.problem in row_of]
-        rest = [layer for layer in network.layers if layer.problem not in row_of]
-        rows = [(layer, {r.task.device.id: r for r in whole.rows[at]}) for layer, at in layers]
-        totals = []
-        for device in whole.devices:
-            total = _total(device, rows, network.layers)
-            if total.time.median and not (total.lacks and whole.origin(device).recorded):
-                totals.append(total)
-        share = 1 - Coverage.of(network.layers, row_of).share
-        identity = network.name, *(at for _, at in layers)  # two machines may have swept one file
-        found[identity] = Timed(network.name, layers, totals, _left_out(rest), share)
+        keys = {layer.problem for layer in network.layers}
+        measured = {cell: row_of for cell, row_of in cells.items() if not keys.isdisjoint(row_of)}
+        for cell, row_of in (measured or {"": {}}).items():
+            timed = _timed(
+                whole, f"{network.name} ({cell})" if cell else network.name, network.layers, row_of
+            )
+            identity = timed.name, *(at for _, at in timed.layers)  # two machines may have swept one file
+            found[identity] = timed
     return list(found.values())
+
+
+def _layer_key(record: Record) -> str:
+    """Returns the key that layers know a record's problem by, which has no seed that a factor set."""
+    problem = record.task.problem
+    if "seed" in record.task.treatment.factors:
+        problem = problem.model_copy(update={"seed": DEFAULT_SEED})
+    return problem.key
+
+
+def _timed(whole: Grid, name: str, layers: Sequence[Layer], row_of: Mapping[str | None, int]) -> Timed:
+    """Adds up these rows on each device. A recorded device joins only if it has every one of them."""
+    placed = [(layer, row_of[layer.problem]) for layer in layers if layer.problem in row_of]
+    rest = [layer for layer in layers if layer.problem not in row_of]
+    rows = [(layer, {r.task.device.id: r for r in whole.rows[at]}) for layer, at in placed]
+    totals = []
+    for device in whole.devices:
+        total = _total(device, rows, layers)
+        if total.time.median and not (total.lacks and whole.origin(device).recorded):
+            totals.append(total)
+    return Timed(name, placed, totals, _left_out(rest), 1 - Coverage.of(layers, row_of).share)
 
 
 def _total(device: Device, rows: Sequence[tuple[Layer, dict[str, Record]]], layers: Sequence[Layer]) -> Total:

@@ -15,7 +15,8 @@ from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
 from cksweep.errors import CksweepError
-from cksweep.experiments.plan import Task, result_key
+from cksweep.experiments.plan import Task, Treatment, result_key
+from cksweep.export.fastest import is_disproved
 from cksweep.files import digest, unchanged, write_text
 from cksweep.problems.problem import Problem
 from cksweep.store.folders import shape
@@ -37,6 +38,16 @@ class Choice(NamedTuple):
     candidate: Candidate
     tuned_for: str  # the label of the problem that it comes from
     rejected: dict[str, str]  # why each better candidate failed here
+    treatment: Treatment = Treatment()  # of the record that it comes from, with any build options
+
+
+def with_options(program: Program, task: Task, options: str) -> Task:
+    """Returns the task as it is with a study's build options."""
+    if not options:
+        return task
+    treatment = Treatment(factors={"options": options})
+    key = result_key(program, task.problem, task.device, task.caches, treatment)
+    return task.model_copy(update={"treatment": treatment, "key": key})
 
 
 def choose(program: Program, task: Task, records: Sequence[Record], *, plain: bool) -> Choice:
@@ -47,20 +58,27 @@ def choose(program: Program, task: Task, records: Sequence[Record], *, plain: bo
     wanted = f"{program.name} {task.problem.label} in {task.problem.dtype}"
     if task.refusal:
         raise NoKernel(f"{wanted}: {task.refusal.reason}")
+    same_problem = [record for record in records if shape(record.task.problem) == shape(task.problem)]
     rejected: dict[str, str] = {}
     for record, candidate in _candidates(records, task.problem):
-        if candidate.name in rejected or not _admits(program, task, candidate, plain=plain):
+        options = record.task.treatment.options
+        built = f"{candidate.name} {options}" if options else candidate.name
+        if built in rejected or not _admits(program, task, candidate, plain=plain):
             continue
-        known = _won_here(program, task, record, candidate)
-        failure = None if known else _failure(program, task, candidate)
+        if record.program_digest == program.digest and is_disproved(candidate.name, record, same_problem):
+            failure: str | None = "wrong: in an earlier run of this problem"
+        elif _won_here(program, task, record, candidate):
+            failure = None
+        else:
+            failure = _failure(program, with_options(program, task, options), candidate)
         if failure:
-            rejected[candidate.name] = failure
+            rejected[built] = failure
             if len(rejected) < MOST_CHECKS:
                 continue
             break
         for name, failure in rejected.items():
-            warnings.warn(f"{name} fails on {wanted} ({failure}); using {candidate.name}", stacklevel=4)
-        return Choice(candidate, record.task.problem.label, rejected)
+            warnings.warn(f"{name} fails on {wanted} ({failure}); using {built}", stacklevel=4)
+        return Choice(candidate, record.task.problem.label, rejected, record.task.treatment)
     reasons = "".join(f"\n{name}: {failure}" for name, failure in rejected.items())
     raise NoKernel(
         f"no stored configuration {'is right for' if rejected else 'fits'} {wanted} on {task.device.id}; "
@@ -97,7 +115,7 @@ def _admits(program: Program, task: Task, candidate: Candidate, *, plain: bool) 
     variant = program.description.variants.get(candidate.variant)
     if not variant or variant.parameters.keys() != candidate.config.keys():
         return False
-    if plain and variant.arithmetic:
+    if variant.command or (plain and variant.arithmetic):
         return False
     return program.admits(task.problem.p, candidate.variant, candidate.config, task.device)
 
@@ -108,7 +126,7 @@ def _won_here(program: Program, task: Task, record: Record, candidate: Candidate
     return (
         candidate.name in [best.name for best in (record.best, record.best_plain) if best]
         and shape(was.problem) == shape(task.problem)
-        and was.key == result_key(program, was.problem, task.device, was.caches)
+        and was.key == result_key(program, was.problem, task.device, was.caches, was.treatment)
         and unchanged(record.reads, program.reads.workspace)
     )
 

@@ -65,6 +65,7 @@ class _Operation(Frozen):
     name: str
     variant: str
     config: Settings
+    factors: Settings = Field(default_factory=dict)
     program: str
     problem: str
     inputs: dict[str, Value]
@@ -105,6 +106,7 @@ class ExportedOperation(Operation):
     def __init__(self, queue: Any, about: _Operation, built: Any) -> None:
         self.inputs, self.variant, self.config = about.inputs, about.variant, about.config
         self.tuned_for, self.rejected, self.arithmetic = about.problem, {}, about.arithmetic
+        self.factors = about.factors
         tensors, scratch, images = {}, {}, {}
         for each in about.buffers:
             if each.role == "scratch":

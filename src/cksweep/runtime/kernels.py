@@ -14,10 +14,11 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput, unknown
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import make_task
+from cksweep.export.fastest import by_problem, fastest
 from cksweep.export.folder import MANIFEST
 from cksweep.problems.problem import Given, Problem, make_problem, parse_dtype, parse_inputs, with_defaults
 from cksweep.runtime.arrays import Batch, DeviceArray, Shape, Signature, without_leading_ones
-from cksweep.runtime.choice import choose
+from cksweep.runtime.choice import NoKernel, choose
 from cksweep.runtime.exported import Export
 from cksweep.runtime.operation import Operation
 from cksweep.runtime.queues import device_of
@@ -51,7 +52,7 @@ class Kernels:
         if (Path(results) / MANIFEST).is_file() and not has_results(Path(results)):
             self._export = Export(queue, self.device, Path(results), plain=plain)
         else:
-            self._records = _records_for(self.device, Path(results))
+            self._records = _records_for(self.device, Path(results), plain=plain)
         self._by_problem: dict[str, Operation] = {}
         self._by_call: dict[object, tuple[Operation, dict[str, Shape]]] = {}
 
@@ -68,7 +69,7 @@ class Kernels:
 
         Its configuration is checked first, unless it was tuned for these inputs.
         """
-        loaded = self._catalog.program(program)
+        loaded = self._program(program)
         values = parse_inputs(loaded.description, _given(loaded, inputs))
         return self._operation(loaded, make_problem(loaded, values, _dtype_name(dtype)))
 
@@ -85,11 +86,17 @@ class Kernels:
         layouts = [(name, array.shape, array.dtype) for name, array in arrays.items()]
         call = program, dtype, *inputs.items(), *layouts
         if call not in self._by_call:
-            self._by_call[call] = self._for_arrays(self._catalog.program(program), dtype, inputs, arrays)
+            self._by_call[call] = self._for_arrays(self._program(program), dtype, inputs, arrays)
         operation, new_outputs = self._by_call[call]
         for name, shape in new_outputs.items():
             arrays[name] = pyopencl.array.empty(self.queue, shape, operation.dtypes[name])
         return operation(**arrays)
+
+    def _program(self, name: str) -> Program:
+        program = self._catalog.program(name)
+        if all(map(program.is_command, program.description.variants)):
+            raise NoKernel(f"the variants of {name} are commands, which cannot run on a queue")
+        return program
 
     def _for_arrays(
         self, program: Program, dtype: Any, inputs: Mapping[str, Any], arrays: Mapping[str, DeviceArray]
@@ -129,13 +136,14 @@ class Kernels:
         return self._by_problem[problem.key]
 
 
-def _records_for(device: Device, results: Path) -> list[Record]:
-    """Reads the records of this model of device, its own first."""
+def _records_for(device: Device, results: Path, *, plain: bool) -> list[Record]:
+    """Reads the records of this model of device: its own first, and of those each problem's fastest."""
     model = device.name, device.platform
     folder = read_folder(results)
     stored = [*folder.records, *folder.others]
     alike = [record for record in stored if (record.task.device.name, record.task.device.platform) == model]
-    return sorted(alike, key=lambda record: record.task.device.id != device.id)
+    leading = {id(fastest(records, plain=plain)) for records in by_problem(folder.records).values()}
+    return sorted(alike, key=lambda record: (record.task.device.id != device.id, id(record) not in leading))
 
 
 def _dtype_name(dtype: Any) -> str | None:

@@ -176,7 +176,7 @@ def _current(history: Sequence[Record], planned: Collection[int]) -> list[Record
     """Returns the record that stands for a problem, and then the latest one of each other restriction."""
     latest: dict[str, Record] = {}
     for record in history:
-        if _edition(record) == _edition(history[0]):
+        if edition(record) == edition(history[0]):
             latest.setdefault(record.task.restriction.text, record)
     runs = list(latest.values())
     # A restricted run takes the place of the standing one only if it is newer, and beats it.
@@ -190,7 +190,7 @@ def _current(history: Sequence[Record], planned: Collection[int]) -> list[Record
     return [chosen, *(record for record in runs if record is not chosen)]
 
 
-def _edition(record: Record) -> tuple[object, ...]:
+def edition(record: Record) -> tuple[object, ...]:
     """Returns what two records must share for their times to be compared."""
     return record.program_digest, record.method, record.task.device.driver
 
@@ -198,7 +198,7 @@ def _edition(record: Record) -> tuple[object, ...]:
 def _stored_series(record: Record) -> tuple[object, ...]:
     """Returns what the repetitions of one measurement share, among records of any age."""
     task = record.task
-    return series(record), _edition(record), task.budget, task.caches, digest(task.device.fingerprint())
+    return series(record), edition(record), task.budget, task.caches, digest(task.device.fingerprint())
 
 
 def _beats(record: Record, other: Record | None) -> bool:

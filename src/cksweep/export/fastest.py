@@ -1,0 +1,45 @@
+"""Which of a problem's several records an application should take its kernels from."""
+
+from collections.abc import Iterable, Sequence
+
+from cksweep.store.folders import edition, shape
+from cksweep.store.models import Record, Winner, parse_moment
+
+
+def by_problem(records: Iterable[Record]) -> dict[tuple[str, str], list[Record]]:
+    """Groups the records by their device's id and their `shape`, whatever their factors' levels."""
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        groups.setdefault((record.task.device.id, shape(record.task.problem)), []).append(record)
+    return groups
+
+
+def kernel_winner(record: Record, *, plain: bool) -> Winner | None:
+    """Returns the record's winner, or its winner with plain arithmetic, unless that is a command."""
+    best = record.best_plain if plain else record.best
+    return best if best and best.clock != "own" else None
+
+
+def is_disproved(name: str, record: Record, siblings: Iterable[Record]) -> bool:
+    """Says whether a record's configuration, built alike, was wrong in another record of its problem."""
+    built = edition(record), record.task.treatment.options
+    alike = (other for other in siblings if (edition(other), other.task.treatment.options) == built)
+    return any(name in other.disproved for other in alike)
+
+
+def fastest(records: Sequence[Record], *, plain: bool) -> Record | None:
+    """Returns the one of a problem's records that has the fastest valid kernel, if any has one.
+
+    Only those with the program and the driver of the latest winner compete.
+    """
+    winners = []
+    for record in records:
+        best = kernel_winner(record, plain=plain)
+        if best and not is_disproved(best.name, record, records):
+            winners.append((best, record))
+    if not winners:
+        return None
+    _, latest = max(winners, key=lambda pair: parse_moment(pair[0].measured_at))
+    current = [(best, record) for best, record in winners if edition(record) == edition(latest)]
+    _, record = min(current, key=lambda pair: pair[0].median_s)
+    return record
