@@ -8,6 +8,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll count)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PASTE_(a, b) a##b
@@ -40,6 +42,7 @@ typedef PASTE(int, VW) intv;
 // A vector at any address. PoCL 3.0's compiler dies on calls that pass 16 floats, vload16 among them.
 typedef floatv loose_floatv __attribute__((aligned(4)));
 
+// A vector's lanes by number. Mesa's compiler keeps a union in private memory, so kernels for any GPU avoid it.
 typedef union {
     floatv all;
     float lane[VW];

@@ -58,7 +58,7 @@ families:
       TN: [4, 8, 16]
       SPLIT: &splits [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64]
   int8_teams:
-    summary: int8; a team shares the terms of a block of sums, four to an instruction on NVIDIA.
+    summary: int8; a team shares the terms of a block of sums, four to an instruction on NVIDIA and Adreno.
     devices: [gpu, accelerator]
     parameters:
       TM: [1, 2, 4, 8]

@@ -64,8 +64,10 @@ INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
     if (C_N_RUN % 4 == 0) {
         FINISH(finish4, g, m, n, &sum);
     } else {
-        const float lanes[4] = {sum.x, sum.y, sum.z, sum.w};
-        UNROLL for (int i = 0; i < 4; i++) if (n + i < N) FINISH(finish, g, m, n + i, &lanes[i]);
+        UNROLL for (int i = 0; i < 4; i++) {
+            const float lane = i == 0 ? sum.x : i == 1 ? sum.y : i == 2 ? sum.z : sum.w;
+            if (n + i < N) FINISH(finish, g, m, n + i, &lane);
+        }
     }
 }
 

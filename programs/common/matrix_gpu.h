@@ -60,6 +60,13 @@ INLINE float4 fetch_B(__global const real *b, Tile tile, int x, int k0, int dk) 
         sum[4 * i + 3][j] += left[slot][i].w * right[slot][j]; \
     }
 
+// A block's four rows are written out, since Mesa's compiler unrolls no loop with so long a body.
+#define DELIVER_ROW(r)                                                                                           \
+    UNROLL for (int j = 0; j < TN / 4; j++) {                                                                    \
+        const int m = TILE_M(tile) + (i * ITEMS_M + row) * 4 + r, n = TILE_N(tile) + (j * ITEMS_N + column) * 4; \
+        deliver(MATRIX_NAMES, parts, tile, m, n, sum[4 * i + r][j]);                                             \
+    }
+
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global float4 *parts) {
     __local float4 A_tile[2][BK * A_PITCH / 4], B_tile[2][BK * B_PITCH / 4];
@@ -70,8 +77,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     float4 A_held[LOADS(A)], B_held[LOADS(B)], left[2][TM / 4], right[2][TN / 4], sum[TM][TN / 4];
     UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN / 4; j++) sum[i][j] = 0.0f;
 
-    FETCH(A, a, tile.k)
-    FETCH(B, b, tile.k)
+    FETCH(A, a, TILE_K(tile))
+    FETCH(B, b, TILE_K(tile))
     COMMIT(A, 0)
     COMMIT(B, 0)
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -91,10 +98,10 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
         MULTIPLY(1)
     }
 
-    UNROLL for (int i = 0; i < TM; i++) {
-        UNROLL for (int j = 0; j < TN / 4; j++) {
-            const int m = tile.m + (i / 4 * ITEMS_M + row) * 4 + i % 4, n = tile.n + (j * ITEMS_N + column) * 4;
-            deliver(MATRIX_NAMES, parts, tile, m, n, sum[i][j]);
-        }
+    UNROLL for (int i = 0; i < TM / 4; i++) {
+        DELIVER_ROW(0)
+        DELIVER_ROW(1)
+        DELIVER_ROW(2)
+        DELIVER_ROW(3)
     }
 }

@@ -1,9 +1,12 @@
 """The host side of the GPU matrix cores: which tilings are valid, where to start, and the launches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cksweep.api import Config, Device, Schedule, ceil_div
 
+from . import mobile
 from .geometry import group_limit
 from .matrix import Product, in_parts, joined, packing
 
@@ -50,13 +53,16 @@ class Tiled:
 
     def defaults(self, product: Product, device: Device) -> list[Config]:
         """The most promising tiles, each with its best split of K."""
+        models: dict[tuple[int, ...], Callable[[Product, Config, Device], float]]
+        if device.is_mobile_gpu and not device.is_nvidia:
+            models = dict.fromkeys(mobile.tiles(product), mobile.tiled_cost)
+        else:
+            models = {tile: partial(self.cycles, rate=rate) for tile, rate in self.tiles.items()}
         best = []
-        for tile, rate in self.tiles.items():
+        for tile, cost in models.items():
             splits = DEEP_SPLITS if self.deep else SPLITS
             configs = (dict(zip(self.parameters, tile, strict=True), SPLIT=split) for split in splits)
-            costs = [
-                (self.cycles(product, c, device, rate), c) for c in configs if self.valid(product, c, device)
-            ]
+            costs = [(cost(product, c, device), c) for c in configs if self.valid(product, c, device)]
             best += sorted(costs, key=lambda pair: pair[0])[:1]
         return [config for _, config in sorted(best, key=lambda pair: pair[0])[: self.starts]]
 

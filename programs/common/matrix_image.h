@@ -18,10 +18,12 @@
 typedef half4 texel;
 #define READ read_imageh
 #define STRETCH 4
+#define ROLLED _Pragma("unroll 1")  // unrolled, a stretch takes so many registers that few waves are left
 #else
 typedef float4 texel;
 #define READ read_imagef
 #define STRETCH DEPTH
+#define ROLLED
 #endif
 
 // Outside the image it gives zeros, which serve as padding.
@@ -61,7 +63,7 @@ __kernel void matrix(__read_only image2d_t a_image, __read_only image2d_t b_imag
 #else
 #define part sum
 #endif
-            for (int quad = first; quad < MIN(first + STRETCH, DEPTH); quad++, x += 4) {
+            ROLLED for (int quad = first; quad < MIN(first + STRETCH, DEPTH); quad++, x += 4) {
                 texel right[TN];
                 UNROLL for (int j = 0; j < TN; j++) right[j] = READ(b_image, ZEROS, at[j] + quad * B_TEXEL_STEP);
                 UNROLL for (int i = 0; i < TM / 4; i++) {

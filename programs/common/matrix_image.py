@@ -27,8 +27,11 @@ class Images:
 
     def defaults(self, product: Product, device: Device) -> list[Config]:
         """Groups of at most 128: Adreno's limit for a kernel falls to that when it uses many registers."""
+        blocks = [(8, 4, 64), (4, 4, 128), (8, 8, 64)]
+        if self.half_sums and device.is_mobile_gpu:  # whose two sets of sums leave a larger block few waves
+            blocks = [(4, 4, 128), (8, 4, 64)]
         configs = []
-        for tm, tn, items in ((8, 4, 64), (4, 4, 128), (8, 8, 64)):
+        for tm, tn, items in blocks:
             items = min(items, group_limit(device))
             rows = min(4, power_of_two(product.matrices * ceil_div(product.m, tm)))
             configs.append({"TM": tm, "TN": tn, "WX": items // rows, "WY": rows})

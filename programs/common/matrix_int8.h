@@ -31,16 +31,20 @@
 
 #if OUT_FLOAT
 typedef float result;
-#define SATURATE(x) (x)
 #elif OUT_BYTES == 4
 typedef int result;
-#define SATURATE convert_int_sat_rte
+#define SATURATE convert_int_sat
 #elif OUT_SIGNED
 typedef char result;
-#define SATURATE convert_char_sat_rte
+#define SATURATE convert_char_sat
 #else
 typedef uchar result;
-#define SATURATE convert_uchar_sat_rte
+#define SATURATE convert_uchar_sat
+#endif
+#if OUT_FLOAT
+#define ROUNDED(x) (x)
+#else
+#define ROUNDED PASTE(SATURATE, _rte)
 #endif
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
@@ -61,7 +65,7 @@ INLINE result completed(MATRIX_OPERANDS, int g, int m, int n, uint sum) {
     float value = (float)biased * (PER_CHANNEL ? scales[channel] : alpha);
     if (RELU_FIRST) value = RECTIFY(value);
     if (READS_C) value = value + beta * (float)c[C_AT(g, m, n)];
-    return SATURATE(RELU ? RECTIFY(value) : value);
+    return ROUNDED(RELU ? RECTIFY(value) : value);
 #endif
 }
 

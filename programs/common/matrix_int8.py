@@ -79,8 +79,11 @@ class InTeams:
     def defaults(self, product: Product, device: Device) -> list[Config]:
         layer, group = _as_layer(product), min(128, group_limit(device))
         rows = power_of_two(layer.places)
+        sizes = [(8, 8), (8, 4), (4, 4)] if rows > 4 else [(rows, 4), (rows, 2)]
+        if device.is_mobile_gpu:  # whose registers hold only a small block
+            sizes = [(min(rows, 2), 2), (1, 4), (1, 2)]
         starts = []
-        for tm, tn in ((8, 8), (8, 4), (4, 4)) if rows > 4 else ((rows, 4), (rows, 2)):
+        for tm, tn in sizes:
             blocks = product.matrices * ceil_div(layer.places, tm) * ceil_div(layer.channels, tn)
             lanes = max(8, power_of_two(512 * device.compute_units // blocks))  # enough to fill the device
             lanes = min(lanes, group, power_of_two(product.k // 16))

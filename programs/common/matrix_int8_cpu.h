@@ -147,7 +147,7 @@ INLINE void finish_vector(__global result *c, float beta, const Channels *channe
 #else
     resultv results;
     const Lanes values = {value};
-    UNROLL for (int lane = 0; lane < VW; lane++) results[lane] = SATURATE(values.lane[lane]);
+    UNROLL for (int lane = 0; lane < VW; lane++) results[lane] = ROUNDED(values.lane[lane]);
 #endif
 #endif
     if (!A_IS_WEIGHTS || C_N_RUN == 1) {

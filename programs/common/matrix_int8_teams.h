@@ -13,18 +13,29 @@ __kernel void pack_weights(__global const uchar *restrict weights, __global ucha
     if (g < MATRICES) rows[id] = WEIGHT_INSIDE(g, channel, k) ? weights[WEIGHT_AT(g, channel, k)] : 0;
 }
 
+INLINE uint four(__global const uchar *at, int k) {
+    if (K % 4 == 0) return k < K ? *(__global const uint *)at : 0;
+    uint word = 0;
+    UNROLL for (int i = 0; i < 4; i++) if (k + i < K) word |= (uint)at[i] << 8 * i;
+    return word;
+}
+
 // Bytes k to k + 15 of a row, from `at` on, with zeros past its end, by the widest loads that K leaves aligned.
 INLINE uint4 sixteen(__global const uchar *at, int k) {
     if (K % 16 == 0) return load_16_bytes(at);
-    uint words[4] = {0, 0, 0, 0};
-    UNROLL for (int i = 0; i < 16; i += K % 4 ? 1 : 4)
-        if (k + i < K) words[i / 4] |= K % 4 ? (uint)at[i] << i % 4 * 8 : *(__global const uint *)(at + i);
-    return (uint4)(words[0], words[1], words[2], words[3]);
+    return (uint4)(four(at, k), four(at + 4, k + 4), four(at + 8, k + 8), four(at + 12, k + 12));
 }
 
+#ifdef cl_qcom_dot_product8
+#pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
+#endif
+
+// Adds four products of unsigned and signed bytes.
 INLINE uint add_four(uint sum, uint left, uint right) {
 #if PTX
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+#elif defined(cl_qcom_dot_product8)
+    sum += qcom_dot8_acc(right, left, 0);  // takes the signed bytes first. Its own addition would saturate
 #else
     const int4 products = convert_int4(as_uchar4(left)) * convert_int4(as_char4(right));
     sum += products.x + products.y + products.z + products.w;

@@ -68,7 +68,7 @@ INLINE void deliver_16x16(MATRIX_OPERANDS, __global float4 *parts, Tile tile, in
         const float4 own = {first[r], first[r + 1], second[r], second[r + 1]};
         const float2 given = odd ? own.lo : own.hi, got = {from_neighbour(given.x), from_neighbour(given.y)};
         const float4 four = odd ? (float4)(got, own.hi) : (float4)(own.lo, got);
-        const int m = tile.m + top + lane / 4 + 4 * r, n = tile.n + left + 8 * odd + (lane & 2) * 2;
+        const int m = TILE_M(tile) + top + lane / 4 + 4 * r, n = TILE_N(tile) + left + 8 * odd + (lane & 2) * 2;
         deliver(MATRIX_NAMES, parts, tile, m, n, four);
     }
 }

@@ -2,6 +2,7 @@
 // once, along its contiguous axis, and each element is used for all M rows.
 //   LANES  work-items that share a column's K     COLUMNS  columns (vectors of them, unless TRANS_B) in a group
 //   VW     elements of b in one load             SPLIT    groups that share those columns' K
+// A work-item has IN_FLIGHT loads under way.
 #pragma once
 #include "matrix.h"
 
@@ -10,6 +11,24 @@
 #define STEPS CEIL_DIV(K, SPLIT * LANES * DEEP)
 #define GROUPS_ACROSS CEIL_DIV(N, COLUMNS * WIDE)
 
+// A lane of a vector by its number, and a list of as many elements of a as it has lanes, from `at` on along k.
+#define LANE(v, i) PASTE(LANE_, VW)(v, i)
+#define LANE_1(v, i) (v)
+#define LANE_4(v, i) ((i) % 4 == 0 ? (v).x : (i) % 4 == 1 ? (v).y : (i) % 4 == 2 ? (v).z : (v).w)
+#define LANE_8(v, i) ((i) % 8 < 4 ? LANE_4((v).lo, i) : LANE_4((v).hi, i))
+#define LANE_16(v, i) ((i) < 8 ? LANE_8((v).lo, i) : LANE_8((v).hi, i))
+#define GATHER_1(at) LOAD(a, at)
+#define GATHER_4(at) GATHER_1(at), GATHER_1(at + A_K_STRIDE), GATHER_1(at + 2 * A_K_STRIDE), GATHER_1(at + 3 * A_K_STRIDE)
+#define GATHER_8(at) GATHER_4(at), GATHER_4(at + 4 * A_K_STRIDE)
+#define GATHER_16(at) GATHER_8(at), GATHER_8(at + 8 * A_K_STRIDE)
+#if !TRANS_B
+#define LOAD_LEFT(at) (floatv)(LOAD(a, at))
+#elif TRANS_A
+#define LOAD_LEFT(at) (floatv)(PASTE(GATHER_, VW)(at))
+#else
+#define LOAD_LEFT(at) LOADV(a, at)
+#endif
+
 __kernel __attribute__((reqd_work_group_size(LANES * COLUMNS, 1, 1)))
 void skinny(__global const real *restrict a, MATRIX_ARGUMENTS, __global float *parts) {
     __local float shared[LANES][M * COLUMNS * WIDE + 1];
@@ -17,27 +36,25 @@ void skinny(__global const real *restrict a, MATRIX_ARGUMENTS, __global float *p
     const int lane = TRANS_B ? id % LANES : id / COLUMNS, column = (TRANS_B ? id / LANES : id % COLUMNS) * WIDE;
     const int n0 = get_group_id(0) % GROUPS_ACROSS * COLUMNS * WIDE, n = min(n0 + column, N - WIDE);
 
-    Lanes sum[M];
-    UNROLL for (int m = 0; m < M; m++) sum[m].all = 0.0f;
-    _Pragma("unroll 8") for (int step = 0; step < STEPS; step++) {
-        const int wanted = ((layer % SPLIT * STEPS + step) * LANES + lane) * DEEP;
+    floatv sum[M];
+    UNROLL for (int m = 0; m < M; m++) sum[m] = 0.0f;
+    // Counting k and not the steps keeps Mesa's compiler from unrolling them all, which spills.
+    const int first_k = (layer % SPLIT * STEPS * LANES + lane) * DEEP;
+    UNROLL_BY(IN_FLIGHT) for (int wanted = first_k; wanted < first_k + STEPS * LANES * DEEP; wanted += LANES * DEEP) {
         const bool inside = K % (SPLIT * LANES * DEEP) == 0 || wanted < K;
         const int k = inside ? wanted : 0;  // no branch, so that the unrolled loads all go out together
         const floatv right = LOADV(b, B_AT(g, k, n));
         UNROLL for (int m = 0; m < M; m++) {
-            Lanes left;
-            if (TRANS_B && !TRANS_A) {
-                left.all = LOADV(a, A_AT(g, m, k));
-            } else {
-                UNROLL for (int i = 0; i < VW; i++) left.lane[i] = LOAD(a, A_AT(g, m, k + i % DEEP));
-            }
-            sum[m].all = inside ? sum[m].all + left.all * right : sum[m].all;
+            const floatv left = LOAD_LEFT(A_AT(g, m, k));
+            sum[m] = inside ? sum[m] + left * right : sum[m];
         }
     }
 
     UNROLL for (int m = 0; m < M; m++) {
-        UNROLL for (int i = 1; i < DEEP; i++) sum[m].lane[0] += sum[m].lane[i];
-        UNROLL for (int i = 0; i < WIDE; i++) shared[lane][m * COLUMNS * WIDE + column + i] = sum[m].lane[i];
+        const floatv sums = sum[m];
+        float first = LANE(sums, 0);
+        UNROLL for (int i = 1; i < DEEP; i++) first += LANE(sums, i);
+        UNROLL for (int i = 0; i < WIDE; i++) shared[lane][m * COLUMNS * WIDE + column + i] = i ? LANE(sums, i) : first;
     }
     if (LANES * COLUMNS > 1) barrier(CLK_LOCAL_MEM_FENCE);
     for (int at = id; at < M * COLUMNS * WIDE; at += LANES * COLUMNS) {

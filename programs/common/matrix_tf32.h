@@ -43,13 +43,13 @@ INLINE void split(float x, bool is_a, uint *high, uint *rest) {
 INLINE float plain_sum(__global const a_element *a, __global const real *b, Tile tile, int m, int n) {
     float sum = 0.0f;
     if (m >= M || n >= N) return sum;
-    _Pragma("unroll 1") for (int k = tile.k; k < min(tile.k + STEPS * BK, K); k++) {
+    _Pragma("unroll 1") for (int k = TILE_K(tile); k < min(TILE_K(tile) + STEPS * BK, K); k++) {
 #if PANEL
-        const float left = a[PANEL_AT(tile.g, m, k)];
+        const float left = a[PANEL_AT(TILE_G(tile), m, k)];
 #else
-        const float left = a[A_AT(tile.g, m, k)];
+        const float left = a[A_AT(TILE_G(tile), m, k)];
 #endif
-        sum += left * (B_INSIDE(k, n) ? b[B_AT(tile.g, k, n)] : 0.0f);
+        sum += left * (B_INSIDE(k, n) ? b[B_AT(TILE_G(tile), k, n)] : 0.0f);
     }
     return sum;
 }
@@ -101,8 +101,8 @@ void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS, __global flo
     }
 
     // Quad q of this work-item: 4 rows and 8 columns in each 32 x 32 block.
-#define QUAD_M(q) (tile.m + top + (q) / (WN / 4) * 32 + 4 * quad + (q) / (WN / 16) % 4)
-#define QUAD_N(q) (tile.n + left + (q) % (WN / 16) / 2 * 32 + 8 * member + (q) % 2 * 4)
+#define QUAD_M(q) (TILE_M(tile) + top + (q) / (WN / 4) * 32 + 4 * quad + (q) / (WN / 16) % 4)
+#define QUAD_N(q) (TILE_N(tile) + left + (q) % (WN / 16) / 2 * 32 + 8 * member + (q) % 2 * 4)
     float any = 0.0f;
     UNROLL for (int i = 0; i < WM * WN / 32; i++) any += sum[i / (WN / 2)][i / 4 % (WN / 8)][i % 4];
     if (isfinite(any)) {

@@ -9,24 +9,27 @@
 #define K_IS_WHOLE (STEPS * SPLIT * BK == K)
 #define BAND 8  // rows of tiles that run together, to share columns of B in the cache
 
-typedef struct {
-    int g, m, n, k, part;
-} Tile;
+// A tile is a vector, because Mesa's compiler keeps a structure that passes between functions in private memory.
+typedef int4 Tile;
+#define TILE_G(tile) (tile).s0
+#define TILE_M(tile) (tile).s1
+#define TILE_N(tile) (tile).s2
+#define TILE_PART(tile) (tile).s3
+#define TILE_K(tile) (TILE_PART(tile) * (STEPS * BK))
 
 INLINE Tile own_tile(void) {
     const uint id = get_group_id(0) % (TILES_M * TILES_N), layer = get_group_id(0) / (TILES_M * TILES_N);
     const uint band = id / (BAND * TILES_N), rest = id % (BAND * TILES_N);
     const bool full = band < TILES_M / BAND;
     const uint last = TILES_M % BAND ? TILES_M % BAND : BAND;
-    const Tile tile = {layer / SPLIT, (band * BAND + (full ? rest % BAND : rest % last)) * BM,
-                       (full ? rest / BAND : rest / last) * BN, layer % SPLIT * STEPS * BK, layer % SPLIT};
-    return tile;
+    const int m = (band * BAND + (full ? rest % BAND : rest % last)) * BM, n = (full ? rest / BAND : rest / last) * BN;
+    return (Tile)((int)(layer / SPLIT), m, n, (int)(layer % SPLIT));
 }
 
 // A program whose A is zero in whole steps may leave those out, except the first.
 #ifndef TILE_STEPS
 #define TILE_STEPS STEPS
-#define STEP_K(step) (tile.k + (step) * BK)
+#define STEP_K(step) (TILE_K(tile) + (step) * BK)
 #endif
 
 // Each operand is read along its contiguous axis, in runs of LONG_RUN where they are aligned.
@@ -63,19 +66,19 @@ INLINE Tile own_tile(void) {
 #ifndef A_K_RUN
 INLINE bool locate_A(__global const a_element **run, Tile tile, int x, int k0, int dk) {
 #if PANEL
-    *run += PANEL_AT(tile.g, tile.m, k0) + dk * PANEL + x;
+    *run += PANEL_AT(TILE_G(tile), TILE_M(tile), k0) + dk * PANEL + x;
 #else
-    const int m = M % BM ? min(tile.m + x, M - (A_ALONG_K ? 1 : A_RUN)) : tile.m + x;
-    *run = *run + A_AT(tile.g, m, dk) + k0 * A_K_STRIDE;
+    const int m = M % BM ? min(TILE_M(tile) + x, M - (A_ALONG_K ? 1 : A_RUN)) : TILE_M(tile) + x;
+    *run = *run + A_AT(TILE_G(tile), m, dk) + k0 * A_K_STRIDE;
 #endif
     return K_IS_WHOLE || k0 + dk < K;
 }
 
 INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk) {
-    const int n = N % BN ? min(tile.n + x, N - (B_ALONG_K ? 1 : B_RUN)) : tile.n + x;
+    const int n = N % BN ? min(TILE_N(tile) + x, N - (B_ALONG_K ? 1 : B_RUN)) : TILE_N(tile) + x;
     const bool one_run = B_K_RUN % BK == 0 || B_K_RUN == K;  // then the whole step shares one index and mask
     const int k = one_run ? k0 : k0 + dk;
-    *run = *run + B_AT(tile.g, k, n) + (one_run ? dk * B_K_STRIDE : 0);
+    *run = *run + B_AT(TILE_G(tile), k, n) + (one_run ? dk * B_K_STRIDE : 0);
     return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k, n));
 }
 #else
@@ -83,14 +86,14 @@ INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk
 // Within each B_N_LINE columns, B_N_STRIDE leads from one to the next and B_INSIDE does not change.
 // A work-item's runs all have one k, so it works out a pixel's place once a step.
 INLINE bool locate_A(__global const a_element **run, Tile tile, int x, int k0, int dk) {
-    *run = *run + A_AT(tile.g, 0, k0 + dk) + A_AT(0, M % BM ? min(tile.m + x, M - 1) : tile.m + x, 0);
+    *run = *run + A_AT(TILE_G(tile), 0, k0 + dk) + A_AT(0, M % BM ? min(TILE_M(tile) + x, M - 1) : TILE_M(tile) + x, 0);
     return K_IS_WHOLE || k0 + dk < K;
 }
 
 INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk) {
     const bool one_line = B_N_LINE % BN == 0;
-    const int n = one_line ? tile.n : min(tile.n + x, N - 1);
-    *run = *run + B_AT(tile.g, k0 + dk, n) + (one_line ? x * B_N_STRIDE : 0);
+    const int n = one_line ? TILE_N(tile) : min(TILE_N(tile) + x, N - 1);
+    *run = *run + B_AT(TILE_G(tile), k0 + dk, n) + (one_line ? x * B_N_STRIDE : 0);
     return (K_IS_WHOLE || k0 + dk < K) && (B_INSIDE(k0 + dk, n));
 }
 #endif
@@ -99,8 +102,8 @@ INLINE bool locate_B(__global const real **run, Tile tile, int x, int k0, int dk
 INLINE void deliver(MATRIX_OPERANDS, __global float4 *parts, Tile tile, int m, int n, float4 sum) {
     if ((M % BM && m >= M) || (N % BN && n >= N)) return;
     if (SPLIT > 1) {
-        parts[QUAD_AT(tile.part, tile.g, m, n)] = sum;
+        parts[QUAD_AT(TILE_PART(tile), TILE_G(tile), m, n)] = sum;
     } else {
-        FINISH(finish_quad, tile.g, m, n, sum);
+        FINISH(finish_quad, TILE_G(tile), m, n, sum);
     }
 }

@@ -4,14 +4,13 @@
 
 #define ADD(a, b) ((a) + (b))
 
-// Folds the lanes of a vector into `result`.
-#define FOLD_LANES(result, combine, vector)                                                                       \
-    {                                                                                                             \
-        Lanes lanes = {vector};                                                                                   \
-        UNROLL for (int half_ = VW / 2; half_; half_ /= 2)                                                        \
-            UNROLL for (int i = 0; i < half_; i++) lanes.lane[i] = combine(lanes.lane[i], lanes.lane[i + half_]); \
-        result = lanes.lane[0];                                                                                   \
-    }
+// Folds the lanes of a vector into `result`, by halves. `combine` must take vectors too.
+#define FOLD_LANES(result, combine, vector) PASTE(FOLD_, VW)(result, combine, vector)
+#define FOLD_1(result, combine, vector) result = vector;
+#define FOLD_2(result, combine, vector) { const float2 v2 = vector; FOLD_1(result, combine, combine(v2.lo, v2.hi)) }
+#define FOLD_4(result, combine, vector) { const float4 v4 = vector; FOLD_2(result, combine, combine(v4.lo, v4.hi)) }
+#define FOLD_8(result, combine, vector) { const float8 v8 = vector; FOLD_4(result, combine, combine(v8.lo, v8.hi)) }
+#define FOLD_16(result, combine, vector) { const float16 v16 = vector; FOLD_8(result, combine, combine(v16.lo, v16.hi)) }
 
 #define LEADERS MIN(LANES, 16)
 #define TEAM_FLOATS (LANES + LEADERS)

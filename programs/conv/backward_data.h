@@ -51,8 +51,8 @@
 // Later phases may have one tap less. A GPU tile that lies within one phase leaves out the steps of that tap.
 #if defined(BM) && M * K != CG * FG * KH * KW
 #if CG % BM == 0 && FG % BK == 0 && SPLIT == 1
-#define FULL_H (PHASE_H(tile.m) + (TAPS_H - 1) * PERIOD_H < KH)
-#define FULL_W (PHASE_W(tile.m) + (TAPS_W - 1) * PERIOD_W < KW)
+#define FULL_H (PHASE_H(TILE_M(tile)) + (TAPS_H - 1) * PERIOD_H < KH)
+#define FULL_W (PHASE_W(TILE_M(tile)) + (TAPS_W - 1) * PERIOD_W < KW)
 #define TILE_STEPS ((TAPS_H - !FULL_H) * (TAPS_W - !FULL_W) * (FG / BK))
 #define STEP_K(step) ((step) * BK + (FULL_W ? 0 : (step) / ((TAPS_W > 1 ? TAPS_W - 1 : 1) * (FG / BK)) * FG))
 #endif

@@ -11,18 +11,19 @@ __kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, TAR
                        __global const real *restrict bias) {
     const int id = get_global_id(0), image = id / (Y_QUADS * PIXELS), quad = id / PIXELS % Y_QUADS;
     if (image >= IMAGES) return;
-    float sum[4];
-    UNROLL for (int lane = 0; lane < 4; lane++) {
+    float4 sums = 0.0f;
+    for (int lane = 0; lane < 4; lane++) {
         const int filter = min(4 * quad + lane, MATRICES * FG - 1);
-        sum[lane] = 0.0f;
+        float sum = 0.0f;
         for (int k = 0; k < K; k++) {
             const int channel = filter / FG * CG + k % CG;
             const int2 at = x_at(image, channel / 4, ROW(k, id), COLUMN(k, id));
-            sum[lane] += LOAD(w, A_AT(0, filter, k)) * lane_of(READ_PADDED(IN_IMAGES, x, W, at), channel % 4);
+            sum += LOAD(w, A_AT(0, filter, k)) * lane_of(READ_PADDED(IN_IMAGES, x, W, at), channel % 4);
         }
+        sums = (float4)(sums.yzw, sum);
     }
     const int2 at = (int2)(id % OW, id / OW);
-    WRITE(IN_IMAGES, y, OW, at, completed((float4)(sum[0], sum[1], sum[2], sum[3]), bias, quad));
+    WRITE(IN_IMAGES, y, OW, at, completed(sums, bias, quad));
 }
 #elif defined(OUT_BYTES)
 #include "matrix_int8.h"

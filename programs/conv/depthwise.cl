@@ -16,8 +16,7 @@ __kernel void depthwise(__global const real *restrict a, MATRIX_ARGUMENTS) {
     const int top = id / BLOCKS_W % BLOCKS_H * TH, left = id % BLOCKS_W * TW, channel = plane % (MATRICES * M);
     __global const real *x = b + plane / M * (H * W) + left * SW;
 
-    float weights[KH * KW], sum[TH][TW];
-    UNROLL for (int tap = 0; tap < KH * KW; tap++) weights[tap] = LOAD(a, channel * (KH * KW) + tap);
+    float sum[TH][TW];
     const float start = HAS_BIAS ? LOAD(bias, channel) : 0.0f;
     UNROLL for (int i = 0; i < TH; i++) UNROLL for (int j = 0; j < TW; j++) sum[i][j] = start;
 
@@ -30,15 +29,17 @@ __kernel void depthwise(__global const real *restrict a, MATRIX_ARGUMENTS) {
                 line[s] = inside && (uint)(left * SW - PW + s) < W ? LOAD(x, row * W + s - PW) : 0.0f;
         UNROLL for (int q = 0; q < QUADS; q++) {
             const float4 quad = inside ? LOAD4(x, row * W + 4 * q) : (float4)0.0f;
-            float *to = line + PW + 4 * q;
-            to[0] = quad.x, to[1] = quad.y, to[2] = quad.z, to[3] = quad.w;
+            const int s = PW + 4 * q;
+            line[s] = quad.x, line[s + 1] = quad.y, line[s + 2] = quad.z, line[s + 3] = quad.w;
         }
-        UNROLL for (int kh = 0; kh < KH; kh++) {
-            const int above = r - kh * DH;
-            if (above < 0 || above % SH || above / SH >= TH) continue;
-            UNROLL for (int kw = 0; kw < KW; kw++)
-                UNROLL for (int j = 0; j < TW; j++)
-                    sum[above / SH][j] += weights[kh * KW + kw] * line[j * SW + kw * DW];
+        UNROLL for (int i = 0; i < TH; i++) {
+            const int below = r - i * SH;  // the top of this row's windows
+            if (below >= 0 && below % DH == 0 && below / DH < KH) {
+                UNROLL for (int kw = 0; kw < KW; kw++) {
+                    const float weight = LOAD(a, (channel * KH + below / DH) * KW + kw);
+                    UNROLL for (int j = 0; j < TW; j++) sum[i][j] += weight * line[j * SW + kw * DW];
+                }
+            }
         }
     }
 

@@ -19,7 +19,7 @@ from cksweep.api import (
     with_axes,
 )
 
-from ..common import post_operations
+from ..common import mobile, post_operations
 from ..common.bias_gradient import bias_gradient
 from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
 from ..common.hard_data import GAP, hard_rows
@@ -173,6 +173,8 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
         return winograd.defaults(p, device)
     if variant == "depthwise":
         blocks = [(4, 4), (7, 1), (2, 4), (4, 2), (1, 1)]
+        if device.is_mobile_gpu:
+            blocks = [(2, 2), (2, 1), (1, 1)] if p.kernel_h * p.kernel_w <= 9 else [(1, 1)]
         return [
             {"TH": th, "TW": tw, "WG": min(128, group_limit(device))} for th, tw in blocks if width % tw == 0
         ]
@@ -180,9 +182,11 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
         vw = min(cpu_vector_width(device), 16 if width >= 16 else 8 if width >= 8 else 4)
         return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
     if variant == "depthwise_nhwc":
-        widest = 8 if device.type == "cpu" or p.dtype == "float16" else 4
+        widest, widths = 8 if device.type == "cpu" or p.dtype == "float16" else 4, [4, 2, 1]
+        if device.is_mobile_gpu:
+            widest, widths = mobile.VECTOR, [2, 1]
         vw = math.gcd(widest, p.groups) if p.out_channels == p.groups else 1
-        return [{"VW": vw, "TW": tw, "WG": min(128, group_limit(device))} for tw in (4, 2, 1)]
+        return [{"VW": vw, "TW": tw, "WG": min(128, group_limit(device))} for tw in widths]
     core, reading = traits(variant).core, traits(variant).reading
     if core is None:  # weights_depthwise
         lanes = 1 if device.type == "cpu" else min(128, group_limit(device))

@@ -17,8 +17,6 @@
 #define SPACING CEIL_DIV(PLACES, TN)  // between a work-item's places
 #define BLOCKS CEIL_DIV(OUT_QUADS, TM)
 #define STRETCH (HALF_SUMS ? 4 : IN_QUADS)
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll count)
 #define FOR_BLOCK(i, j) UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN; j++)
 
 #if HALF_SUMS

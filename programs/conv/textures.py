@@ -7,6 +7,7 @@ import numpy as np
 
 from cksweep.api import Config, Device, Inputs, Launch, Schedule, ceil_div, round_up
 
+from ..common import mobile
 from ..common.geometry import flat, group_limit, power_of_two
 from .definition import axes
 from .layouts import QUAD, is_in_images, quads
@@ -93,7 +94,7 @@ def _largest_first(items: dict[tuple[int, int], int], device: Device) -> list[tu
 
     `items` has the number of work-items for each block, from the largest block to the smallest.
     """
-    enough = device.compute_units * (1 if device.type == "cpu" else 512)
+    enough = device.compute_units * (1 if device.type == "cpu" else mobile.ITEMS_FOR_A_UNIT)
     blocks = list(items)
     best = next((at for at, block in enumerate(blocks) if items[block] >= enough), len(blocks) - 1)
     return [blocks[at] for at in (best, best + 1, best - 1) if 0 <= at < len(blocks)]
@@ -107,17 +108,22 @@ def _depthwise_items(p: Inputs, th: int, tw: int) -> int:
 def _depthwise_starts(p: Inputs, group: int, device: Device) -> list[Config]:
     down, across = axes(p)
     blocks = [(th, tw) for th, tw in ((2, 2), (2, 1), (1, 1)) if th <= down.outputs and tw <= across.outputs]
+    if device.is_mobile_gpu:  # the compiler reads a block's whole window at once
+        blocks = [(th, tw) for th, tw in blocks if down.span(th) * across.span(tw) <= 16] or [(1, 1)]
     items = {block: _depthwise_items(p, *block) for block in blocks}
     return [{"TH": th, "TW": tw, "WG": group} for th, tw in _largest_first(items, device)]
 
 
-def _product_starts(p: Inputs, work: Work, group: int, device: Device) -> list[Config]:
-    blocks = [(2, 4), (1, 4), (2, 2), (1, 2), (1, 1)]
+def _product_starts(p: Inputs, traits: Traits, group: int, device: Device) -> list[Config]:
+    work, blocks = _work(p, traits), [(2, 4), (1, 4), (2, 2), (1, 2), (1, 1)]
     counts = {
         (tm, tn): work.blocks(tm, tn) for tm, tn in blocks if tm <= work.out_quads and tn <= work.places
     }
+    likeliest = _largest_first({block: across * down for block, (across, down) in counts.items()}, device)
+    if traits.half_sums and device.is_mobile_gpu:  # whose two sets of sums may leave a large block few waves
+        likeliest.sort(key=lambda block: block[0] * block[1] > 4)
     starts = []
-    for tm, tn in _largest_first({block: across * down for block, (across, down) in counts.items()}, device):
+    for tm, tn in likeliest:
         across, down = counts[tm, tn]
         # Four rows of a group share their inputs. There are more where the places are too few for the rest.
         wy = min(group, 16, max(min(4, power_of_two(down)), group // power_of_two(across)))
@@ -132,12 +138,11 @@ def defaults(p: Inputs, traits: Traits, device: Device) -> list[Config]:
     """Returns the likeliest block with each kind of memory and of wave, and then the other blocks."""
     if not _serves(p, traits):
         return []
-    # Adreno's limit for a kernel falls to 128 when it uses many registers.
-    group = min(16 if device.type == "cpu" else 128, power_of_two(group_limit(device) + 1) // 2)
+    group = min(16 if device.type == "cpu" else mobile.GROUP, power_of_two(group_limit(device) + 1) // 2)
     if traits.only == "depthwise":
         blocks = _depthwise_starts(p, group, device)
     else:
-        blocks = _product_starts(p, _work(p, traits), group, device)
+        blocks = _product_starts(p, traits, group, device)
     textures = int(device.is_mobile_gpu and _grids_fit_images(p, traits, device))
     best, *others = (block | {"TEXTURES": textures, "WAVE": 0} for block in blocks)
     changes = [] if device.type == "cpu" else [{"TEXTURES": 1 - textures}, {"WAVE": 128}, {"WAVE": 64}]

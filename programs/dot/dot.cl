@@ -5,12 +5,12 @@
 #include "team.h"
 
 HOT float own_sum(__global const real *x, __global const real *y, int group, int lane) {
-    floatv sums[HELD];
+    floatv sums[HELD], total = 0.0f;
     FOR_HELD(i) sums[i] = 0.0f;
     FOR_SPANS(span) FOR_HELD(i) sums[i] += LOADV(x, AT(span, i)) * LOADV(y, AT(span, i));
-    UNROLL for (int i = 1; i < HELD; i++) sums[0] += sums[i];
+    FOR_HELD(i) total += sums[i];
     float sum;
-    FOLD_LANES(sum, ADD, sums[0])
+    FOLD_LANES(sum, ADD, total)
     FOR_REST(at) sum += LOAD(x, at) * LOAD(y, at);
     return sum;
 }
@@ -32,7 +32,8 @@ STREAM_KERNEL multiply(__global const real *restrict x, __global const real *res
 STREAM_KERNEL add_parts(__global const float *restrict parts, __global real *result) {
     __local float shared[TEAM_FLOATS];
     const int lane = get_local_id(0);
-    float sums[16] = {0.0f}, sum = 0.0f;
+    float sums[16], sum = 0.0f;
+    UNROLL for (int i = 0; i < 16; i++) sums[i] = 0.0f;
     for (int first = lane; first < GROUPS; first += 16 * WG)
         UNROLL for (int i = 0; i < 16; i++) sums[i] += first + i * WG < GROUPS ? parts[first + i * WG] : 0.0f;
     UNROLL for (int i = 0; i < 16; i++) sum += sums[i];

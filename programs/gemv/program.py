@@ -63,7 +63,7 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     product, starts = _as_product(p), []
     if variant != "skinny":
         return dense.defaults(product, variant, device)
-    vw = matrix_skinny.vector_width(product, 16 // product.element_bytes)
+    vw = matrix_skinny.gpu_vector_width(product, device)
     steps, across = (product.k, ceil_div(product.n, vw)) if p.trans else (product.k // vw, product.n)
     transposed = [(8, 32, 2048), (16, 16, 1024), (4, 64, 4096), (128, 8, 0)]
     straight = [(128, 1, 512), (64, 2, 512), (256, 1, 512), (32, 4, 0)]

@@ -7,10 +7,10 @@
 #define STEPS CEIL_DIV(CEIL_DIV(LONGEST_BODY, STRIDE), PARTS)
 #define FOR_HELD(i) UNROLL for (int i = 0; i < HELD; i++)
 #define AT(step, i) ((int)(get_group_id(0) % PARTS * STEPS + (step)) * STRIDE + ((i) * LANES + lane) * VW)
-#define IN_ROW(step, i) (STEPS * PARTS * STRIDE == SHORTEST_BODY || AT(step, i) < row.length)
+#define IN_ROW(step, i) (STEPS * PARTS * STRIDE == SHORTEST_BODY || AT(step, i) < LENGTH(row))
 #define OWN_ROW() row_number(get_group_id(0) / PARTS, get_group_id(0) % PARTS * LANES + lane)
 #define LOAD_STEP(v, step) \
-    FOR_HELD(i) v[i] = IN_ROW(step, i) ? SIGNED(LOADV(x, row.body + AT(step, i))) : (floatv)(-INFINITY);
+    FOR_HELD(i) v[i] = IN_ROW(step, i) ? SIGNED(LOADV(x, BODY(row) + AT(step, i))) : (floatv)(-INFINITY);
 
 INLINE void write_part(SOFTMAX_OPERANDS, float top, float sum) {
     const int lane = get_local_id(0);
@@ -19,9 +19,9 @@ INLINE void write_part(SOFTMAX_OPERANDS, float top, float sum) {
     for (int step = STEPS - 1; step >= 0; step--) {  // backwards: what was read last is likeliest to be cached
         floatv v[HELD];
         LOAD_STEP(v, step)
-        FOR_HELD(i) if (IN_ROW(step, i)) STOREV(y, row.body + AT(step, i), ROW_RESULT(v[i] - top, share));
+        FOR_HELD(i) if (IN_ROW(step, i)) STOREV(y, BODY(row) + AT(step, i), ROW_RESULT(v[i] - top, share));
     }
-    if (row.stray >= 0) STORE(y, row.stray, ROW_RESULT(LOAD_STRAY(row) - top, share));
+    if (STRAY(row) >= 0) STORE(y, STRAY(row), ROW_RESULT(LOAD_STRAY(row) - top, share));
 }
 
 __kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))

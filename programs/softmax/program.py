@@ -19,6 +19,7 @@ from cksweep.api import (
     with_axes,
 )
 
+from ..common import mobile
 from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
 
 MOST_HELD = 64  # floats of a row in one work-item's registers
@@ -126,10 +127,30 @@ def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
     return width <= lanes * MOST_HELD and (lanes <= 16 or lanes * vw < 2 * width)
 
 
+def _mobile_defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
+    """Starts with at most four vectors in a work-item's registers."""
+    (rows, width, inner), group = _layout(p), min(mobile.GROUP, group_limit(device))
+    if variant == "columns":
+        vw, lanes = math.gcd(inner, mobile.VECTOR), min(power_of_two(ceil_div(width, 4)), max(1, group // 16))
+        return [{"LANES": lanes, "COLUMNS": group // lanes, "HELD": held, "VW": vw} for held in (2, 4)]
+    vw = mobile.VECTOR if width >= 128 else math.gcd(width, mobile.VECTOR)
+    if variant == "long":
+        wanted = ceil_div(mobile.ITEMS_FOR_A_UNIT * device.compute_units, rows * group)
+        parts = min(power_of_two(wanted), width // (8 * group * vw))
+        shapes = [(2, parts), (4, parts), (2, 1)] if width > 1024 else []
+        return [{"LANES": group, "HELD": held, "PARTS": n, "VW": vw} for held, n in shapes]
+    teams = [power_of_two(ceil_div(width, held * vw)) for held in (2, 4, 1)]
+    if variant == "medium":
+        return [{"LANES": lanes, "VW": vw} for lanes in teams if 64 <= lanes <= 2 * group]
+    return [{"LANES": lanes, "TEAMS": group // lanes, "VW": vw} for lanes in teams if lanes <= 64]
+
+
 def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     (rows, width, inner), limit = _layout(p), group_limit(device)
     if variant == "baseline":
         return [{"WG": 1 if device.type == "cpu" else min(64, limit)}]
+    if device.is_mobile_gpu and variant in ("short", "medium", "long", "columns"):
+        return _mobile_defaults(p, variant, device)
     if variant == "vector_columns":
         vw = min(cpu_vector_width(device), power_of_two(inner))
         band = min(inner // vw, rows // (4 * vw * device.compute_units))

@@ -15,7 +15,7 @@ typedef real Pair;  // unused
 #define HELD CEIL_DIV(LONGEST_BODY, SHARERS * LANES * VW)
 #define FOR_HELD(i) UNROLL for (int i = 0; i < HELD; i++)
 #define AT(i) (((part * HELD + (i)) * LANES + lane) * VW)
-#define IN_ROW(i) (((SHARERS - 1) * HELD + (i) + 1) * LANES * VW <= SHORTEST_BODY || AT(i) < own.length)
+#define IN_ROW(i) (((SHARERS - 1) * HELD + (i) + 1) * LANES * VW <= SHORTEST_BODY || AT(i) < LENGTH(own))
 
 __kernel __attribute__((reqd_work_group_size(LANES * TEAMS, 1, 1)))
 void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
@@ -26,7 +26,7 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     const Row own = row_number(min(row, ROWS - 1), part * LANES + lane);
 
     floatv v[HELD], tops_here = LOWEST, sums_here = 0.0f;
-    FOR_HELD(i) v[i] = IN_ROW(i) ? SIGNED(LOADV(x, own.body + AT(i))) : (floatv)(-INFINITY);
+    FOR_HELD(i) v[i] = IN_ROW(i) ? SIGNED(LOADV(x, BODY(own) + AT(i))) : (floatv)(-INFINITY);
     const float stray = LOAD_STRAY(own);
     FOR_HELD(i) tops_here = fmax(v[i], tops_here);
     float top, sum;
@@ -53,9 +53,9 @@ void registers(SOFTMAX_ARGUMENTS, __global volatile Pair *stats) {
     const float share = SHARE(sum);
 #endif
     FOR_HELD(i) if (row < ROWS && IN_ROW(i))
-        STOREV(y, own.body + AT(i), LOG ? RESULT(scale * (v[i] - top), share) : v[i] * share);
-    if (row < ROWS && own.stray >= 0)
-        STORE(y, own.stray, LOG ? RESULT(scale * (stray - top), share) : stray_power * share);
+        STOREV(y, BODY(own) + AT(i), LOG ? RESULT(scale * (v[i] - top), share) : v[i] * share);
+    if (row < ROWS && STRAY(own) >= 0)
+        STORE(y, STRAY(own), LOG ? RESULT(scale * (stray - top), share) : stray_power * share);
 #ifdef PARTS
     leave_parts(stats);
 #endif

@@ -9,21 +9,21 @@
 #define LONGEST_BODY (WIDTH / VW * VW)
 #define SHORTEST_BODY (RAGGED ? LONGEST_BODY - BODY_ALIGNMENT : WIDTH)
 
-typedef struct {
-    int body, length;  // where the body starts in x and y, and its elements
-    int stray;         // where this work-item's stray is, or -1
-} Row;
+// A row is a vector, because Mesa's compiler keeps a structure that passes between functions in private memory.
+typedef int3 Row;
+#define BODY(row) (row).s0    // where the body starts in x and y
+#define LENGTH(row) (row).s1  // its elements
+#define STRAY(row) (row).s2   // where this work-item's stray is, or -1
 
 // `member` counts through all the work-items that share the row.
 INLINE Row row_number(int number, int member) {
     const int start = number * WIDTH, head = RAGGED ? -start & (BODY_ALIGNMENT - 1) : 0;
     const int length = RAGGED ? (WIDTH - head) & -VW : WIDTH;
     const int stray = member < head ? member : member + length;
-    const Row row = {start + head, length, RAGGED && stray < WIDTH ? start + stray : -1};
-    return row;
+    return (Row)(start + head, length, RAGGED && stray < WIDTH ? start + stray : -1);
 }
 
-#define LOAD_STRAY(row) ((row).stray >= 0 ? SIGNED(LOAD(x, (row).stray)) : -INFINITY)
+#define LOAD_STRAY(row) (STRAY(row) >= 0 ? SIGNED(LOAD(x, STRAY(row))) : -INFINITY)
 
 // POWER is exp(scale * difference). NVIDIA's own exponential is far more exact than a float16 result needs.
 #if PTX && CK_FLOAT16

@@ -8,7 +8,7 @@
 
 #define HELD CEIL_DIV(LONGEST_BODY, PARTS * LANES * VW)
 #define AT(i) (((part * HELD + (i)) * LANES + lane) * VW)
-#define IN_ROW(i) (((PARTS - 1) * HELD + (i) + 1) * LANES * VW <= SHORTEST_BODY || AT(i) < row.length)
+#define IN_ROW(i) (((PARTS - 1) * HELD + (i) + 1) * LANES * VW <= SHORTEST_BODY || AT(i) < LENGTH(row))
 #define FOR_HELD(i) UNROLL for (int i = 0; i < HELD; i++) if (IN_ROW(i))
 
 #if CK_FLOAT16
@@ -36,7 +36,7 @@ void staged(SOFTMAX_ARGUMENTS, __global volatile ulong *stats) {
     const Row row = row_number(get_group_id(0) / PARTS, part * LANES + lane);
     FOR_HELD(i) {
         const uint to = (uint)(size_t)&stage[i][lane];
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(x + row.body + AT(i)) : "memory");
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(x + BODY(row) + AT(i)) : "memory");
     }
     const float stray = LOAD_STRAY(row);
     asm volatile("cp.async.wait_all;" ::: "memory");
@@ -62,8 +62,8 @@ void staged(SOFTMAX_ARGUMENTS, __global volatile ulong *stats) {
 
     const float share = SHARE(sum);
     asm volatile("" ::: "memory");  // reads local memory again, instead of keeping it all in registers
-    FOR_HELD(i) STOREV(y, row.body + AT(i), ROW_RESULT(STAGED(i) - top, share));
-    if (row.stray >= 0) STORE(y, row.stray, ROW_RESULT(stray - top, share));
+    FOR_HELD(i) STOREV(y, BODY(row) + AT(i), ROW_RESULT(STAGED(i) - top, share));
+    if (STRAY(row) >= 0) STORE(y, STRAY(row), ROW_RESULT(stray - top, share));
 #if PARTS > 1
     leave_parts(stats);
 #endif
