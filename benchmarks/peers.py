@@ -14,34 +14,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from queued import queued
-from rivals import RIVALS, Absent, Rival, calls_in_a_sample
+from rivals import CATALOG, RIVALS, Absent, Rival
 from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Workload
 
+from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate, config_text
-from cksweep.catalog.loading import Catalog
-from cksweep.devices.client import Call
 from cksweep.devices.device import Device
 from cksweep.devices.selection import reserved, select, usable_devices
 from cksweep.errors import DeviceError, exit_on_error, warn
 from cksweep.experiments.experiment import Budget, Experiment, problems_of
 from cksweep.experiments.plan import Restriction, Task, make_task
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.libraries.backends import calls_in_a_sample
 from cksweep.problems.variables import Variables
 from cksweep.report import cells
 from cksweep.report.output.terminal import show
 from cksweep.report.tables import Table
 from cksweep.store.models import Trial
-from cksweep.tuning.checking.buffers import Buffers
 from cksweep.tuning.checking.tolerance import compare, complaint
 from cksweep.tuning.choosing.finals import check_in_full
 from cksweep.tuning.choosing.trials import run_trial
 from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.launching import LoadedKernels
 from cksweep.tuning.running.session import Session
-from cksweep.tuning.timing.timer import MAX_QUEUED, Timer
+from cksweep.tuning.timing.timer import Timer
 
-CATALOG = Catalog()
 # Seconds of unmeasured runs before a turn on a CPU, while the other side's threads stop spinning.
 SETTLE_S = 0.2
 SAMPLES = 6  # in a turn
@@ -68,21 +66,6 @@ def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle
                 sampler()
             samples[name] += sampler()
     return {name: statistics.median(taken) for name, taken in samples.items()}
-
-
-def back_to_back(buffers: Buffers, calls: Sequence[Call], seconds: float) -> float:
-    """Times an operation of roughly `seconds` on the worker, with an event for every launch.
-
-    That is the mean of a queue of calls that follows another as long. Each call counts from the end of the
-    launch before it, so it includes its gap.
-    """
-    cycle = [*buffers.restores, *calls]
-    count = max(1, min(calls_in_a_sample(seconds), MAX_QUEUED // (2 * len(cycle))))
-    hold = buffers.checks.hold(2 * count * len(cycle))
-    order = [len(cycle)] * len(hold) + [*range(len(cycle))] * (2 * count)
-    ends = [end for _, end in buffers.worker.launch([*cycle, *hold], order).events]
-    lasts = range(len(ends) - 1, len(ends) - 1 - count * len(cycle), -len(cycle))
-    return statistics.mean(ends[last] - ends[last - len(calls)] for last in lasts) / 1e9
 
 
 class Entrant(NamedTuple):
@@ -156,12 +139,19 @@ def untuned(tasks: list[Task], args: argparse.Namespace) -> Iterator[Entrant]:
             yield from list(pool.map(checked, sessions, winners, trials))
 
 
+def all_tensors(session: Session) -> Arrays:
+    """Returns the seeded inputs, and zeros for each output."""
+    problem = session.task.problem
+    tensors = session.program.tensors(problem.p).items()
+    return {name: np.zeros(t.shape, t.element(problem.dtype)) for name, t in tensors} | session.cases[
+        0
+    ].inputs
+
+
 def in_this_process(ours: Entrant, output: str, seconds: float) -> Rival:
-    session, recipe, problem = ours.session, ours.operation.recipe, ours.session.task.problem
+    session, recipe = ours.session, ours.operation.recipe
     binary = session.buffer_sets()[0].worker.binary(session.builds.program(recipe.build))
-    tensor = session.program.tensors(problem.p)[output]
-    tensors = session.cases[0].inputs | {output: np.zeros(tensor.shape, tensor.element(problem.dtype))}
-    return queued(session.task.device, recipe, binary, tensors, output, seconds)
+    return queued(session.task.device, recipe, binary, all_tensors(session), output, seconds)
 
 
 def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, str]) -> Row:
@@ -178,7 +168,8 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
         samplers[BY_EVENTS] = lambda: Timer().sample(buffers, calls, SAMPLES)
     else:
         (roughly,) = timer.sample(buffers, calls, 1)
-        samplers = {BY_EVENTS: lambda: [back_to_back(buffers, calls, roughly) for _ in range(SAMPLES)]}
+        runs = calls_in_a_sample(roughly)
+        samplers = {BY_EVENTS: lambda: [timer.back_to_back(buffers, calls, runs) for _ in range(SAMPLES)]}
         if not (buffers.restores or ours.operation.recipe.images):
             direct = in_this_process(ours, output_name, roughly)
         own = (lambda: [direct.seconds() for _ in range(SAMPLES)]) if direct else samplers[BY_EVENTS]
@@ -186,7 +177,7 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
     errors: dict[str, float | None] = {"cksweep": ours.error, BY_EVENTS: None}
     for name in workload.targets:
         try:
-            rival = RIVALS[name](problem, case.inputs, device)
+            rival = RIVALS[name](problem, all_tensors(session), device)
         except Absent as reason:
             absent[name] = str(reason)
             continue

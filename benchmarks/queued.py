@@ -5,22 +5,34 @@ and a peer's CUDA graph pays it only once for all its calls.
 """
 
 import ctypes
+from functools import cache
 from typing import Any
 
 import numpy as np
-from rivals import HOLD, Rival, calls_in_a_sample, open_queue
+from rivals import Rival, use_driver_of
 
 from cksweep.api import Arrays, Device, Launch
+from cksweep.libraries.backends import HOLD, calls_in_a_sample
 from cksweep.tuning.running.recipe import Recipe, typed
 
 HOLD_STEPS = 15_000  # for each launch, which keeps the device busy until all are queued
+
+
+@cache
+def _open_queue(platform: int, index: int) -> tuple[Any, Any]:
+    """Returns pyopencl, and a queue on a device of the driver that it loads."""
+    import pyopencl as cl
+
+    context = cl.Context([cl.get_platforms()[platform].get_devices()[index]])
+    return cl, cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
 def queued(
     device: Device, recipe: Recipe, binary: bytes, tensors: Arrays, output: str, seconds: float
 ) -> Rival:
     """Times an operation of roughly `seconds` over a queue of calls that follows another as long."""
-    cl, queue = open_queue(device)
+    use_driver_of(device)
+    cl, queue = _open_queue(device.library_platform, device.device_id)
     context, flags = queue.context, cl.mem_flags
     program = cl.Program(context, [queue.device], [binary]).build()
     buffers = {

@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cksweep.api import BadInput, Inputs
 
+from ..common.onnx_layer import one_operator
 from .definition import axes
 
 Calls = list[Callable[[], Any]]  # the fastest of them counts
@@ -26,6 +29,24 @@ def with_torch_tf32(p: Inputs, t: dict[str, Any], torch: Any) -> Calls:
     """That is PyTorch's default on a GPU."""
     torch.backends.cudnn.allow_tf32 = True
     return with_torch_any_layout(p, t, torch)
+
+
+def with_onnxruntime(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable[[], Any]:
+    """A uint8 result is never negative, so there is no ReLU to apply."""
+    if (p.dtype, p.layout, p.out_type) != ("int8", "nhwc", "uint8"):
+        raise BadInput("it is compared only in int8 and NHWC, with uint8 results")
+    scales = t.get("scales", np.array(p.scale, np.float32))
+    one, zero = np.array(1, np.float32), np.array(0, np.uint8)
+    constants = {"x_scale": one, "x_zero": zero, "w": t["w"], "w_scale": scales}
+    constants |= {"w_zero": np.zeros(scales.shape, np.int8), "y_scale": one, "y_zero": zero}
+    if p.bias:
+        constants["bias"] = t["bias"]
+    trailing = [max(0, axis.span(axis.outputs) - axis.size - axis.pad) for axis in axes(p)]
+    attributes = {"pads": [*(axis.pad for axis in axes(p)), *trailing], "group": p.groups, "channels_last": 1}
+    attributes |= {"strides": [p.stride_h, p.stride_w], "dilations": [p.dilation_h, p.dilation_w]}
+    return one_operator(
+        onnxruntime, "QLinearConv", t["x"], constants, t["y"], domain="com.microsoft", **attributes
+    )
 
 
 def _calls(p: Inputs, given: dict[str, Any], torch: Any, *, channels_last: bool) -> Calls:

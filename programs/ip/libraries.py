@@ -5,6 +5,7 @@ from typing import Any
 
 from cksweep.api import BadInput, Inputs
 
+from ..common.onnx_layer import one_operator
 from ..common.post_operations import out_type
 
 
@@ -54,6 +55,13 @@ def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> Callable[[], Any]:
         return y.relu_() if p.relu else y
 
     return forward
+
+
+def with_onnxruntime(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable[[], Any]:
+    _require_plain_layer(p)
+    if p.dtype != "int8" or p.bias or p.relu or out_type(p) != "int32":
+        raise BadInput("it is compared only in int8, with no bias, no ReLU and int32 results")
+    return one_operator(onnxruntime, "MatMulInteger", t["x"], {"w": t["w"].T}, t["y"])
 
 
 def _bytes(p: Inputs, t: dict[str, Any], torch: Any) -> Callable[[], Any]:

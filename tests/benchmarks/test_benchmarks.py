@@ -25,7 +25,7 @@ def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, ca
     peers.main()
     run = json.loads(capsys.readouterr().out)
     ((shape,), (line,)) = run["shapes"]["toy"], run["ratios"]
-    assert run["skipped"] == {"oneDNN": "PyTorch is not installed"}
+    assert run["skipped"] == {"oneDNN": "torch is not installed; `pip install torch` adds it"}
     assert line["ratio"] == pytest.approx(shape["seconds"]["NumPy"] / shape["seconds"]["cksweep"])
     assert all(0 < shape["errors"][who] < 1e-6 for who in ("cksweep", "NumPy"))
     assert "toy / NumPy" in "".join(ElementTree.fromstring(__import__("chart").chart([run])).itertext())
@@ -42,6 +42,19 @@ def test_a_quick_comparison_gives_each_peer_the_same_problem(peers, monkeypatch,
     assert [row["problem"] for row in rows] == ["1x3x300"] * 3 + ["9x20 trans=1"]
     assert all(row["errors"]["NumPy"] < 1e-5 and not row["failed"] for row in rows)
     assert not list(Path("results").rglob("journal.jsonl"))
+
+
+@pytest.mark.slow
+def test_onnxruntime_computes_our_int8_layers(peers, monkeypatch, capsys):
+    quantised = __import__("workloads").QUANTISED
+    conv = {"program": "conv", "channels": 8, "height": 9, "width": 8, "stride": 2, "pad": 1, **quantised}
+    ip = {"program": "ip", "batch": 3, "channels": 1, "out_channels": 5, "bias": False, "dtype": "int8"}
+    monkeypatch.setattr(peers, "WORKLOADS", [peers.Workload("toy", "cpu", [conv, ip], {"onnxruntime": 1})])
+    monkeypatch.setattr(peers, "SETTLE_S", 0)
+    monkeypatch.setattr(sys, "argv", ["peers.py", "--quick", "2", "--trials", "1", "--rounds", "1", "--json"])
+    peers.main()
+    rows = json.loads(capsys.readouterr().out)["shapes"]["toy"]
+    assert [row["errors"]["onnxruntime"] for row in rows] == [0, 0]
 
 
 def test_a_total_counts_repeats(peers):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from cksweep.files import DATA_ROOT
+from cksweep.tuning.timing.timer import Timer
 
 MEASURED = sorted(map(str, (DATA_ROOT / "benchmarks" / "measured").glob("*.json")))
 
@@ -24,7 +25,7 @@ def test_the_docs_show_the_raw_files(benchmark_module):
 
 
 @pytest.mark.parametrize("restores", [[], ["restore"]])
-def test_a_time_back_to_back_counts_each_gap_and_no_restore(benchmark_module, restores):
+def test_a_time_back_to_back_counts_each_gap_and_no_restore(restores):
     nanoseconds, gap = {"hold": 900_000, "restore": 70_000, "first": 5_000, "second": 20_000}, 2_000
 
     def launch(calls, order):
@@ -36,4 +37,4 @@ def test_a_time_back_to_back_counts_each_gap_and_no_restore(benchmark_module, re
 
     screen, worker = SimpleNamespace(hold=lambda launches: ["hold"]), SimpleNamespace(launch=launch)
     buffers = SimpleNamespace(restores=restores, checks=screen, worker=worker)
-    assert benchmark_module("peers").back_to_back(buffers, ["first", "second"], 25e-6) == pytest.approx(29e-6)
+    assert Timer().back_to_back(buffers, ["first", "second"], 20) == pytest.approx(29e-6)
