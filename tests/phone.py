@@ -13,7 +13,9 @@ ro.build.version.release) echo 11;;
 ro.serialno) cat "$PHONE/serial";;
 esac"""
 # Each reading takes the first line of `heat`, whose last line stays.
-DUMPSYS = """if [ "$1" = battery ]; then
+DUMPSYS = """if [ "$1" = power ]; then
+echo "  mWakefulness=$(cat "$PHONE/screen")"
+elif [ "$1" = battery ]; then
 printf 'Current Battery Service state:\\n  status: 2\\n  level: 40\\n  scale: 50\\n  temperature: 312\\n'
 else
 cat <<END
@@ -26,6 +28,16 @@ Current temperatures from HAL:
 END
 sed -i '1{$!d}' "$PHONE/heat"
 fi"""
+
+SETTINGS = """case $1 in
+get) cat "$PHONE/$3" 2>/dev/null || echo null;;
+put) printf %s "$4" >"$PHONE/$3";;
+delete) rm "$PHONE/$3";;
+esac"""
+INPUT = """case $2 in
+KEYCODE_WAKEUP) printf Awake >"$PHONE/screen";;
+KEYCODE_SLEEP) printf Asleep >"$PHONE/screen";;
+esac"""
 
 
 def script(path, text):
@@ -50,8 +62,25 @@ class Phone:
         folder.mkdir(parents=True)
         script(folder / "getprop", GETPROP)
         script(folder / "dumpsys", DUMPSYS)
+        script(folder / "settings", SETTINGS)
+        script(folder / "input", INPUT)
         (folder / "libOpenCL.so.1").symlink_to(library)
-        self.set(state=state, serial=folder.name, heat="0\n")
+        self.set(state=state, serial=folder.name, heat="0\n", screen="Asleep")
+        (folder / "screen_off_timeout").write_text("30000")
+
+    def split_driver(self):
+        """Returns a driver that is empty but for needing a library beside it, outside the library path."""
+        vendor = self.folder / "vendor"
+        vendor.mkdir()
+        (self.folder / "libOpenCL.so.1").rename(vendor / "libgsl.so")
+        (vendor / "empty.c").write_text("")
+        flags = ["-target", "x86_64-linux-gnu.2.17", "-shared", "-Wl,--no-as-needed", f"-L{vendor}", "-lgsl"]
+        zig(vendor / "empty.c", *flags, "-o", vendor / "libOpenCL.so")
+        return vendor / "libOpenCL.so"
+
+    def settings(self):
+        files = [self.folder / name for name in ("screen", "screen_off_timeout", "stay_on_while_plugged_in")]
+        return [file.read_text() for file in files if file.exists()]
 
     def set(self, **files):
         for name, text in files.items():

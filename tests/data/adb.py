@@ -21,7 +21,7 @@ phone = phones / serial
 if (phone / "state").read_text() != "device":
     sys.exit("adb: device offline")
 environment = dict(os.environ, PHONE=str(phone), PATH=f"{phone}:{os.environ['PATH']}")
-environment |= {"XDG_CACHE_HOME": str(phone), "LD_LIBRARY_PATH": str(phone)}
+environment |= {"XDG_CACHE_HOME": str(phone), "LD_LIBRARY_PATH": str(phone), "TMPDIR": str(phone)}
 if (phone / "noise").exists():
     os.write(1, b"noise from the login, without a newline")
 # Like a real phone's, its processes are out of reach of a signal to this client.

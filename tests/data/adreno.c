@@ -78,6 +78,31 @@ void *clCreateContext(const intptr_t *asked, uint32_t count, void *devices, void
     return REAL(clCreateContext)((intptr_t[]){asked[0], asked[1], 0}, count, devices, call, data, error);
 }
 
+// With the file `flush`, every conversion to or from half in a buffer turns subnormals into zero.
+void *clCreateProgramWithSource(void *context, uint32_t count, const char **texts, const size_t *sizes, int *error) {
+    static const char *const WIDTHS[] = {"", "2", "3", "4", "8", "16"};
+    char start[8192] = "", *end = start;
+    for (int i = 0; i < 6 && contents("flush"); i++)
+        for (const char *c =
+                 "static float@ __attribute__((overloadable)) flushed_(float@ v) {\n"
+                 "    return fabs(v) < 0x1p-14f ? (float@)0 : v;\n}\n"
+                 "#undef vload_half@\n#define vload_half@(i, p) flushed_(_cl_vload_half@(i, p))\n"
+                 "#undef vstore_half@\n#define vstore_half@(v, i, p) _cl_vstore_half@(flushed_(v), i, p)\n";
+             *c; c++)
+            end += *c == '@' ? sprintf(end, "%s", WIDTHS[i]) : sprintf(end, "%c", *c);
+    if (end == start) return REAL(clCreateProgramWithSource)(context, count, texts, sizes, error);
+    const size_t both[] = {0, sizes ? sizes[0] : 0};
+    return REAL(clCreateProgramWithSource)(context, 2, (const char *[]){start, texts[0]}, both, error);
+}
+
+// The file `clock` makes the stamps ticks of 24 MHz, as Apple's are, or constants, as Mesa 22's are.
+int clGetEventProfilingInfo(void *event, uint32_t query, size_t room, void *out, size_t *size) {
+    const int error = REAL(clGetEventProfilingInfo)(event, query, room, out, size);
+    const char *clock = contents("clock");
+    if (clock) *(uint64_t *)out = strcmp(clock, "ticks") ? query - 0x1280 : *(uint64_t *)out * 3 / 125;
+    return error;
+}
+
 int clBuildProgram(void *program, uint32_t count, void *devices, const char *given, void *call, void *data) {
     snprintf(options, sizeof options, "%s ", given);
     if (armed("noise") && write(1, "CKS1 noise from the driver\n", 27) < 0) abort();

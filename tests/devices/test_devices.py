@@ -140,3 +140,33 @@ def test_the_retargeted_pocl_compiles_for_its_target(here, demo):
         pytest.skip("PyPI's PoCL is not installed")
     result = here.run("demo", "--trials", 1, OCL_ICD_VENDORS=embedded.retargeted("x86-64"))
     assert result["best"] and result["device"]["version"].endswith("-x86-64")
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("llvmpipe (LLVM 15.0.6, 256 bits)", "llvmpipe (LLVM 19.1.7, 256 bits)"),
+        (
+            "AMD Radeon RX 6800 (radeonsi, navi21, LLVM 15.0.6, DRM 3.49, 6.1.0-13-amd64)",
+            "AMD Radeon RX 6800 (radeonsi, navi21, LLVM 19.1.7, DRM 3.61, 6.12.9+bpo-amd64)",
+        ),
+    ],
+)
+def test_an_id_outlives_the_versions_in_mesas_names(described, old, new):
+    (before,), (after,) = (described({"platform": "rusticl", "device": name}) for name in (old, new))
+    assert before.id == after.id
+    assert before.fingerprint() != after.fingerprint()
+
+
+@pytest.mark.parametrize("name, is_mobile", [("FD630", True), ("QUALCOMM", True), ("Radeon FD7", False)])
+def test_an_adreno_is_mobile_under_any_name(described, name, is_mobile):
+    assert described({"device": name, "type": "4"})[0].is_mobile_gpu == is_mobile
+
+
+def test_a_device_of_opencl_1_1_is_not_used(described):
+    assert described({"version": "OpenCL 1.1 Mesa"}) == []
+
+
+def test_no_driver_at_all_names_where_we_looked(here, monkeypatch):
+    monkeypatch.setattr(embedded, "folder", lambda: here.folder / "wheel")
+    assert f"{here.folder}, {here.folder}/wheel" in listed(here, status=1, OCL_ICD_VENDORS=here.folder)[1]

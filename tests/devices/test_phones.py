@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -133,7 +134,7 @@ def test_the_agent_is_copied_only_when_it_changed(here, phone, monkeypatch):
 @pytest.mark.parametrize(
     "text",
     "board adb: adb:-d ssh://-oProxyCommand=x ssh://-l@h ssh://a;b ssh://$(x) ssh://h:0 ssh://h/path "
-    "ssh://h?lib=x ssh://h?folder= ssh://h?folder=%0A".split(),
+    "ssh://h?lib=x ssh://h?folder= ssh://h?folder=%0A ssh://h?env=A ssh://h?env=A;B=1 ssh://h?env=A=1&env=A=2".split(),
 )
 def test_a_bad_remote_is_bad_input(here, text):
     assert text in here.refusal("devices", CK_REMOTES=text)
@@ -264,17 +265,68 @@ def test_an_overlong_trial_is_skipped_and_counted(here, phone, monkeypatch):
     assert result["status"] == "unsupported" and "watchdog" in result["message"]
 
 
-def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone, monkeypatch):
-    monkeypatch.setattr(watchdog, "LIMIT_S", 60)  # the stand-in's time depends on this machine's load
-    report = here.cksweep("doctor").out
+def test_doctor_tests_a_phone_and_keeps_its_serial_private(here, phone):
+    report = here.cksweep("doctor", "SCAL").out
     assert " ok: " in report and "E031.37.12.01" in report and "temperature_c=41.5" in report
     assert "R58M" not in report and not (here.folder / "results").exists()
-    phone.set(crash="-DCK_FLOAT16")
-    assert (
-        here.cksweep("doctor", status=1).out.count("FAILED")
-        == report.count(" ok: ")
-        == len(Catalog().folders) - 1
-    )
+    phone.set(crash="-DCK_FLOAT16=1")
+    broken = here.cksweep("doctor", "scal", status=1).out
+    assert broken.count("FAILED") == broken.count(" ok: ") == report.count(" ok: ") / 2
+
+
+def test_every_path_is_right_despite_a_false_clock_flushed_halves_and_a_split_driver(
+    here, phone, monkeypatch
+):
+    monkeypatch.setattr(watchdog, "LIMIT_S", 60)  # the stand-in's time depends on this machine's load
+    phone.set(clock="ticks", flush="")
+    report = here.cksweep("doctor", CK_REMOTES=f"adb:R58M?library={phone.split_driver()}").out
+    lines = [line for line in report.splitlines() if " ok: " in line]
+    assert {line.split()[0] for line in lines} == set(Catalog().folders) - {"demo"}
+    assert "skipped" not in report
+    assert any("float16, image" in line for line in lines)
+    for line in lines:
+        assert "scaled clock" in line or "wall clock" in line
+        assert ("flushes float16" in line) == (" float16, " in line)
+
+
+@pytest.mark.parametrize("fault, clock", [("ticks", "scaled"), ("constant", "wall")])
+def test_a_false_clock_is_corrected_or_replaced(here, phone, fault, clock):
+    true = here.run("demo", "--trials", 1, CK_WIDTH=1 << 22)["best"]
+    phone.set(clock=fault)
+    result = here.run("demo", "--trials", 1, "--fresh", CK_WIDTH=1 << 22)
+    assert (true["clock"], result["best"]["clock"], result["trials"][0]["clock"]) == ("event", clock, clock)
+    assert 1 / 8 < result["best"]["median_s"] / true["median_s"] < 8  # the stamps are off by 42 or more
+
+
+def test_the_limits_follow_flushed_halves(here, phone):
+    phone.set(flush="")
+    softmax = ("softmax", "--trials", 1)
+    best = here.run(*softmax, CK_DTYPE="float16", CK_WIDTH=4096, CK_HEIGHT=8)["best"]
+    assert best["quirks"] == ["flushes float16"] and best["error"] > 1e-3
+    here.cksweep("replay", *here.folder.glob("results/store/*/softmax/*/*.json"))
+    wide = here.run(*softmax, CK_DTYPE="float16", CK_WIDTH=50257, CK_HEIGHT=1)
+    assert "underflow" in wide["best"]["doubts"]
+
+
+def test_a_remote_takes_variables_and_they_are_in_the_key(here, phone):
+    (plain,), _ = listed(here)
+    (device,), _ = listed(here, CK_REMOTES="adb:R58M?env=ADRENO_MODE=it's%2C $(touch oops)")
+    assert device["environment"] == plain["environment"] | {"ADRENO_MODE": "it's, $(touch oops)"}
+    assert not Path("oops").exists()
+    assert "has no devices" in listed(here, CK_REMOTES="adb:R58M?env=POCL_DEVICES=none")[1]
+
+
+def test_a_phone_is_kept_awake_and_left_as_it_was_found(here, phone):
+    assert here.run("demo", "--trials", 1)["best"]["conditions"]["screen_on"] is True
+    assert phone.settings() == ["Asleep", "30000"]
+
+    phone.set(hang="-DWG=")
+    with subprocess.Popen([sys.executable, "-m", "cksweep", "run", "demo", "--fresh"]) as run:
+        wait_until(lambda: phone.notes("hung"))
+        assert phone.settings() == ["Awake", "2147483647", "15"]
+        run.kill()
+    psutil.Process(phone.notes("hung")[0]).kill()
+    wait_until(lambda: phone.settings() == ["Asleep", "30000"])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import platform
 import shutil
 import tempfile
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -14,29 +15,41 @@ from cksweep.catalog.program import Program
 from cksweep.cli.arguments import Commands
 from cksweep.devices.device import Device
 from cksweep.devices.discovery import NO_DEVICE, discover
+from cksweep.devices.link import WorkerError
 from cksweep.devices.remote import adb
 from cksweep.devices.selection import select
-from cksweep.errors import printable
-from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import make_task
+from cksweep.errors import DeviceError, printable
+from cksweep.experiments.experiment import PROBE_SUITE, Budget, load_suite, problems_of
+from cksweep.experiments.plan import Restriction, Task, make_task
+from cksweep.experiments.task_space import TaskSpace
 from cksweep.files import DATA_ROOT
-from cksweep.problems.problem import make_problem
-from cksweep.problems.variables import read_variables
+from cksweep.problems.problem import Problem
+from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.cooling import Thermostat
+from cksweep.tuning.running.workers import Workers
 
 PACKAGES = ("cksweep", "pyopencl", "numpy", "snakemake", "ziglang")
+CLOCKS = {
+    "event": "its event times agree with the wall clock",
+    "scaled": "its event times are ticks of 24 MHz, and are scaled to seconds",
+    "wall": "its event times are false, so the wall clock is used, which includes the cost of a launch",
+}
+SUITES = ("doctor", PROBE_SUITE)
 
 
 def add_commands(commands: Commands) -> None:
-    commands.add(doctor, "device")
+    add = commands.add(doctor, "device").add_argument
+    add("programs", nargs="*", metavar="PROGRAM", help="test only these built-in programs")
 
 
 def doctor(args: Namespace) -> int:
     """Test each device from end to end, and print a report to paste into a bug report."""
-    catalog = Catalog()
-    variables = read_variables(os.environ, catalog)
+    variables = read_variables(os.environ, Catalog())
+    catalog = Catalog(DATA_ROOT)
+    wanted = [catalog.canonical(name) for name in getattr(args, "programs", [])]
+    problems = [problem for problem in problems_to_try(catalog) if problem.program in wanted or not wanted]
     survey = discover(variables.remotes)
     patterns = args.device or variables.devices
     _line("system", f"{platform.platform()}, Python {platform.python_version()}")
@@ -48,12 +61,13 @@ def doctor(args: Namespace) -> int:
     if not survey.devices:
         _line("UNUSABLE", NO_DEVICE)
         return 1
-    built_in = [name for name, folder in catalog.folders.items() if folder.parent == DATA_ROOT / "programs"]
-    programs = [catalog.program(name) for name in built_in]
     passed = []
     for device in select(survey.devices, patterns, variables.platform_id, variables.device_id):
         _describe(device)
-        passed += [_test(program, device) for program in programs]
+        with closing(Workers(device)) as workers, tempfile.TemporaryDirectory() as results:
+            passed.append(_probe(workers))
+            for task in paths(catalog, problems, device) if passed[-1] else ():
+                passed.append(_test(catalog.program(task.problem.program), task, workers, Path(results)))
     print(f"\n{sum(passed)} of {len(passed)} tests passed; {len(survey.faults)} unusable.")
     return int(not all(passed) or (bool(survey.faults) and not patterns))
 
@@ -88,14 +102,52 @@ def _describe(device: Device) -> None:
     _line("extensions", " ".join(device.extensions))
 
 
-def _test(program: Program, device: Device) -> bool:
-    """Builds, checks and times a first configuration at the default sizes, and stores nothing."""
-    task = make_task(program, make_problem(program, {}, None, None), device, Budget(trials=1))
-    with tempfile.TemporaryDirectory() as results:
-        record = tune(program, task, Path(results)).record
+def _probe(workers: Workers) -> bool:
+    """Prints what the device's clock is worth, and how it rounds."""
+    try:
+        workers.reserve()
+        clock = workers.open("float32")[0].clock
+        _line("clock", CLOCKS[clock])
+        quirks = sorted(workers.quirks(["float16"]))
+    except (WorkerError, DeviceError) as error:
+        _line("FAILED", f"cksweep's own kernels do not run: {error}")
+        return False
+    _line("arithmetic", ", ".join(quirks) or "rounds to nearest, and keeps subnormals")
+    return True
+
+
+def problems_to_try(catalog: Catalog) -> list[Problem]:
+    return [problem for suite in SUITES for problem in problems_of(load_suite(suite), catalog, Variables({}))]
+
+
+def paths(catalog: Catalog, problems: Sequence[Problem], device: Device) -> Iterator[Task]:
+    """Yields one trial of each variant that a sweep would try, in each type, direction and layout."""
+    seen = set()
+    for problem in problems:
+        program = catalog.program(problem.program)
+        whole = make_task(program, problem, device, Budget(trials=1))
+        choices = [value for value in problem.inputs.values() if isinstance(value, str)]
+        for start in () if whole.refusal else TaskSpace(program, whole).starts():
+            path = (problem.program, problem.dtype, start.variant, *choices)
+            if path not in seen:
+                seen.add(path)
+                yield make_task(
+                    program,
+                    problem,
+                    device,
+                    whole.budget,
+                    Restriction(variant=start.variant, warm_start=False),
+                )
+
+
+def _test(program: Program, task: Task, workers: Workers, results: Path) -> bool:
+    """Builds, checks and times the task's first configuration. One that the device has no room for passes."""
+    record = tune(program, task, results, workers=workers).record
+    about = f"{task.problem.label} {task.problem.dtype}"
     if best := record.best:
-        figures = f"{cells.variant(best)}, {cells.duration(best.median_s)}, error {best.error:.1e}"
-        _line(program.name, f"ok: {task.problem.label}, {figures}")
+        figures = f"{cells.variant(best)}, {cells.duration(best.median_s)}, error {cells.error(best.error)}"
+        _line(program.name, f"ok: {about}, {figures}")
     else:
-        _line(program.name, f"FAILED ({record.status}): {record.message}")
-    return bool(record.best)
+        outcome = "FAILED" if record.status == "failed" else "skipped"
+        _line(program.name, f"{outcome}: {about}, {task.restriction.variant}: {record.message}")
+    return record.status != "failed"

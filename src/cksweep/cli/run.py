@@ -99,7 +99,7 @@ def run(args: Namespace) -> int:
         for record in records:
             if not record.best:
                 warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
-            elif doubt := next((d for d in record.best.doubts if d in ("overflow", "unchecked")), None):
+            elif doubt := next((d for d in record.best.doubts if d not in ("noisy", "drifting")), None):
                 warn(f"{record.task.device.id}: {cells.title(record)}: {ADVICE[doubt]}")
     elif tunes:
         show(*tune_tables(records, tunes))

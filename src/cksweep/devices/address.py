@@ -14,7 +14,7 @@ SSH = re.compile(
     rf"ssh://((?P<user>{NAME})@)?(?P<name>{NAME}|\[[0-9A-Fa-f:.]+(%\w+)?\])(:(?P<port>\d{{1,5}}))?/?",
     re.ASCII,
 )
-OPTIONS = ("library", "folder")
+OPTIONS = ("library", "folder", "env")
 
 
 class Remote(BaseModel):
@@ -28,6 +28,7 @@ class Remote(BaseModel):
     port: int | None = None
     library: str = ""  # the OpenCL library there, in place of the usual ones
     folder: str = ""  # where the agent is kept there
+    variables: tuple[tuple[str, str], ...] = ()  # for the agent's environment
 
     def __str__(self) -> str:
         if self.transport == "adb":
@@ -57,12 +58,19 @@ def parse_remote(text: str) -> Remote:
 
 
 def _options(query: str) -> dict[str, Any]:
-    options = {}
+    options: dict[str, Any] = {}
+    variables: dict[str, str] = {}
     for pair in filter(None, query.split("&")):
         key, _, value = map(unquote, pair.partition("="))
         if key not in OPTIONS:
             raise unknown("option", key, OPTIONS)
-        if key in options or not value or not value.isprintable():
+        if key == "env":
+            match = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", value, re.ASCII)
+            if not match or match[1] in variables or not value.isprintable():
+                raise BadInput("env sets one variable once, as in ?env=NAME=VALUE&env=OTHER=VALUE")
+            variables[match[1]] = match[2]
+        elif key in options or not value or not value.isprintable():
             raise BadInput(f"{key} needs one path, as in ?{key}=/some/path")
-        options[key] = value
-    return options
+        else:
+            options[key] = value
+    return options | {"variables": tuple(sorted(variables.items()))}

@@ -5,8 +5,9 @@ import os
 import sys
 import tempfile
 from collections.abc import Collection, Sequence
+from fractions import Fraction
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cksweep.devices.driver_settings import allowed_cores
 from cksweep.devices.link import Link
@@ -29,6 +30,10 @@ CHANNEL_TYPES = {
     ("float32", False): 0x10DE,
 }
 ADDRESS_SPACES = {0x119B: "global", 0x119C: "local", 0x119D: "constant", 0x119E: "private"}
+
+# What a worker's event stamps are worth, as nanoseconds for each tick. Apple's count at 24 MHz.
+DeviceClock = Literal["event", "scaled", "wall"]
+TICK_NS: dict[DeviceClock, Fraction] = {"event": Fraction(1), "scaled": Fraction(125, 3), "wall": Fraction(0)}
 
 
 class Call(NamedTuple):
@@ -65,6 +70,7 @@ class Worker:
         self._held: set[int] = set()
         self._kernels: dict[tuple[int, str], list[Any]] = {}  # the replies to INSPECT
         self.opened = False
+        self.clock: DeviceClock = "event"
 
     def describe(self) -> list[tuple[str, str]]:
         """Lists the driver's properties by name and value. `platform` and `device` each begin a new one."""
@@ -158,6 +164,8 @@ class Worker:
                 fields += [b"", int(arg.nbytes)] if isinstance(arg, Local) else [arg]
         fields += order or range(len(calls))
         wall, *stamps = self.link.call(Code.LAUNCH, fields)
+        if self.clock != "event":
+            stamps = [int(stamp * TICK_NS[self.clock]) for stamp in stamps]
         return Stamps(wall, list(zip(stamps[::2], stamps[1::2], strict=True)))
 
     def release(self, *handles: int) -> None:
@@ -200,7 +208,8 @@ def driver_environment(library: str, *, driver_cache: bool = True) -> dict[str, 
         environment.setdefault("POCL_AFFINITY", "1")
     environment.pop("OCL_ICD_FILENAMES", None)
     if library:
-        environment["OCL_ICD_VENDORS"] = library
+        # ocl-icd takes a library in the first. The Khronos loader then finds no folder, and takes the second.
+        environment |= {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": library}
     if not driver_cache:
         environment["POCL_KERNEL_CACHE"] = "0"
     if environment.get("CUDA_CACHE_DISABLE") == "1":

@@ -72,7 +72,9 @@ class Device(BaseModel):
 
     @property
     def is_mobile_gpu(self) -> bool:
-        family = re.search("adreno|mali|powervr", f"{self.name} {self.version}".lower())
+        # Mesa calls an Adreno 630 FD630, and one of Qualcomm's drivers names only its maker.
+        names = f"{self.name} {self.version} {self.vendor}".lower()
+        family = re.search(r"adreno|mali|powervr|qualcomm|\bfd\d{3}", names)
         return self.type == "gpu" and (self.transport == "adb" or bool(family))
 
     @property
@@ -97,6 +99,11 @@ class Device(BaseModel):
     def is_simulator(self) -> bool:
         return self.platform == "Oclgrind"
 
+    @property
+    def cuts_loops(self) -> bool:
+        """Says whether it is Mesa's llvmpipe, which silently ends a work-item's loops at 65,535 turns."""
+        return self.name.startswith("llvmpipe")
+
     def fingerprint(self) -> dict[str, Any]:
         """Returns what a measurement depends on.
 
@@ -106,4 +113,6 @@ class Device(BaseModel):
         moving = {"platform_id", "device_id", "library", "library_platform", "remote", "host", "node"}
         memory = {"global_bytes", "max_buffer_bytes", "cache_bytes"}
         own = self.model_dump(exclude=moving | memory, exclude_defaults=True)
+        if self.platform == "Apple":  # what was timed before clocks were tested may be 42 times too short
+            own["clock"] = "tested"
         return own | {"host": self.host and self.host.identity()}

@@ -12,8 +12,8 @@ from typing import Any
 
 from cksweep.devices.address import Remote
 from cksweep.devices.device import Device, DeviceType
-from cksweep.devices.driver_settings import cpu_limits, driver_variables
-from cksweep.devices.drivers import Driver, installed_drivers
+from cksweep.devices.driver_settings import HARMLESS, cpu_limits, driver_variables
+from cksweep.devices.drivers import Driver, installed_drivers, vendor_folders
 from cksweep.devices.link import Refused, WorkerError
 from cksweep.devices.protocol import PLATFORM_NOT_FOUND
 from cksweep.devices.remote.survey import RemoteReply, ask_remote, with_attached
@@ -33,6 +33,17 @@ NO_LINKER = (
     "Install binutils: `apt install binutils`, or `dnf install binutils`."
 )
 UNKNOWN_CPU = "this PoCL's LLVM is older than the CPU and cannot compile for it. Install a newer PoCL."
+NO_DEVICES = {
+    "rusticl": "It lists a device only if RUSTICL_ENABLE names its Mesa driver, such as radeonsi, iris, "
+    "freedreno or llvmpipe. For llvmpipe in Mesa 22, set LP_CL=1 too.",
+    "Portable Computing Language": "Check POCL_DEVICES, and that its cache folder (POCL_CACHE_DIR, else "
+    "~/.cache/pocl) can be created.",
+}
+NO_HARDWARE = "Check that the hardware is present and you may access it."
+TOO_OLD = "has only {}, and cksweep needs OpenCL 1.2. Install a newer driver; Mesa's is rusticl."
+OLD_VERSION = re.compile(r"OpenCL 1\.[01]\b")
+# As in "AMD Radeon RX 6800 (radeonsi, navi21, LLVM 15.0.6, DRM 3.49, 6.1.0-13-amd64)".
+MESA_VERSIONS = re.compile(r"(?<=\()LLVM [\d.]+, |, (LLVM |DRM )?\d+\.\d[^,)]*")
 
 Properties = dict[str, str]
 Platform = tuple[Properties, list[Properties]]
@@ -68,6 +79,11 @@ def discover(named: Sequence[Remote] = ()) -> Survey:
             survey.faults.append(f"{remote}: {reply}")
         else:
             add_platforms(survey, Driver(remote.library, str(remote)), reply.description, reply)
+    if not (drivers or survey.devices):
+        places = ", ".join(map(str, vendor_folders()))
+        survey.faults.append(
+            f"no OpenCL driver is named in OCL_ICD_FILENAMES, or by an .icd file in {places}"
+        )
     return survey
 
 
@@ -100,22 +116,28 @@ def add_platforms(
     """Adds a driver's devices and faults to the survey. `far` is the reply of the remote that it is on."""
     twins: Counter[str] = Counter()
     for library_platform, (platform, devices) in enumerate(_split(description)):
+        about = f"platform {platform['platform']} (from {driver.origin})"
+        if old := OLD_VERSION.match(platform["platform_version"]):
+            survey.faults.append(f"{about} {TOO_OLD.format(old[0])}")
+            continue
         if not devices:
-            survey.faults.append(
-                f"platform {platform['platform']} (from {driver.origin}) has no devices. Check that the "
-                "hardware is present and you may access it; for PoCL, check POCL_DEVICES and that its "
-                "cache folder (POCL_CACHE_DIR, else ~/.cache/pocl) can be created."
-            )
+            advice = NO_DEVICES.get(platform["platform"], NO_HARDWARE)
+            survey.faults.append(f"{about} has no devices. {advice}")
         platform_id = max((device.platform_id + 1 for device in survey.devices), default=0)
         for device_id, own in enumerate(devices):
             if "0" in (own["available"], own["compiler_available"]):
                 survey.faults.append(f"device {own['device']} is busy or has no compiler. Check its driver.")
                 continue
+            if old := OLD_VERSION.match(own["version"]):
+                survey.faults.append(f"device {own['device']} {TOO_OLD.format(old[0])}")
+                continue
             if re.search(r"HSTR: .*x86_64.*-generic$", own["version"]):
                 survey.faults.append(f"device {own['device']} (from {driver.origin}): {UNKNOWN_CPU}")
                 continue
             where = [far.remote.transport, far.site.host.serial, _generation(own)] if far else []
-            identity = digest([platform["platform"], own["vendor"], own["device"], own["uuid"], *where])
+            identity = digest(
+                [platform["platform"], own["vendor"], _lasting_name(platform | own), own["uuid"], *where]
+            )
             twins[identity] += 1
             found = _device(platform | own, f"{identity} {twins[identity]}", survey.devices)
             if found:
@@ -128,7 +150,9 @@ def add_platforms(
 
 def _remote_fields(far: RemoteReply, device: Device) -> dict[str, Any]:
     """Returns the fields in which a device on a remote system differs from a local one."""
-    environment = driver_variables(far.site.environment, device.platform)
+    given = dict(far.remote.variables)
+    environment = driver_variables(far.site.environment | given, device.platform)
+    environment |= {name: value for name, value in given.items() if not HARMLESS.fullmatch(name)}
     if device.type == "cpu" and far.site.cores:
         environment["cores"] = far.site.cores
     return {
@@ -160,7 +184,7 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
 
     The id leaves out the driver's version, so that it outlives an update, unless two versions are installed.
     """
-    slug = _slug(about["platform"], _generation(about) or about["device"])
+    slug = _slug(about["platform"], _generation(about) or _lasting_name(about))
     compiler = re.search(r"Compiler (\w+(\.\w+)+)", about["driver_version"])
     versions = (about["platform_version"], about["driver_version"])
     taken = {device.id: (device.platform_version, device.driver) for device in known}
@@ -196,6 +220,11 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         extensions=(*about["extensions"].split(), *_instruction_sets(about)),
         environment=environment,
     )
+
+
+def _lasting_name(about: Properties) -> str:
+    """Returns a device's name without the versions of LLVM, DRM and Linux that Mesa puts into it."""
+    return MESA_VERSIONS.sub("", about["device"]) if about["platform"] == "rusticl" else about["device"]
 
 
 def _instruction_sets(about: Properties) -> list[str]:

@@ -37,23 +37,25 @@ def bundled_loader() -> str:
     return next(map(str, embedded.folder().glob("libOpenCL*")), "")
 
 
+def vendor_folders() -> list[Path]:
+    """Returns the folders whose .icd files name drivers. There are none if OCL_ICD_VENDORS names a file."""
+    if vendors := os.environ.get("OCL_ICD_VENDORS"):
+        return [Path(vendors), embedded.folder()] if Path(vendors).is_dir() else []
+    system = Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS)
+    return [system, Path(sys.prefix, "etc/OpenCL/vendors"), embedded.folder()]
+
+
 def _listed() -> Iterator[Driver]:
     for library in filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":")):
         yield Driver(library, "OCL_ICD_FILENAMES")
     vendors = os.environ.get("OCL_ICD_VENDORS", "")
-    if not vendors:
-        system = Path(os.environ.get("OPENCL_VENDOR_PATH") or SYSTEM_VENDORS)
-        folders = [system, Path(sys.prefix, "etc/OpenCL/vendors"), embedded.folder()]
-        if sys.platform == "darwin":
-            yield Driver("", "the system's OpenCL")
-    elif Path(vendors).is_dir():
-        folders = [Path(vendors), embedded.folder()]
-    else:
-        folders = []
-        if vendors.endswith(".icd"):
-            yield _from_icd(Path(vendors) if Path(vendors).exists() else SYSTEM_VENDORS / vendors)
-        else:
-            yield Driver(vendors, "OCL_ICD_VENDORS")
+    folders = vendor_folders()
+    if not vendors and sys.platform == "darwin":
+        yield Driver("", "the system's OpenCL")
+    elif not folders and vendors.endswith(".icd"):
+        yield _from_icd(Path(vendors) if Path(vendors).exists() else SYSTEM_VENDORS / vendors)
+    elif not folders:
+        yield Driver(vendors, "OCL_ICD_VENDORS")
     for folder in folders:
         for icd in sorted(folder.glob("*.icd")):
             if icd.name != "intel-fpga_emu.icd":  # Intel's wheel lists an FPGA emulator that it does not ship

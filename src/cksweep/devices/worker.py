@@ -33,7 +33,7 @@ class Server:
 
     def describe(self) -> Reply:
         reply: Reply = []
-        for platform in cl.get_platforms():
+        for platform in _platforms():
             reply += ["platform", platform.name, "platform_version", platform.version]
             for device in platform.get_devices():
                 reply += ["device", device.name]
@@ -47,7 +47,7 @@ class Server:
         return reply
 
     def open(self, platform: int, device: int) -> None:
-        self.device = cl.get_platforms()[platform].get_devices()[device]
+        self.device = _platforms()[platform].get_devices()[device]
         self.context = cl.Context([self.device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
@@ -145,6 +145,11 @@ class Server:
             else:
                 kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
         return kernel, global_size, local_size if all(local_size) else None
+
+
+def _platforms() -> list[Any]:
+    """Lists each platform once. A loader that reads both of `driver_environment`'s variables has it twice."""
+    return list(dict.fromkeys(cl.get_platforms()))
 
 
 @lru_cache(maxsize=256)

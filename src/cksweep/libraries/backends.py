@@ -121,9 +121,8 @@ class OnClblast(OnHost):
         self._cl = cl = self.handle
         self.handle = self
         self._library = ctypes.CDLL(CLBLAST)
-        self._context = cl.Context(
-            [cl.get_platforms()[device.library_platform].get_devices()[device.device_id]]
-        )
+        platform = list(dict.fromkeys(cl.get_platforms()))[device.library_platform]  # as the worker counts
+        self._context = cl.Context([platform.get_devices()[device.device_id]])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.tensors = {
             name: cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a)

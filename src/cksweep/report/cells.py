@@ -63,9 +63,11 @@ def arithmetic(best: Winner | Transferred, *more: str) -> str:
 
 
 def variant(best: Winner) -> str:
-    """Names the variant as `arithmetic` does, and notes an unusual check or clock, and throttling."""
+    """Names the variant as `arithmetic` does, and notes an unusual check, rounding or clock, and heat."""
     throttled = "throttled" if best.conditions and best.conditions.throttled else ""
-    return arithmetic(best, best.check, "wall clock" if best.clock == "wall" else "", throttled)
+    clock = f"{best.clock} clock" if best.clock in ("wall", "scaled") else ""
+    quirks = [quirk for quirk in best.quirks if quirk != "flushes float32"]  # the usual limits allow that
+    return arithmetic(best, best.check, *quirks, clock, throttled)
 
 
 def constants(best: Winner) -> str:

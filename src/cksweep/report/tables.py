@@ -18,6 +18,8 @@ ADVICE = {
     "drifting": "Drifting: the time moved during the final; cool the device or fix its clock first.",
     "overflow": "Overflow: some right answers are too large for the type, so they are infinite, and the "
     "error leaves them out; scale the inputs down or use float32.",
+    "underflow": "Underflow: much of the right answer is too small for float16 on this device, which flushes "
+    "it to zero; use float32.",
     "unchecked": "Unchecked: the command wrote no outputs, so its answer may be wrong, and it is never "
     "ranked above a checked one.",
 }

@@ -29,7 +29,7 @@ from cksweep.store.models import Answer, Record, StoredTensor, Winner
 from cksweep.store.operations import StoredOperation
 from cksweep.support.documents import validate
 from cksweep.tuning.checking.buffers import Buffers
-from cksweep.tuning.checking.cases import Baseline, Case, digests, fresh_case, make_cases
+from cksweep.tuning.checking.cases import USUAL_DEVICE, Baseline, Case, digests, fresh_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import Expected
 from cksweep.tuning.running.baseline import baseline_outputs
@@ -96,14 +96,21 @@ class StoredSession(Session):
 
     @cached_property
     def cases(self) -> list[Case]:
-        return [self._installed.case if self._installed else _spot_case(self.stored.record)]
+        if not self._installed:
+            return [_spot_case(self.stored.record)]
+        program, problem, usual = self._installed
+        if self.quirks <= USUAL_DEVICE:
+            return [usual]
+        return make_cases(
+            program, problem, None, self._cache, self._baseline_of(program, problem), self.quirks
+        )
 
     @cached_property
     def fresh_case(self) -> Case:
         if not self._installed:
             return self.cases[0]
         program, problem, _ = self._installed
-        return fresh_case(program, problem, self._cache, self._baseline_of(program, problem))
+        return fresh_case(program, problem, self._cache, self._baseline_of(program, problem), self.quirks)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         """Returns the candidate's recipe, with the record's own source and build options."""

@@ -23,7 +23,7 @@ TrialStatus = Literal[
 FAILURES = frozenset(get_args(TrialStatus)) - {"ok", "skipped"}
 # What a damaged file in a driver's cache looks like.
 DRIVER_FAILURES = ("crashed", "build_error", "launch_error")
-Clock = Literal["event", "wall", "own"]  # a command reports its own time
+Clock = Literal["event", "scaled", "wall", "own"]  # a command reports its own time
 # The bounds leave room for any ratio or product of two of these.
 Seconds = Annotated[float, Field(ge=1e-12, le=1e9)]
 Amount = Annotated[float, Field(ge=0, le=1e30)]
@@ -63,6 +63,7 @@ class Measured(Candidate):
     check: str = ""  # how its outputs were judged, if not by the usual limits around a reference
     energy_j: float | None = None
     metrics: dict[str, float] = Field(default_factory=dict)  # the program's own
+    quirks: list[str] = Field(default_factory=list)  # how the device's arithmetic departs from IEEE's default
 
     @property
     def is_checked(self) -> bool:

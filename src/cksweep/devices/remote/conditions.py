@@ -1,4 +1,4 @@
-"""A remote's heat, clock and battery. Vendors block some of these, so each may be unknown."""
+"""A remote's heat, clock, battery and screen. Vendors block some of these, so each may be unknown."""
 
 import re
 
@@ -13,6 +13,7 @@ GPU_SENSOR = 1
 QUESTIONS = {
     "thermal": "dumpsys thermalservice",
     "battery": "dumpsys battery",
+    "power": "dumpsys power | grep mWakefulness=",
     "zone": "cat /sys/class/thermal/thermal_zone0/temp",
     "clock": "cat /sys/class/kgsl/kgsl-3d0/gpuclk || cat /sys/class/devfreq/*gpu*/cur_freq",
 }
@@ -29,6 +30,7 @@ class Conditions(BaseModel):
     battery_percent: float | None = None
     battery_c: float | None = None
     charging: bool | None = None
+    screen_on: bool | None = None
 
     @property
     def throttled(self) -> bool:
@@ -58,6 +60,7 @@ def parse_conditions(texts: dict[str, str]) -> Conditions:
     tenths = number("battery", "temperature:")
     status = number("battery", "status:")
     zone = None if texts["thermal"] else number("zone")  # a phone's first zone can be anything
+    wakefulness = re.search(r"mWakefulness=(\w+)", texts.get("power", ""))
     return Conditions(
         thermal_status=number("thermal", "Thermal Status:"),
         temperature_c=_hottest(texts["thermal"]) if zone is None else zone / 1000,
@@ -65,6 +68,7 @@ def parse_conditions(texts: dict[str, str]) -> Conditions:
         battery_percent=100 * level / scale if level is not None and scale else None,
         battery_c=None if tenths is None else tenths / 10,
         charging=None if status is None else status == 2,
+        screen_on=wakefulness[1] == "Awake" if wakefulness else None,
     )
 
 

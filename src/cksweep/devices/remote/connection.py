@@ -1,6 +1,7 @@
 """Starts the agent on a remote, ends it there when it hangs, and waits for a remote that has dropped out."""
 
 import os
+import posixpath
 import re
 import shlex
 import signal
@@ -80,11 +81,13 @@ class RemoteLink(AgentLink):
 
 def start_agent(remote: Remote, site: Site, *, driver_cache: bool = True) -> Worker:
     """Starts the agent on a remote that `prepare` has made ready."""
+    variables = dict(remote.variables) | ({} if driver_cache else {"POCL_KERNEL_CACHE": "0"})
+    steps = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    if folder := posixpath.dirname(remote.library):  # a driver may need the libraries beside it
+        steps.append(f'export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}"{shlex.quote(folder)}')
     # With exec, the agent is the process that adbd hangs up on.
-    script = f"exec {shlex.join(filter(None, [site.agent, remote.library]))}"
-    if not driver_cache:
-        script = f"export POCL_KERNEL_CACHE=0; {script}"
-    return Worker(RemoteLink(remote, script))
+    steps.append(f"exec {shlex.join(filter(None, [site.agent, remote.library]))}")
+    return Worker(RemoteLink(remote, "; ".join(steps)))
 
 
 def start_remote(device: Device, *, driver_cache: bool = True) -> Worker:

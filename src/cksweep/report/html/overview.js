@@ -198,7 +198,7 @@ function overview() {
           working.length > 1 && "Bold is the row's fastest; ≈ means that the 95% intervals overlap. ",
           working.length === 1 && working[0].roof && "A deeper colour is nearer the device's limit. ",
           won.some((cell) => cell.special) && SPECIAL,
-          won.some((cell) => cell.doubts.length) && "? A noisy or drifting time, or an overflow.",
+          won.some((cell) => cell.doubts.length) && "? A noisy or drifting time, or an overflow or underflow.",
         ),
       ),
     ),

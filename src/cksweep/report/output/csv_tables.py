@@ -22,6 +22,7 @@ COLUMNS = """
     record transport host thermal_status temperature_c gpu_clock_hz battery_percent
     plain_median_s roofline_share caches ties doubts energy_j power_w origin differs
     constants restriction roofline_note check solves objective repetitions runs_low_s runs_high_s yardstick_s
+    quirks screen_on
 """.split()
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
 
@@ -83,6 +84,7 @@ def _row(grid: Grid, record: Record) -> dict[str, object]:
         row |= best.model_dump(exclude={"schedule", "samples_s"})
         row |= {"config": config_text(best.config), "ties": cells.ties(best)}
         row |= {"doubts": " ".join(best.doubts), "constants": " ".join(best.constants)}
+        row["quirks"] = ", ".join(best.quirks)
         row |= {"runs_low_s": min(record.medians_s), "runs_high_s": max(record.medians_s)}
         row |= {f"metric_{name}": value for name, value in best.metrics.items()}
         if best.conditions:

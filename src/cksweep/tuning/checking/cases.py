@@ -21,11 +21,14 @@ from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import (
     Comparison,
     Expected,
+    Quirk,
+    allowing_flushes,
     anything,
     compare,
     complaint,
     excess,
     expect,
+    flushed,
     within,
 )
 
@@ -33,6 +36,8 @@ Baseline = Callable[[Arrays], Arrays]  # runs the baseline kernel on these input
 USUAL_LIMITS = (
     "`terms` and `magnitudes` in program.py set the limits, and a sum whose terms cancel needs both"
 )
+Quirks = frozenset[Quirk]
+USUAL_DEVICE: Quirks = frozenset(["flushes float32"])  # the usual limits allow for this much
 STATED_LIMITS = "`rtol` and `atol` under `check` in program.yaml set the limits"
 
 
@@ -79,21 +84,36 @@ class Case:
 
 
 def make_cases(
-    program: Program, problem: Problem, own: Arrays | None, cache: Path, baseline: Baseline | None = None
+    program: Program,
+    problem: Problem,
+    own: Arrays | None,
+    cache: Path,
+    baseline: Baseline | None = None,
+    quirks: Quirks = USUAL_DEVICE,
 ) -> list[Case]:
     """Returns the seeded case, and then the user's own if there is one. The last one is timed."""
-    cases = [_case(program, problem.seeded(), seeded_inputs(program, problem), cache, baseline)]
-    return cases if own is None else [*cases, _case(program, problem, own, cache, baseline)]
+    cases = [_case(program, problem.seeded(), seeded_inputs(program, problem), cache, baseline, quirks)]
+    return cases if own is None else [*cases, _case(program, problem, own, cache, baseline, quirks)]
 
 
-def fresh_case(program: Program, problem: Problem, cache: Path, baseline: Baseline | None = None) -> Case:
+def fresh_case(
+    program: Program,
+    problem: Problem,
+    cache: Path,
+    baseline: Baseline | None = None,
+    quirks: Quirks = USUAL_DEVICE,
+) -> Case:
     """Makes the data that takes the place of the inputs after timing."""
     other = problem.seeded(later=1)
-    return _case(program, other, seeded_inputs(program, other), cache, baseline)
+    return _case(program, other, seeded_inputs(program, other), cache, baseline, quirks)
 
 
 def hard_case(
-    program: Program, problem: Problem, variant: str, baseline: Baseline | None = None
+    program: Program,
+    problem: Problem,
+    variant: str,
+    baseline: Baseline | None = None,
+    quirks: Quirks = USUAL_DEVICE,
 ) -> Case | None:
     """Makes the data on which a shortcut in the variant's arithmetic would show, if the program has any."""
     inputs = seeded_inputs(program, problem.seeded())
@@ -101,7 +121,8 @@ def hard_case(
     if not hard:
         return None
     # Its terms are not random, so it gets the limits of a user's own data.
-    return _case(program, problem.model_copy(update={"own_data": "hard"}), inputs | hard, None, baseline)
+    problem = problem.model_copy(update={"own_data": "hard"})
+    return _case(program, problem, inputs | hard, None, baseline, quirks)
 
 
 def open_case(program: Program, problem: Problem, inputs: Arrays) -> Case:
@@ -116,7 +137,12 @@ def digests(arrays: Arrays) -> dict[str, str]:
 
 
 def _case(
-    program: Program, problem: Problem, inputs: Arrays, cache: Path | None, baseline: Baseline | None
+    program: Program,
+    problem: Problem,
+    inputs: Arrays,
+    cache: Path | None,
+    baseline: Baseline | None,
+    quirks: Quirks,
 ) -> Case:
     """Pairs the inputs with whatever the program judges its outputs by."""
     check = program.description.check
@@ -130,11 +156,11 @@ def _case(
             raise BadInput(
                 f"{program.name} is checked against its kernel {check.baseline}, which needs a device"
             )
-        expected = _compute(program, problem, inputs, baseline(inputs))
-    elif cache:
+        expected = _compute(program, problem, inputs, baseline(inputs), quirks)
+    elif cache and quirks <= USUAL_DEVICE:
         expected = _cached(program, problem, inputs, cache)
     else:
-        expected = _compute(program, problem, inputs)
+        expected = _compute(program, problem, inputs, None, quirks)
     return Case(inputs, expected, advice=STATED_LIMITS if check.has_limits else USUAL_LIMITS)
 
 
@@ -167,12 +193,20 @@ def _as_given(program: Program, inputs: Arrays) -> Arrays:
 
 
 def _compute(
-    program: Program, problem: Problem, inputs: Arrays, outputs: Arrays | None = None
+    program: Program,
+    problem: Problem,
+    inputs: Arrays,
+    outputs: Arrays | None = None,
+    quirks: Quirks = USUAL_DEVICE,
 ) -> dict[str, Expected]:
     """Derives each output's limits, around the baseline's `outputs` or else the program's reference."""
     check = program.description.check
     data = _as_given(program, inputs)
     references = program.reference(problem.p, data) if outputs is None else _as_given(program, outputs)
+    from_flushed = references
+    if "flushes float16" in quirks and outputs is None:
+        as_read = {name: flushed(array) for name, array in inputs.items()}
+        from_flushed = program.reference(problem.p, _as_given(program, as_read))
     magnitudes = program.magnitudes(problem.p, data) or {}
     terms = program.terms(problem.p)
     tensors = program.tensors(problem.p)
@@ -181,7 +215,13 @@ def _compute(
         dtype = tensors[name].dtype or problem.dtype
         if reference.itemsize < 8:
             reference = reference.astype(np.float64)
-        expected = expect(reference, magnitudes.get(name), terms, dtype, seeded=problem.own_data is None)
+        own = quirks
+        if tensors[name].image and "truncates float16 images" in quirks:
+            own = quirks.union(["truncates float16"])
+        seeded = problem.own_data is None
+        expected = expect(reference, magnitudes.get(name), terms, dtype, seeded=seeded, quirks=own)
+        if "flushes float16" in quirks:
+            expected = allowing_flushes(expected, from_flushed[name], dtype)
         if check.has_limits:
             expected = within(expected, check.rtol or 0, check.atol or 0, dtype)
         elif check.baseline:  # it rounds too

@@ -68,3 +68,41 @@ __kernel void hold(__global uint *sink, uint steps) {
     for (uint i = 0; i < steps; i++) x = x * x + i;
     sink[0] = x;
 }
+
+// The probes of behaviour.py. Each leaves a rounded number in v[0], and a subnormal one in v[1].
+__kernel void probe_floats(__global float *v) {
+    v[0] = v[0] + v[1];
+    v[1] = v[2] * v[3];
+}
+
+#if HALF
+// v[2] holds both numbers as halves. Where there is half arithmetic, v[3] holds them as a cast gives them.
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+
+__kernel void store_halves(__global float *v) {
+    vstore_half2(vload2(0, v), 0, (__global half *)(v + 2));
+#ifdef cl_khr_fp16
+    v[3] = as_float(convert_half2(vload2(0, v)));
+#endif
+}
+
+__kernel void load_halves(__global float *v) {
+    float2 loaded = vload_half2(0, (__global half *)(v + 2));
+#ifdef cl_khr_fp16
+    loaded = fmin(loaded, convert_float2(as_half2(v[3])));
+#endif
+    vstore2(loaded, 0, v);
+}
+
+#ifdef __IMAGE_SUPPORT__
+__kernel void store_pixel(__global float *v, __write_only image2d_t image) {
+    write_imagef(image, (int2)(0, 0), vload4(0, v));
+}
+
+__kernel void load_pixel(__global float *v, __read_only image2d_t image) {
+    vstore4(read_imagef(image, (int2)(0, 0)), 0, v);
+}
+#endif
+#endif

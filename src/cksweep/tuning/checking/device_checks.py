@@ -22,6 +22,7 @@ POISON = 0x7FA07D00
 FLUSH_BYTES, MOBILE_FLUSH_BYTES = 256 << 20, 32 << 20
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
 YARDSTICK_STEPS = 400_000  # about half a millisecond on a CPU. Stored times depend on it, so it never changes
+SHORT_LOOP_ITEMS = 1 << 15  # with so many, the loops over the largest tensor stay within llvmpipe's limit
 MOST_QUEUED = 16  # launches in one request; a phone's driver can run out of memory on more
 ELEMENTS = {
     "float32": "-DHALF=0",
@@ -73,11 +74,11 @@ class DeviceChecks:
     def __init__(self, worker: Worker, device: Device, dtype: str) -> None:
         self.device = device
         self._worker = worker
-        self._on_cpu = device.type == "cpu"
-        self._group = 1 if self._on_cpu else min(64, device.max_group_size, device.max_group_shape[0])
-        self._items = device.compute_units * 8 * self._group
+        self._has_long_runs = device.type == "cpu" and not device.cuts_loops
+        self._group = 1 if self._has_long_runs else min(64, device.max_group_size, device.max_group_shape[0])
+        self._items = SHORT_LOOP_ITEMS if device.cuts_loops else device.compute_units * 8 * self._group
         self._programs: dict[str, int] = {}
-        self._program = self._built_for(dtype if dtype in ELEMENTS else "float32")
+        self.program = self.built_for(dtype if dtype in ELEMENTS else "float32")
         self._results_size = 4 * max(self._items + 2, 1024)
         self._results = worker.allocate(self._results_size)
 
@@ -85,6 +86,13 @@ class DeviceChecks:
     def handles(self) -> set[int]:
         """Returns the worker's objects that the checks themselves use."""
         return {self._results, *self._programs.values()}
+
+    def built_for(self, dtype: str) -> int:
+        """Returns the kernels' program for outputs of this type."""
+        if dtype not in self._programs:
+            options = f"-DRUN={4096 if self._has_long_runs else 1} {ELEMENTS[dtype]}"
+            self._programs[dtype] = self._worker.build(SOURCE.read_text(), options)
+        return self._programs[dtype]
 
     def allocate(self, size: int) -> Guarded:
         """Allocates a poisoned buffer between two guard zones."""
@@ -131,7 +139,7 @@ class DeviceChecks:
             struct.pack("<f", 1 / unit),
         ]
         args: list[int | bytes] = [output, reference, limits, *scalars, self._results]
-        call = Call(self._built_for(dtype), "compare", args, [self._items], [self._group])
+        call = Call(self.built_for(dtype), "compare", args, [self._items], [self._group])
         verdict = self._run([call], 4 * (2 + self._items))  # device_checks.cl gives its layout
         wrong, first_flipped = struct.unpack_from("<II", verdict)
         squares = np.frombuffer(verdict, np.float32, offset=8).sum(dtype=np.float64)
@@ -152,13 +160,15 @@ class DeviceChecks:
 
     def hold(self, launches: int) -> list[Call]:
         """Returns a launch that keeps a GPU busy while the host queues this many. A CPU gets none."""
-        call = Call(self._program, "hold", [self._results, *_uints(HOLD_STEPS * launches)], [1], [1])
-        return [] if self._on_cpu else [call]
+        return [] if self.device.type == "cpu" else [self.busy(HOLD_STEPS * launches, 1)]
 
     def yardstick(self) -> Call:
         """Returns a launch of fixed work for every compute unit, whose time shows how busy the device is."""
-        args: list[int | bytes] = [self._results, *_uints(YARDSTICK_STEPS)]
-        return Call(self._program, "hold", args, [self.device.compute_units], [1])
+        return self.busy(YARDSTICK_STEPS, self.device.compute_units)
+
+    def busy(self, steps: int, groups: int) -> Call:
+        """Returns a launch in which each of some groups does a chain of so many multiplications."""
+        return Call(self.program, "hold", [self._results, *_uints(steps)], [groups], [1])
 
     def _guard_bytes(self, size: int) -> int:
         if self.device.is_simulator:  # it sees every stray access itself, unless a guard zone makes it legal
@@ -168,14 +178,8 @@ class DeviceChecks:
         fits = round_up(size, 4) + 2 * wanted <= self.device.max_buffer_bytes
         return wanted if fits else GUARD_BYTES
 
-    def _built_for(self, dtype: str) -> int:
-        if dtype not in self._programs:
-            options = f"-DRUN={4096 if self._on_cpu else 1} {ELEMENTS[dtype]}"
-            self._programs[dtype] = self._worker.build(SOURCE.read_text(), options)
-        return self._programs[dtype]
-
     def _call(self, kernel: str, *args: int | bytes) -> Call:
-        return Call(self._program, kernel, args, [self._items], [self._group])
+        return Call(self.program, kernel, args, [self._items], [self._group])
 
     def _run(self, calls: Sequence[Call], size: int) -> bytes:
         """Launches the calls on a zeroed results buffer, and returns its first `size` bytes."""

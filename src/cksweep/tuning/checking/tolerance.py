@@ -1,8 +1,9 @@
 """How far an output may be from its float64 reference, per element and in norm."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,13 @@ ROUNDING = 2.0**-24  # float32's unit roundoff; float16 kernels accumulate in fl
 DOUBLE_ROUNDING = 2 * 2.0**-53  # twice float64's, since the reference then rounds as much as the kernel
 SMALLEST_DOUBLE = 2.0**-1022
 SMALLEST = 2.0**-126  # devices may flush anything below to zero
+SMALLEST_HALF = 2.0**-14
+UNDERFLOW = 0.1  # of an output's norm; a device that flushes more of it gives a doubtful result
 BLOCK = 1 << 15  # elements at a time: whole tensors' temporaries cost more than the arithmetic
+
+Quirk = Literal[
+    "flushes float32", "flushes float16", "truncates float32", "truncates float16", "truncates float16 images"
+]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Expected:
     norm_limit: float
     norm: float  # of the reference's finite elements
     overflows: bool = False  # whether some right answer is finite, and too large for the dtype
+    underflows: bool = False  # whether the device flushes much of the right answer to zero
 
     def relative(self, error_norm: float) -> float:
         """Divides an error's norm by the reference's, unless that is zero."""
@@ -38,7 +46,15 @@ class Comparison(NamedTuple):
     error_norm: float
 
 
-def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *, seeded: bool) -> Expected:
+def expect(
+    reference: Array,
+    magnitudes: Array | None,
+    terms: int,
+    dtype: str,
+    *,
+    seeded: bool,
+    quirks: Collection[Quirk] = (),
+) -> Expected:
     """Derives an output's limits from its reference, by the formulas of docs/method.md.
 
     `magnitudes` holds each element's sum of absolute terms, and `terms` says how many there are.
@@ -57,6 +73,9 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
     sums = None if magnitudes is None else magnitudes.ravel()
     cancellation = math.sqrt(terms) if seeded else 1
     roundings = 8 + (2 * math.sqrt(terms) if seeded else terms)
+    if "truncates float32" in quirks and not is_wide:  # each error is twice as large, and they do not cancel
+        roundings = 2 * (8 + terms)
+    half_roundings = 2 if "truncates float16" in quirks else 1
     norm = norm_limit = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
         stored = reference.astype(dtype)
@@ -70,12 +89,39 @@ def expect(reference: Array, magnitudes: Array | None, terms: int, dtype: str, *
             if sums is not None:
                 np.fmax(scale, sums[part] / cancellation, out=scale, where=finite[part])
             # What storing the result may cost, and then what the arithmetic may.
-            storage = scale * 2.0**-11 + 2.0**-25 if dtype == "float16" else (terms + 4) * smallest
+            storage: Array | float = (terms + 4) * smallest
+            if dtype == "float16":
+                storage = half_roundings * (scale * 2.0**-11 + 2.0**-25)
             arithmetic = np.multiply(scale, rounding * roundings, out=scale)
             norm_limit = math.hypot(norm_limit, _norm(arithmetic + storage))
             limits[part] = 4 * arithmetic + 2 * storage
     widening = 1 + 3 / math.sqrt(reference.size)  # a handful of elements cannot average out
     return Expected(reference, limits, norm_limit * widening, norm, overflows)
+
+
+def flushed(array: Array) -> Array:
+    """Returns an array with any subnormal halves set to zero."""
+    return np.where(np.abs(array) < SMALLEST_HALF, 0 * array, array) if array.dtype == np.float16 else array
+
+
+def allowing_flushes(expected: Expected, from_flushed: Array, dtype: str) -> Expected:
+    """Widens the limits for a device that flushes halves, on which the answer may be `from_flushed` instead.
+
+    An element of float16 that may come out subnormal may also be zero.
+    """
+    if np.dtype(dtype).kind != "f":
+        return expected
+    with np.errstate(invalid="ignore"):
+        size = np.abs(expected.reference)
+        drift = np.nan_to_num(np.abs(from_flushed.ravel() - expected.reference), posinf=0)
+        lost = np.where((size - drift - expected.limits < SMALLEST_HALF) & (dtype == "float16"), size, 0)
+    more = np.maximum(drift, lost)
+    return replace(
+        expected,
+        limits=(expected.limits + more).astype(expected.limits.dtype),
+        norm_limit=expected.norm_limit + _norm(more),
+        underflows=_norm(lost) > UNDERFLOW * expected.norm,
+    )
 
 
 def within(expected: Expected, rtol: float, atol: float, dtype: str) -> Expected:

@@ -122,6 +122,7 @@ class Finalists:
     def __init__(self, session: Session, timer: Timer, trials: Sequence[Trial | Winner]) -> None:
         self._session, self._timer, self._trials = session, timer, trials
         self.buffer_sets = session.buffer_sets()
+        timer.follow(self.buffer_sets[0].worker)
         self.operations: list[LoadedKernels] = []
         for trial in trials:
             with _blamed(session, self.buffer_sets[0], trial, runs=3):
@@ -267,7 +268,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
     operation = loaded.operations[best]
     buffers = loaded.buffer_sets[-1]
     with loaded.blaming(best):
-        launches_s = _each_launch(operation, buffers, median) if timer.clock == "event" else []
+        launches_s = _each_launch(operation, buffers, median) if timer.clock != "wall" else []
         power_w = operation.power(buffers, median)
     error, output_digests = loaded.check(best)
     loaded.check_on_fresh_data(best)
@@ -335,6 +336,8 @@ def _winner(session: Session, finalists: Sequence[Trial], result: RaceResult, **
     found = doubts(result.samples)
     if any(expected.overflows for expected in session.cases[-1].expected.values()):
         found.append("overflow")
+    if any(expected.underflows for expected in session.cases[-1].expected.values()):
+        found.append("underflow")
     if measured["check"] == UNCHECKED:
         found.append("unchecked")
     return Winner(

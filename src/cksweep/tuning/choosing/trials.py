@@ -116,6 +116,7 @@ def _measure(
     task = session.task
     link = buffer_sets[0].worker.link
     power_w = None
+    timer.follow(buffer_sets[0].worker)
     session.builders.wait_for(recipe.build)
     link.allow(task.timeout_s)
     operation = LoadedKernels(recipe, buffer_sets[0], session.builds)

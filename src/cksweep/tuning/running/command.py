@@ -85,7 +85,7 @@ class Command:
     @cached_property
     def _variables(self) -> dict[str, str]:
         problem, device = self._task.problem, self._task.device
-        values: dict[str, object] = {}
+        values: dict[str, object] = dict(device.remote.variables) if device.remote else {}
         for name, value in problem.inputs.items():
             names = self._program.description.inputs[name].variables or [f"CK_{name.upper()}"]
             values |= dict.fromkeys(names, int(value) if isinstance(value, bool) else value)

@@ -62,6 +62,8 @@ class LoadedKernels:
                 )
             if math.prod(launch.local_size or ()) > group_limit:  # NVIDIA under-reports it, so try anyway
                 self._over_own_limit = f"{launch.kernel} is limited to groups of {group_limit}"
+        if device.cuts_loops:
+            self._hints.append("llvmpipe ends a work-item's loops after 65,535 turns in all")
         self._scratch = {
             name: self._checks.allocate(4 * size) for name, size in recipe.schedule.scratch.items()
         }

@@ -16,7 +16,7 @@ from cksweep.experiments.plan import Task, copies_bytes, device_bytes
 from cksweep.support import layout
 from cksweep.support.stats import summarise
 from cksweep.tuning.checking.buffers import Buffers
-from cksweep.tuning.checking.cases import Case, fresh_case, hard_case, make_cases
+from cksweep.tuning.checking.cases import USUAL_DEVICE, Case, Quirks, fresh_case, hard_case, make_cases
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.baseline import baseline_outputs
 from cksweep.tuning.running.builders import Build, Builders, Builds
@@ -57,6 +57,7 @@ class Session:
         self._own = own
         self._buffer_sets: list[Buffers] = []
         self._forgiven: set[str] = set()
+        self.quirks: Quirks = frozenset()  # known once the device is open
         self.builders.timeout_s = task.timeout_s
         self.thermostat = Thermostat(task.device)
         # Whether the device holds copies of the cases, so that every trial can be checked on fresh data.
@@ -78,21 +79,28 @@ class Session:
         """Returns the seeded case, and then the user's own if there is one. The last one is timed."""
         with _within_memory():
             return make_cases(
-                self.program, self.task.problem, self._own, self.results / layout.CACHE, self._baseline
+                self.program,
+                self.task.problem,
+                self._own,
+                self.results / layout.CACHE,
+                self._baseline,
+                self.quirks,
             )
 
     @cached_property
     def fresh_case(self) -> Case:
         """Returns the data that takes the place of the inputs after timing."""
         with _within_memory():
-            return fresh_case(self.program, self.task.problem, self.results / layout.CACHE, self._baseline)
+            return fresh_case(
+                self.program, self.task.problem, self.results / layout.CACHE, self._baseline, self.quirks
+            )
 
     def hard_case(self, variant: str) -> Case | None:
         """Returns the data that a variant with other arithmetic must get right too."""
         if not self.program.description.variants[variant].arithmetic:
             return None
         with _within_memory():
-            return hard_case(self.program, self.task.problem, variant, self._baseline)
+            return hard_case(self.program, self.task.problem, variant, self._baseline, self.quirks)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         return Recipe(self.program, self.task, candidate)
@@ -127,6 +135,7 @@ class Session:
             **{"median_s": median, "ci_low_s": low, "ci_high_s": high, "error": error, "energy_j": energy_j},
             "metrics": self.program.metrics(problem.p, candidate, self.task.device, measured),
             "check": self.program.description.check.name,
+            "quirks": [] if self.program.is_command(candidate.variant) else sorted(self.quirks),
         }
 
     def figures_of_runs(self, candidate: Candidate, runs: Sequence[CommandRun]) -> dict[str, Any]:
@@ -252,8 +261,17 @@ class Session:
         problem = self.task.problem
         cases = self.cases
         worker, checks = self.workers.open(problem.dtype)
-        kept = self.compute_references() if self.keeps_copies else []
         tensors = self.program.tensors(problem.p)
+        quirks = self.workers.quirks({tensor.dtype or problem.dtype for tensor in tensors.values()})
+        if not any(tensor.image and tensor.role == "out" for tensor in tensors.values()):
+            quirks -= {"truncates float16 images"}
+        has_other_limits = (quirks ^ self.quirks) - USUAL_DEVICE
+        self.quirks = quirks
+        if has_other_limits:
+            del self.cases
+            vars(self).pop("fresh_case", None)
+            cases = self.cases
+        kept = self.compute_references() if self.keeps_copies else []
         worker.link.allow(START_S + 2 * self.transfer_s)
         buffer_sets = [self.buffers_type(worker, checks, tensors, problem.dtype, case) for case in cases]
         for case in kept:

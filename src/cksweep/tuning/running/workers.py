@@ -1,15 +1,18 @@
 """A device's worker and its builders, which serve one task after another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
-from cksweep.devices.client import Worker, start_local
+from cksweep.devices.client import DeviceClock, Worker, start_local
 from cksweep.devices.device import Device
 from cksweep.devices.link import Link, WorkerError
 from cksweep.devices.remote.connection import start_remote
+from cksweep.devices.remote.wakefulness import Wakefulness
 from cksweep.devices.selection import reserved
 from cksweep.devices.spares import take_worker
+from cksweep.tuning.checking.behaviour import float_quirks, half_quirks, tested_clock
 from cksweep.tuning.checking.device_checks import DeviceChecks
+from cksweep.tuning.checking.tolerance import Quirk
 from cksweep.tuning.running.builders import Builders, Builds
 
 USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
@@ -37,7 +40,10 @@ class Workers:
         self.libraries: dict[str, Link] = {}  # their processes, by name
         self._repetition = 1
         self._checks: DeviceChecks | None = None
+        self._clock: DeviceClock | None = None
+        self._quirks: dict[object, set[Quirk]] = {}  # by their probe
         self._reservation: ExitStack | None = None
+        self._wakefulness = Wakefulness(device.remote)
 
     def reserve(self) -> None:
         """Takes the device's lock, and holds it until `close`."""
@@ -52,6 +58,8 @@ class Workers:
         """
         if not self.worker:
             self.worker = self._start(self.device, self.driver_cache)
+            if self._reservation is not None:
+                self._wakefulness.keep()
             self.builds = Builds(self.worker, self.builders)
             self.builders.hold()
         return self.worker
@@ -64,8 +72,21 @@ class Workers:
         if not worker.opened:
             worker.open(device.library_platform, device.device_id, performance_hint=device.performance_hint)
         self.builders.admit()
-        self._checks = self._checks or DeviceChecks(worker, device, dtype)
+        if not self._checks:
+            checks = DeviceChecks(worker, device, dtype)
+            worker.clock = self._clock = self._clock or tested_clock(worker, checks)
+            self._checks = checks
         return worker, self._checks
+
+    def quirks(self, dtypes: Collection[str]) -> frozenset[Quirk]:
+        """Returns how the device's arithmetic is unusual, as far as that bears on tensors of these types."""
+        probes = [float_quirks] if {"float32", "float16"} & {*dtypes} else []
+        if "float16" in dtypes:
+            probes.append(half_quirks)
+        for probe in probes:
+            if probe not in self._quirks:
+                self._quirks[probe] = probe(*self.open("float32"))
+        return frozenset().union(*map(self._quirks.__getitem__, probes))
 
     def begin_repetition(self, repetition: int) -> None:
         """Sees to it that no process serves two repetitions, which are to be independent."""
@@ -110,6 +131,7 @@ class Workers:
         self.discard_worker()
         self._close_libraries()
         self.builders.close(wait=wait)
+        self._wakefulness.close()
         if self._reservation is not None:
             self._reservation.close()
             self._reservation = None

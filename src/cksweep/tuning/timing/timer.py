@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cksweep.devices.client import Call, Stamps
+from cksweep.devices.client import Call, Stamps, Worker
 from cksweep.store.models import Clock
 from cksweep.tuning.checking.buffers import Buffers
 
@@ -24,6 +24,11 @@ class Timer:
     def __init__(self) -> None:
         self.clock: Clock = "event"
 
+    def follow(self, worker: Worker) -> None:
+        """Takes the clock that the worker's device was found to have, unless it has given up on that."""
+        if self.clock != "wall":
+            self.clock = worker.clock
+
     def once(self, stamps: Stamps) -> float:
         """Returns the time of a first run, without the gaps between launches, where PoCL compiles."""
         if span(stamps.events, stamps.wall) is None:
@@ -33,7 +38,7 @@ class Timer:
     def sample(self, buffers: Buffers, calls: Sequence[Call], count: int) -> list[float]:
         """Runs the operation `count` times, and returns each run's seconds, all by one clock."""
         samples: list[float] = []
-        while len(samples) < count and self.clock == "event":
+        while len(samples) < count and self.clock != "wall":
             wanted = count - len(samples)
             if buffers.checks.device.is_mobile_gpu:
                 safe = int(MOBILE_REQUEST_S / max(samples)) if samples else 1
