@@ -81,16 +81,18 @@ void *clCreateContext(const intptr_t *asked, uint32_t count, void *devices, void
 // With the file `flush`, every conversion to or from half in a buffer turns subnormals into zero.
 void *clCreateProgramWithSource(void *context, uint32_t count, const char **texts, const size_t *sizes, int *error) {
     static const char *const WIDTHS[] = {"", "2", "3", "4", "8", "16"};
-    char start[8192] = "", *end = start;
-    for (int i = 0; i < 6 && contents("flush"); i++)
+    if (!contents("flush")) return REAL(clCreateProgramWithSource)(context, count, texts, sizes, error);
+    char start[8192], *end = start + sprintf(start, "#undef __F16C__\n");
+    for (int i = 0; i < 6; i++)
         for (const char *c =
                  "static float@ __attribute__((overloadable)) flushed_(float@ v) {\n"
                  "    return fabs(v) < 0x1p-14f ? (float@)0 : v;\n}\n"
                  "#undef vload_half@\n#define vload_half@(i, p) flushed_(_cl_vload_half@(i, p))\n"
+                 "#undef vloada_half@\n#define vloada_half@(i, p) flushed_(_cl_vloada_half@(i, p))\n"
+                 "#undef vstorea_half@\n#define vstorea_half@(v, i, p) _cl_vstorea_half@(flushed_(v), i, p)\n"
                  "#undef vstore_half@\n#define vstore_half@(v, i, p) _cl_vstore_half@(flushed_(v), i, p)\n";
              *c; c++)
             end += *c == '@' ? sprintf(end, "%s", WIDTHS[i]) : sprintf(end, "%c", *c);
-    if (end == start) return REAL(clCreateProgramWithSource)(context, count, texts, sizes, error);
     const size_t both[] = {0, sizes ? sizes[0] : 0};
     return REAL(clCreateProgramWithSource)(context, 2, (const char *[]){start, texts[0]}, both, error);
 }

@@ -63,7 +63,8 @@ def test_a_mesa_platform_that_cannot_be_used_says_why_once(here, library, name, 
 
 @pytest.mark.slow
 def test_workers_load_their_driver_under_the_khronos_loader(here, demo, pocl, intel):
-    with variables(LD_PRELOAD=Path(INTEL).with_name("libOpenCL.so.1"), OCL_ICD_FILENAMES=INTEL):
+    loader = Path(INTEL).with_name("libOpenCL.so.1")  # Intel ships Khronos's
+    with variables(LD_PRELOAD=loader, LD_LIBRARY_PATH=loader.parent, OCL_ICD_FILENAMES=INTEL):
         assert [device["id"] for device in json.loads(here.cksweep("devices", "--json").out)] == [
             intel.id,
             pocl.id,

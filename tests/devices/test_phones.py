@@ -161,7 +161,7 @@ def test_tensors_cross_once_despite_noise_and_a_kernels_group_limit(here, phone)
     phone.set(noise="", limit="-DWG=4 ")
     assert statuses(here.run("demo")) == {1: "ok", 2: "ok", 4: "skipped"}
     # x, the reference and its limits: once for all trials, and once more as the winner's fresh data
-    assert phone.notes("written") == [4000] * 6
+    assert phone.notes("written") == [16, *[4000] * 6]  # the first is the probe of its rounding
 
 
 def test_a_compiler_crash_costs_one_trial(here, phone):
