@@ -70,6 +70,22 @@ def test_a_half_precision_texture_runs_on_a_phone(here, phone):
     assert here.run("sgemm", "--variant", "image", "--trials", 1, **sizes)["best"]["schedule"]["images"]
 
 
+@pytest.mark.parametrize(
+    ("variant", "layer"),
+    [
+        ("texture_pointwise", {"CK_CONV_KERNEL": 1}),
+        ("texture_depthwise", {"CK_CONV_GROUPS": 18}),
+        ("texture_implicit", {"CK_CONV_STRIDE": 2}),
+        ("texture_winograd", {}),
+    ],
+)
+def test_a_layer_runs_from_image_to_image_on_a_phone(here, phone, variant, layer):
+    sizes = {"CK_IN_SHAPE_C": 18, "CK_WIDTH": 7, "CK_HEIGHT": 9, "CK_DTYPE": "float16", **layer}
+    images = {"CK_CONV_LAYOUT": "nc4hw4", "CK_CONV_STORAGE": "image"}
+    result = here.run("conv", "--variant", variant, "--trials", 1, **sizes, **images)
+    assert "weights" in result["best"]["schedule"]["images"]
+
+
 def test_integer_tensors_cross_the_link_and_a_phones_binaries_come_back(here, phone):
     result = here.run("absdiff", "--trials", 1, CK_WIDTH=50, CK_HEIGHT=3, CK_ABSDIFF_B_TYPE="int16")
     assert result["best"]["error"] == 0

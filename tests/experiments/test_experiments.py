@@ -111,6 +111,7 @@ def test_resnet50_is_the_whole_network():
     assert sum(p.flops * p.repeats for p in layers if p.program != "softmax") == 2 * 3_857_973_248
 
 
-def test_mobilenet_is_the_whole_network():
-    layers = problems(config={"suite": "mobilenet"})
+@pytest.mark.parametrize("suite", ["mobilenet", "phone"])
+def test_mobilenet_is_the_whole_network(suite):
+    layers = problems(config={"suite": suite})
     assert sum(p.flops * p.repeats for p in layers if p.program != "softmax") == 2 * 568_740_352

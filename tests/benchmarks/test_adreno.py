@@ -1,0 +1,36 @@
+"""The benchmark of Mesa's compiler for Adreno, and what it says of the phone suite's starts."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from cksweep.files import DATA_ROOT
+
+SHADER = """MESA: info: NIR (final form) for CL shader (null):
+MESA: info: decl_function __wrapped_{name} () (entrypoint)
+{code}
+MESA: info: ; CL prog 1/1: 143 instr, 91 nops, 52 non-nops, 3 mov, 3 cov, 128 dwords
+MESA: info: ; CL prog 1/1: 0 last-baryf, 0 last-helper, {half} half, {full} full, 8 constlen
+MESA: info: ; CL prog 1/1: {waves} max_waves, 1 double_threadsize
+"""
+
+
+def test_a_kernel_gets_the_worst_figures_of_its_versions(monkeypatch):
+    monkeypatch.syspath_prepend(DATA_ROOT / "benchmarks")
+    spilling = "MESA: info: stp.u32 p[r1.x], r2.y, 1\nMESA: info: ldp.u32 r5.x, p[r4.w], 1"
+    log = SHADER.format(name="scan", code=spilling, half=0, full=6, waves=16)
+    log += SHADER.format(name="scan", code="", half=0, full=24, waves=8)
+    log += SHADER.format(name="pack", code="", half=13, full=2, waves=12)
+    assert __import__("mesa").read_statistics(log) == {"scan": (24, 8, 2, 143), "pack": (7, 12, 0, 143)}
+
+
+@pytest.mark.slow
+def test_no_first_start_of_the_phone_suite_spills_or_runs_few_waves(loader):
+    mesa = os.environ.get("CKSWEEP_TEST_MESA") or pytest.skip("CKSWEEP_TEST_MESA is not set")
+    command = [sys.executable, DATA_ROOT / "benchmarks" / "adreno.py", mesa, "phone", "--first", "--json"]
+    starts = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["starts"]
+    assert {start["program"] for start in starts} == {"conv", "sgemm", "softmax"}
+    assert [start for start in starts if start["private_accesses"] or start["waves"] < 4] == []
