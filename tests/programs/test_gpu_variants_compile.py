@@ -19,6 +19,7 @@ from cksweep.experiments.task_space import TaskSpace
 from cksweep.store.folders import read_folder
 from cksweep.store.recorded import SHIPPED
 from cksweep.tuning.running.recipe import Recipe
+from cksweep.tuning.running.signature import IMAGE
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +76,8 @@ def test_it_compiles_and_has_the_kernels_that_it_launches(hopper, name, variant)
         )
         ptx = Path("k.ptx").read_text()
         assert {launch.kernel for launch in recipe.launches} <= set(re.findall(r"\.entry (\w+)", ptx))
-        if shutil.which("ptxas") and not recipe.images:  # NVIDIA's own compiler lowers images otherwise
+        has_images = IMAGE in recipe.memory.values()
+        if shutil.which("ptxas") and not has_images:  # NVIDIA's own compiler lowers images otherwise
             ptx = re.sub(r"\.version .*\n\.target .*", ".version 8.4\n.target sm_90a", ptx)
             ptx = re.sub(r"^(?=\.func .*\b_Z)", ".extern ", ptx, flags=re.M)  # OpenCL's built-in functions
             Path("k.ptx").write_text(ptx.replace("//sm_90a ", ""))
