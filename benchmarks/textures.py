@@ -18,7 +18,7 @@ from cksweep.catalog.candidate import Candidate
 from cksweep.devices.selection import reserved, select, usable_devices
 from cksweep.errors import DeviceError, exit_on_error
 from cksweep.experiments.experiment import Budget, load_suite
-from cksweep.experiments.plan import Restriction, Task
+from cksweep.experiments.plan import Task
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.store.models import Trial
 from cksweep.tuning.choosing.trials import run_trial
@@ -34,10 +34,8 @@ def candidates(session: Session) -> list[Candidate]:
     if session.task.problem.p.layout == "nc4hw4":
         starts = TaskSpace(session.program, session.task).starts()
         return [start for start in starts if start.variant != "baseline"]
-    only_image = session.task.model_copy(update={"restriction": Restriction(variant="image")})
-    first = TaskSpace(session.program, only_image).starts()[0]
     blocks = itertools.product((4, 8), (4, 8))
-    return [Candidate(variant="image", config=first.config | {"TM": tm, "TN": tn}) for tm, tn in blocks]
+    return [Candidate(variant="image", config={"TM": tm, "TN": tn, "WX": 16, "WY": 4}) for tm, tn in blocks]
 
 
 def tried(session: Session) -> list[Trial]:

@@ -60,13 +60,13 @@ def test_onnxruntime_computes_our_int8_layers(peers, monkeypatch, capsys):
 @pytest.mark.slow
 def test_textures_are_compared_with_the_image_variant(peers, monkeypatch, capsys):
     textures = __import__("textures")
-    layer = textures.LAYERS[2] | {"channels": 8, "out_channels": 8, "height": 5, "width": 5, "repeats": 3}
+    layer = textures.LAYERS[1] | {"channels": 8, "groups": 8, "height": 5, "width": 5, "repeats": 3}
     monkeypatch.setattr(textures, "LAYERS", [layer])
     monkeypatch.setattr(sys, "argv", ["textures.py", "--rounds", "1"])
     textures.main()
     run = json.loads(capsys.readouterr().out)
     (row,) = run["layers"]
-    assert [name.split()[0] for name in row["winners"].values()] == ["texture_pointwise", "image"]
+    assert [name.split()[0] for name in row["winners"].values()] == ["texture_depthwise", "image"]
     assert run["seconds"] == {side: 3 * seconds for side, seconds in row["seconds"].items()}
 
 

@@ -18,7 +18,8 @@ QUALCOMM = ("cl_khr_fp16", "cl_qcom_reqd_sub_group_size")
 @pytest.fixture
 def phone_gpu(pocl):
     limits = {"compute_units": 3, "local_bytes": 32768, "max_image_shape": (16384, 16384), "vector_width": 1}
-    return pocl.model_copy(update={"type": "gpu", "transport": "adb", "extensions": QUALCOMM, **limits})
+    about = {"type": "gpu", "platform": "QUALCOMM Snapdragon(TM)", "transport": "adb", "extensions": QUALCOMM}
+    return pocl.model_copy(update=about | limits)
 
 
 def in_quads(nchw, filling):
