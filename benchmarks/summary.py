@@ -25,12 +25,13 @@ def lines_by_device(runs: list[Run]) -> dict[str, list[Line]]:
 
 
 def table(lines: list[Line]) -> str:
-    rows = ["| work | peer | speed-up | on the worst shape | which is |", "|---|---|---|---|---|"]
+    rows = ["| work | peer | speed-up | by events | on the worst shape | which is |", "|---" * 6 + "|"]
     previous = None
     for line in lines:
         title = "" if line["title"] == previous else line["title"]
         worst = line["worst"].replace(" bias=0", "")
-        rows.append(f"| {title} | {line['peer']} | {line['ratio']:.2f} | {line['least']:.2f} | {worst} |")
+        figures = " | ".join(f"{line[key]:.2f}" for key in ("ratio", "by_events", "least"))
+        rows.append(f"| {title} | {line['peer']} | {figures} | {worst} |")
         previous = line["title"]
     return "\n".join(rows)
 

@@ -19,8 +19,9 @@ def benchmark_module(monkeypatch):
 def test_the_docs_show_the_raw_files(benchmark_module):
     summary, chart = benchmark_module("summary"), benchmark_module("chart")
     runs = summary.read_runs(MEASURED)
-    (lines,) = summary.lines_by_device(runs).values()
-    assert summary.table(lines) in (DATA_ROOT / "docs" / "performance.md").read_text()
+    assert runs
+    for lines in summary.lines_by_device(runs).values():
+        assert summary.table(lines) in (DATA_ROOT / "docs" / "performance.md").read_text()
     assert chart.chart(runs) + "\n" == (DATA_ROOT / "docs" / "performance.svg").read_text()
 
 

@@ -148,7 +148,7 @@ def test_a_driver_that_compiles_between_launches_does_not_lose_a_candidate(demo,
 
         def launch(self, calls, order=None):
             real = super().launch(calls, order)
-            if calls[-1].program in self.seen:
+            if calls[-1].program in self.seen or calls[-1].kernel == "hold":  # which tests the clock
                 return real
             self.seen |= {calls[-1].program}
             late = real.events[-1][1] + 10**9
