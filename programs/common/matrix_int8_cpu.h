@@ -29,13 +29,13 @@ INLINE bool has_vnni(void) {
 }
 
 #if VW == 16
-#define VNNI "vpdpbusd"
-#else
-#define VNNI "%{vex%} vpdpbusd"
+#define VNNI(sum, x, w) __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(w))
+#else  // This encoding has only the first 16 registers. The assembler silently drops an instruction with another.
+#define VNNI(sum, x, w) __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(w))
 #endif
 #define ADD_PRODUCTS(vnni, sum, x, w)                                                                    \
     if (vnni) {                                                                                          \
-        __asm__(VNNI " %2, %1, %0" : "+v"(sum) : "v"((uintv)(x)), "v"(w));                               \
+        VNNI(sum, (uintv)(x), w);                                                                        \
     } else { /* the even bytes and the odd ones, as pairs of 16 bits */                                  \
         intv even, odd;                                                                                  \
         __asm__("vpsllw $8, %1, %0; vpsraw $8, %0, %0" : "=v"(even) : "v"(w));                           \
