@@ -1,6 +1,7 @@
 """Prints the ratios of one or more `peers.py --json` files as Markdown, with a table for each device."""
 
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def table(lines: list[Line]) -> str:
     previous = None
     for line in lines:
         title = "" if line["title"] == previous else line["title"]
-        worst = line["worst"].replace(" bias=0", "")
+        worst = re.sub(r" (bias|scale|scale_mode|out_type)=\S+", "", line["worst"])
         figures = " | ".join(f"{line[key]:.2f}" for key in ("ratio", "by_events", "least"))
         rows.append(f"| {title} | {line['peer']} | {figures} | {worst} |")
         previous = line["title"]
