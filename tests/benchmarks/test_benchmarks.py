@@ -17,6 +17,7 @@ def peers(monkeypatch):
     return __import__("peers")
 
 
+@pytest.mark.slow
 def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, capsys):
     shapes = [{"program": "sgemm", "m": 9, "n": 20, "k": 30}]
     monkeypatch.setattr(peers, "WORKLOADS", [peers.Workload("toy", "cpu", shapes, {"NumPy": 1, "oneDNN": 1})])
@@ -31,6 +32,7 @@ def test_a_comparison_names_absent_peers_and_can_be_drawn(peers, monkeypatch, ca
     assert "toy / NumPy" in "".join(ElementTree.fromstring(__import__("chart").chart([run])).itertext())
 
 
+@pytest.mark.slow
 def test_a_quick_comparison_gives_each_peer_the_same_problem(peers, monkeypatch, capsys):
     shapes = [{"program": name, "width": 300, "height": 3} for name in ("scal", "add", "dot")]
     shapes.append({"program": "gemv", "width": 20, "height": 9, "trans": True})

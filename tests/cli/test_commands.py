@@ -21,6 +21,7 @@ FOUR = {"CK_WIDTH": 1000, "CK_HEIGHT": 32, "CK_BSIZE": 4, "CK_SEED": 5}
         ("conv", {"x": (4, 32, 32, 1000), "w": (32, 32, 3, 3), "bias": (32,), "y": (4, 32, 30, 998)}),
     ],
 )
+@pytest.mark.slow
 def test_the_same_four_variables_drive_every_program(here, program, shapes):
     result = here.run(program, "--trials", 1, "--save", "out.npz", **FOUR)
     assert {name: array.shape for name, array in np.load("out.npz").items()} == shapes

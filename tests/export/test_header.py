@@ -35,6 +35,7 @@ int main(void) {
 """
 
 
+@pytest.mark.slow
 def test_two_exports_share_a_c_file_by_their_prefixes_and_one_needs_no_files(here, loader, capfd):
     here.run_all("--problems", here.write("both", "3x5_n'tuned_a' 3x6_n'tuned_b'"), "--trials", 1)
     here.cksweep("export", "--network", here.write("one", "3x5_n'tuned_a'"), "first")
@@ -62,6 +63,7 @@ def exported(here, program, *flags):
     return operation["name"]
 
 
+@pytest.mark.slow
 def test_local_memory_and_long_integers_run_by_the_examples_own_commands(here, loader, pocl, monkeypatch):
     name = exported(here, "reduce", "--set", "WG=4")
     x = np.random.default_rng(1).integers(-(2**55), 2**55, (5, 37))

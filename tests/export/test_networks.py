@@ -104,6 +104,7 @@ def test_an_export_names_the_heavy_layers_that_it_lacks_and_fails(here):
         assert "covers 14.3% of the FLOPs" in done.out
 
 
+@pytest.mark.slow
 def test_the_documented_translation_of_an_ops_prof_command(here):
     here.write("ops.txt", "(type=sgemm,dims_vals=(a=(K=32,M=64),b=(K=32,N=64),c=(M=64,N=64)))\n")
     command = shlex.split(documented("networks.md", "sh", 2))[2:]

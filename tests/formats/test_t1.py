@@ -60,6 +60,7 @@ def outcomes(result):
     return {(t["config"]["WG"], t["config"]["RUN"]): t["status"] for t in result["trials"]}
 
 
+@pytest.mark.slow
 def test_a_file_is_imported_and_tuned_against_its_default(here, t1):
     done = imported(here, t1)
     assert "these keys are not used: Search" in done.err

@@ -93,6 +93,7 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
             operation.release()
 
 
+@pytest.mark.slow
 def test_the_shapes_reach_every_variant(pocl):
     missing = {
         (name, variant)

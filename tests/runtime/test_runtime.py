@@ -62,6 +62,7 @@ for misfit, cause in [(x, "no pyopencl array"), (on_device(x[1:]), "must be"), (
     python(OPENING + checks)
 
 
+@pytest.mark.slow
 def test_an_edited_kernel_is_checked_again_and_a_crash_spares_the_caller(here, demo):
     here.run("demo", "--trials", 1)
     edit(demo / "kernel.cl", "if (i < n)", "*(volatile __global float *)8 = 1; if (i < n)")

@@ -73,6 +73,7 @@ def test_the_model_beats_chance_among_a_hundred_million_points_with_constraints_
     assert sum(cost(c) == math.inf or c.variant == "poor" for c in model[20:]) < 10
 
 
+@pytest.mark.slow
 def test_a_search_starts_from_the_winner_of_the_nearest_shape(here, demo):
     for width, group in ((100, 2), (100_000, 32)):
         here.run("demo", "--set", f"WG={group}", CK_WIDTH=width)

@@ -124,7 +124,8 @@ class Model:
         assert statuses(result).items() <= statuses(anew).items()
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.slow
 def test_a_workspace_agrees_with_a_new_folder(here, seed):
     rng = random.Random(seed)
     model = Model(here, rng)

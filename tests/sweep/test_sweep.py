@@ -25,6 +25,7 @@ COLUMNS = (
 DEMO = "problems: [{program: demo, width: [100, 200]}]\nbudget: {trials: %d}\n"
 
 
+@pytest.mark.slow
 def test_a_sweep_then_only_what_changed(here, demo, pocl):
     here.experiment(
         "problems:\n"

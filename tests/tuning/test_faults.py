@@ -22,6 +22,7 @@ RESULTS = Path("results")
 
 
 @pytest.mark.parametrize("driver", ["pocl", "gpu"])
+@pytest.mark.slow
 def test_a_bad_variant_neither_ends_nor_wins_the_run(here, demo, request, driver):
     library = request.getfixturevalue(driver).library
     shutil.copy(DATA / "faulty.cl", demo / "kernel.cl")

@@ -18,6 +18,7 @@ def with_delays(demo, delays):
     edit(demo / "program.py", '"y", p.width]', f'"y", p.width, {delays}]')
 
 
+@pytest.mark.slow
 def test_winners_visit_the_other_device_once_and_the_best_traveller_is_named(here, demo, pocl):
     with_delays(demo, DELAYS)
     here.experiment("problems: [{program: demo}]\nportability: true\n")
