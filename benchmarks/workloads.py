@@ -115,6 +115,21 @@ QUANTISED = {
     "scale_mode": "per_oc",
     "scale": 0.1,
 }
+LLAMA_7B = [(4096, 4096), (11008, 4096), (4096, 11008)]  # outputs and inputs
+LLAMA_HEADS = {"program": "attention", "heads": 32, "kv_heads": 8}
+ATTENTION = [
+    {"program": "attention", "heads": 12, "head_size": 64, "keys": 197},  # ViT-B
+    LLAMA_HEADS | {"head_size": 64, "keys": 2048, "causal": True},  # Llama 3.2 1B
+    LLAMA_HEADS | {"head_size": 128, "keys": 4096, "queries": 1},  # Llama 3 8B
+]
+NORMS = [
+    {"program": "norm", "width": width, "height": (1 << 26) // width, "kind": kind}
+    for width, kind in ((768, "layer"), (4096, "rms"))
+]
+
+
+def quantised(m: int, blocks: str, **more: Any) -> list[Shape]:
+    return [{"program": "qgemm", "m": m, "n": n, "k": k, "format": blocks, **more} for n, k in LLAMA_7B]
 
 
 def on_gpu(name: str, title: str, shapes: list[Shape], targets: Targets, **more: bool) -> Workload:
@@ -212,6 +227,12 @@ WORKLOADS = [
     on_gpu("dot", "dot", vectors("dot", float32=1 << 26, float16=1 << 27), {"copy": 0.85}),
     on_gpu("gemv", "gemv", matrices((8192, 8192)) + matrices((8192, 16384), **HALF), {"copy": 0.85}),
     on_gpu("absdiff", "absdiff", vectors("absdiff", uint8=1 << 27, int16=1 << 26), {"copy": 0.85}),
+    on_gpu(
+        "qgemm-prompt", "qgemm, Q4_0 and float16, M = 512", quantised(512, "q4_0", **HALF), {"cuBLAS": 0.7}
+    ),
+    on_gpu("attention-float16", "attention, float16", [each | HALF for each in ATTENTION], {"PyTorch": 0.8}),
+    on_gpu("attention", "attention, float32", ATTENTION, {"PyTorch": 1.5}),
+    on_gpu("norm", "norm, 256 MiB", NORMS, {"copy": 0.9}),
     on_gpu("launch", "a launch with next to no work", vectors("add", float32=256), {"copy": None}),
     on_cpu(
         "sgemm",
@@ -245,6 +266,11 @@ WORKLOADS = [
         {"onnxruntime": 0.9},
         total=True,
     ),
+    on_cpu(
+        "qgemm-decode", "4-bit qgemm, M = 1, Llama 2 7B's layers", quantised(1, "nbits"), {"onnxruntime": 1.0}
+    ),
+    on_cpu("qgemm-prompt", "the same at M = 128", quantised(128, "nbits"), {"onnxruntime": 1.0}),
+    on_cpu("attention", "attention: ViT, a causal 2048, decoding at 4096", ATTENTION, {"PyTorch": 1.0}),
     *(
         on_cpu(
             name,

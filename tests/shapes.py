@@ -22,6 +22,14 @@ def ip(batch, channels, out_channels, **more):
     return "ip", {"batch": batch, "channels": channels, "out_channels": out_channels, **more}
 
 
+def qgemm(m, n, k, blocks, **more):
+    return "qgemm", {"m": m, "n": n, "k": k, "format": blocks, **more}
+
+
+def attention(heads, queries, keys, head_size, **more):
+    return "attention", {"heads": heads, "queries": queries, "keys": keys, "head_size": head_size, **more}
+
+
 def flat(name, height, width, **more):
     return name, {"height": height, "width": width, **more}
 
@@ -71,6 +79,14 @@ GPU_SHAPES = [
     conv(2, 70, 29, 27, 74, pad=1, relu=True, **TEXELS, **HALF),
     conv(2, 130, 15, 13, 70, kernel=1, **TEXELS, **HALF),
     conv(2, 70, 29, 27, 70, groups=70, pad=1, stride=2, **TEXELS, **HALF),
+    qgemm(136, 264, 512, "q4_k", **HALF),
+    qgemm(130, 259, 544, "q4_0"),
+    qgemm(1, 4100, 4096, "q6_k", **HALF),
+    attention(6, 197, 197, 64, batch=2, **HALF),
+    attention(8, 300, 333, 128, kv_heads=2, causal=True),
+    attention(8, 1, 4099, 128, kv_heads=2, cache=True, **HALF),
+    flat("norm", 300, 4096, kind="rms", **HALF),
+    flat("norm", 7, 50257),
 ]
 SHAPES = [
     gemm(1, 1, 1),
@@ -135,6 +151,26 @@ SHAPES = [
     conv(2, 18, 5, 7, 7, pad=1, relu=True, **TEXELS, **HALF),
     conv(1, 32, 6, 5, 8, groups=2, pad_w=1, **TEXELS),
     conv(1, 17, 5, 4, 9, pad=1, **QUADS, **HALF),
+    flat("norm", 5, 136, batch=2),
+    flat("norm", 1, 1),
+    flat("norm", 7, 1031, kind="rms", epsilon=0.5),
+    flat("norm", 3, 200, **HALF),
+    qgemm(3, 37, 96, "q4_0"),
+    qgemm(1, 70, 512, "q4_k", **HALF),
+    qgemm(9, 12, 256, "q6_k"),
+    qgemm(1, 5, 160, "q8_0"),
+    qgemm(2, 9, 64, "q5_0", **HALF),
+    qgemm(1, 3, 256, "q5_k"),
+    qgemm(10, 8, 64, "q4_1", **HALF),
+    qgemm(5, 7, 21, "f16"),
+    qgemm(1, 19, 48, "nbits", block=16, zero_points=True),
+    qgemm(2, 6, 128, "nbits", block=64, bits=8, **HALF),
+    attention(4, 7, 19, 16, kv_heads=2, causal=True),
+    attention(1, 1, 1, 1),
+    attention(2, 9, 5, 7, causal=True, mask=True, batch=2),
+    attention(6, 1, 150, 24, kv_heads=2, cache=True, **HALF),
+    attention(1, 35, 53, 12, mask=True, scale=-0.7, **HALF),
+    attention(2, 2, 70, 16, kv_heads=1, mask=True, causal=True),
 ]
 
 
@@ -197,4 +233,13 @@ def random_shapes(seed):
         random_forward_conv(rng, **HALF),
         random_forward_conv(rng, layout=["nchw", "nhwc"][seed % 2], **INT8),
         random_forward_conv(rng, groups=1, **[QUADS, TEXELS][seed % 2], **dtype()),
+        sized("norm", 300, kind=["layer", "rms"][seed % 2], **dtype()),
+        qgemm(
+            rng.randint(1, 10),
+            rng.randint(1, 20),
+            256,
+            rng.choice(["q4_0", "q4_k", "q6_k", "nbits"]),
+            **dtype(),
+        ),
+        attention(2, *(rng.randint(1, most) for most in (9, 40, 20)), causal=seed % 2, kv_heads=1, **dtype()),
     ]

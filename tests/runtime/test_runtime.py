@@ -210,3 +210,20 @@ with pytest.raises(NoKernel, match="are commands"):
     Kernels(queue).operation("ck")
 """
     python(OPENING + checks)
+
+
+@pytest.mark.slow
+def test_a_growing_cache_builds_nothing(here):
+    sizes = {"CK_WIDTH": 96, "CK_HEIGHT": 1, "CK_ATTENTION_HEADS": 2, "CK_ATTENTION_HEAD_SIZE": 16}
+    here.run("attention", "--variant", "along", "--trials", 1, CK_ATTENTION_CACHE=1, **sizes)
+    checks = """
+import pyopencl
+k, v = np.random.default_rng(0).uniform(-1, 1, (2, 1, 2, 96, 16))
+arrays = {"q": on_device(np.zeros((1, 2, 1, 16))), "k": on_device(k), "v": on_device(v)}
+kernels = Kernels(queue)
+for used in range(1, 97, 19):
+    y = kernels.run("attention", **arrays, used=pyopencl.array.to_device(queue, np.int32([used])))
+    assert y.get() == pytest.approx(v[:, :, :used].mean(axis=2, keepdims=True), abs=1e-6)
+    pyopencl.Program = None  # a later build would fail
+"""
+    python(OPENING + checks)

@@ -100,12 +100,22 @@ CONVOLUTIONS = [
     {"program": "conv", **LAYER, "pad": 1, "groups": 2, "relu": 1, "layout": ["nchw", "nhwc"]},
     {"program": "conv", **LAYER, "stride": 2, "direction": GRADIENTS},
 ]
+NBITS = [{"program": "qgemm", "m": 2, "n": 5, "k": 64, "format": "nbits", "zero_points": [0, 1]}]
+TRANSFORMERS = [
+    {"program": "attention", "heads": 4, "kv_heads": 2, "keys": 9, "queries": [1, 4, 9], "causal": [0, 1]},
+    {"program": "norm", "width": 9, "height": 3, "kind": "rms"},
+]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "problems"),
-    [("numpy", BLAS + OTHERS), ("torch", BLAS + OTHERS + CONVOLUTIONS), ("clblast", BLAS)],
+    [
+        ("numpy", BLAS + OTHERS),
+        ("torch", BLAS + OTHERS + CONVOLUTIONS + NBITS + TRANSFORMERS),
+        ("clblast", BLAS),
+        ("onnxruntime", NBITS),
+    ],
 )
 def test_the_built_in_programs_libraries_are_right(here, library, problems):
     needs(library)

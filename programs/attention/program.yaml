@@ -1,0 +1,59 @@
+summary: Fused attention, y = softmax(scale q k' + mask) v, with grouped heads
+tensors: >-
+  q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. Head h uses the
+  kv head h // (heads / kv_heads). With mask, the tensor mask is [batch, queries, keys] and is added to every head's
+  scores; -inf hides a key. With cache, the int32 tensor used is [batch], and says at run time how many of the keys
+  are in use; the others are never read. It is clamped to the range from 0 to keys, and timed at keys. With causal,
+  query i sees the keys up to i + used - queries. A query that sees no key gives zeros. The values of keys in use
+  must be finite, even where they are hidden.
+label: "{batch}x{heads} heads of {head_size}, {queries}x{keys}"
+dtypes: [float32, float16]
+
+inputs:
+  keys: {help: rows of k and v, default: 256, aliases: [width], variables: [CK_WIDTH]}
+  queries: {help: rows of q and y, default_from: keys, aliases: [height], variables: [CK_HEIGHT]}
+  batch: {help: independent sequences, default: 1, variables: [CK_BSIZE, CK_BATCH]}
+  heads: {help: heads of q, default: 8, variables: [CK_ATTENTION_HEADS]}
+  kv_heads: {help: heads of k and v, default_from: heads, variables: [CK_ATTENTION_KV_HEADS]}
+  head_size: {help: elements in a row, default: 64, max: 1024, variables: [CK_ATTENTION_HEAD_SIZE]}
+  causal: {help: hide later keys, type: bool, default: false, variables: [CK_ATTENTION_CAUSAL]}
+  scale:
+    help: factor of the scores; 0 stands for 1 / sqrt(head_size), as in onnxruntime
+    type: float
+    default: 0
+    variables: [CK_ATTENTION_SCALE]
+  mask: {help: add a mask to the scores, type: bool, default: false, variables: [CK_ATTENTION_MASK]}
+  cache: {help: take the number of keys in use at run time, type: bool, default: false, variables: [CK_ATTENTION_CACHE]}
+
+variants:
+  tiled:
+    summary: Tiles of keys in local memory; a team of LANES takes TM queries, and the keys may be SPLIT.
+    source: tiled.cl
+    devices: [gpu, accelerator]
+    parameters:
+      LANES: [4, 8, 16, 32, 64]
+      TEAMS: [1, 2, 4, 8, 16, 32]
+      TM: [1, 2, 4, 8]
+      TN: [1, 2, 4]
+      SPLIT: &splits [1, 2, 4, 8, 16, 32, 64]
+  across:
+    summary: Vectors run across queries, so that neither k nor v is packed and no lanes are folded.
+    source: across.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      MR: [2, 3, 4, 6, 8, 12]
+      NV: [1, 2, 3, 4]
+      BN: [24, 48, 96, 192]
+      PANELS: [1, 2, 4, 8]
+  along:
+    summary: For decoding; vectors run along a head, TM queries share each key, and the keys may be SPLIT.
+    source: along.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      TM: [1, 2, 3, 4, 6, 8]
+      SPLIT: *splits
+  baseline:
+    family: baseline
+    source: baseline.cl

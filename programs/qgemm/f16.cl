@@ -1,0 +1,3 @@
+#include "dense.h"
+#include "expand.h"
+#include "matrix_f16.h"

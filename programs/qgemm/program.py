@@ -1,0 +1,106 @@
+"""y = x w', where w is quantised in blocks: the layers of a language model."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from cksweep.api import Array, Arrays, BadInput, Config, Device, Inputs, Schedule, Tensor, Variant, with_axes
+
+from ..common.hard_data import hard_rows
+from . import formats, kernels
+
+WEIGHTS_AT_ONCE = 1 << 22  # that the reference holds in float64
+
+
+def unsupported(p: Inputs) -> str | None:
+    if p.format != "nbits":
+        if (p.bits, p.block, p.zero_points) != (4, 32, False):
+            return f"bits, block and zero_points are for the format nbits; {p.format} has its own"
+    elif p.bits not in (4, 8):
+        return f"qgemm has kernels for 4 and 8 bits, and not for {p.bits}"
+    elif p.block < 16 or p.block.bit_count() != 1:
+        return f"a block of MatMulNBits is a power of two from 16 up, and not {p.block}"
+    block = formats.format_of(p).block
+    if p.k % block:
+        return f"k is {p.k}, which is no multiple of the {block} weights in a block of {p.format}"
+    return None
+
+
+def tensors(p: Inputs) -> dict[str, Tensor]:
+    if reason := unsupported(p):
+        raise BadInput(reason)
+    about = formats.format_of(p)
+    blocks = p.k // about.block
+    w = Tensor((p.n, blocks * about.block_bytes), dtype="uint8", values=lambda: formats.seeded_weights(p))
+    found = {"x": Tensor((p.m, p.k)), "w": w}
+    if p.format == "nbits":
+        found["scales"] = Tensor((p.n, blocks), span=(-(2.0**-p.bits), 2.0**-p.bits))
+    if p.zero_points:
+        found["zero_points"] = Tensor((p.n, formats.zero_point_bytes(p)), dtype="uint8")
+    return found | {"y": Tensor((p.m, p.n), "out")}
+
+
+def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    m, k = with_axes(shapes, "x", 2)
+    return {"m": m, "k": k, "n": with_axes(shapes, "w", 2)[0], "zero_points": "zero_points" in shapes}
+
+
+def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
+    return {"x": 1, "y": 1}
+
+
+def _product(p: Inputs, x: Array, data: Arrays, weights: Callable[[Array, Array, Array], Array]) -> Arrays:
+    y, step = np.empty((p.m, p.n)), math.ceil(WEIGHTS_AT_ONCE / p.k)
+    for first in range(0, p.n, step):
+        rows = slice(first, first + step)
+        y[:, rows] = x @ weights(*formats.terms(p, data, rows)).reshape(-1, p.k).T
+    return {"y": y}
+
+
+def reference(p: Inputs, data: Arrays) -> Arrays:
+    return _product(p, data["x"], data, lambda scales, levels, offsets: scales * levels + offsets)
+
+
+def magnitudes(p: Inputs, data: Arrays) -> Arrays:
+    """Takes the larger of a weight's two terms, since a kernel may sum the levels and the offsets apart."""
+    return _product(
+        p,
+        np.abs(data["x"]),
+        data,
+        lambda scales, levels, offsets: np.maximum(np.abs(scales) * levels, np.abs(offsets)),
+    )
+
+
+def hard_inputs(p: Inputs, variant: str, data: Arrays) -> Arrays:
+    return {"x": hard_rows(data["x"], (1,))}
+
+
+def terms(p: Inputs) -> int:
+    return int(p.k)
+
+
+def flops(p: Inputs) -> int:
+    return int(2 * p.m * p.n * p.k)
+
+
+def _kernel(p: Inputs, variant: Variant) -> kernels.Kernel | None:
+    if p.dtype not in variant.traits.get("dtypes", [p.dtype]):
+        return None
+    return kernels.OWN.get(variant) or kernels.Expanding(variant.family)
+
+
+def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
+    kernel = _kernel(p, variant)
+    return kernel is not None and kernel.valid(p, config, device)
+
+
+def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
+    kernel = _kernel(p, variant)
+    return kernel.defaults(p, device) if kernel else []
+
+
+def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
+    kernel = _kernel(p, variant)
+    assert kernel
+    return kernel.schedule(p, config, device)

@@ -1,0 +1,83 @@
+summary: Activations times block-quantised weights, y = x dequantised(w)'
+tensors: >-
+  x is [m, k] and y is [m, n]. w is uint8 [n, bytes of a row], and holds each row's blocks as a GGUF file does. The
+  format nbits is ONNX's MatMulNBits. There w holds only the levels, scales is [n, blocks] in the problem's dtype, and
+  zero_points, if present, is uint8 and packed like w. k must be a multiple of the format's block.
+label: "{m}x{n}x{k} {format}"
+dtypes: [float32, float16]
+integer_data: true
+
+inputs:
+  m: {help: rows of x and y, default: 1, aliases: [height], variables: [CK_HEIGHT, CK_GEMM_M]}
+  n: {help: rows of w, default: 1024, aliases: [width], variables: [CK_WIDTH, CK_GEMM_N]}
+  k: {help: terms in each sum, default_from: n, variables: [CK_GEMM_K]}
+  format:
+    help: the type of the weights' blocks
+    type: choice
+    choices: [q4_0, q4_1, q5_0, q8_0, q4_k, q5_k, q6_k, f16, nbits]
+    spellings: {float16: f16, matmulnbits: nbits}
+    default: q4_0
+    variables: [CK_QGEMM_FORMAT]
+  bits: {help: for nbits; 4 or 8, default: 4, variables: [CK_QGEMM_BITS]}
+  block: {help: for nbits; weights that share a scale, default: 32, variables: [CK_QGEMM_BLOCK]}
+  zero_points: {help: for nbits; each block has its own, type: bool, default: false, variables: [CK_QGEMM_ZERO_POINTS]}
+
+variants:
+  teams:
+    summary: A work-item decodes four columns in registers for TM rows, and LANES of them share the terms.
+    source: teams.cl
+    devices: [gpu, accelerator]
+    parameters:
+      TM: [1, 2, 4, 8]
+      COLUMNS: [1, 2, 4, 8, 16, 32, 64, 128]
+      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
+  tiled:
+    family: tiled
+    summary: For prompts in float32; expands the weights in each call, and multiplies as sgemm's tiled does.
+    source: tiled.cl
+    traits: {dtypes: [float32]}
+  f16x3:
+    family: f16x3
+    source: f16x3.cl
+    parameters:
+      SWAP: [0, 1]
+      PRESPLIT: [0, 1]
+    traits: {dtypes: [float32]}
+  tiled_f16:
+    family: tiled
+    summary: The same for float16.
+    source: tiled.cl
+    <<: &rounded
+      arithmetic: weights rounded to float16
+      tolerance: 3
+      traits: {dtypes: [float16]}
+  hopper_f16:
+    family: hopper_f16
+    source: hopper.cl
+    <<: *rounded
+  mma_f16:
+    family: mma_f16
+    source: f16.cl
+    <<: *rounded
+  strips:
+    summary: For few rows; decodes a strip of NV vectors of columns in registers, for TM rows.
+    source: strips.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      NV: [1, 2, 3, 4]
+      TM: [1, 2, 3, 4, 6]
+      BANDS: [1, 2, 4, 8, 16]
+  panels:
+    summary: For prompts; decodes a panel of weights into the cache, and runs a block of registers down it.
+    source: panels.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      MR: [2, 4, 5, 6, 8, 12]
+      NV: [1, 2, 3, 4]
+      KC: [128, 256, 512, 1024]
+      MC: [120, 240, 600]
+  baseline:
+    family: baseline
+    source: baseline.cl

@@ -1,0 +1,64 @@
+// The weights as the user stores them: N rows of Q_BLOCKS blocks. formats.py gives the Q_ and IS_ defines.
+// A weight is scale * level + offset. Its group's scale and offset come from its block's factors and the group's steps.
+#pragma once
+#include "element.h"
+
+#define Q_BLOCKS (K / Q_BLOCK)
+#define Q_GROUPS (K / Q_GROUP)
+#define Q_STORED(kind) __global const uchar *kind w, __global const real *kind scales, __global const uchar *kind zero_points
+#define Q_STORED_NAMES w, scales, zero_points
+#define Q_BLOCK_OF(n, k) (w + ((n) * Q_BLOCKS + (k) / Q_BLOCK) * Q_BLOCK_BYTES)
+
+// For floats or vectors. `factor(i)` and `step(i)` read the block's and the group's.
+#if IS_Q4_K || IS_Q5_K
+#define Q_SCALE(factor, step) (factor(0) * step(0))
+#define Q_OFFSET(scale, factor, step) (-factor(1) * step(1))
+#elif IS_Q4_1
+#define Q_SCALE(factor, step) factor(0)
+#define Q_OFFSET(scale, factor, step) factor(1)
+#elif IS_NBITS && Q_STEPS
+#define Q_SCALE(factor, step) factor(0)
+#define Q_OFFSET(scale, factor, step) (-(scale) * step(0))
+#elif IS_F16
+#define Q_SCALE(factor, step) 1.0f
+#define Q_OFFSET(scale, factor, step) 0.0f
+#else
+#define Q_SCALE(factor, step) (IS_Q6_K ? factor(0) * (step(0) - 128.0f) : factor(0))
+#define Q_OFFSET(scale, factor, step) (-(float)(1 << (Q_BITS - 1)) * (scale))
+#endif
+
+// Field i of bytes that are packed in runs: a run's lowest fields come first, and then its next ones.
+INLINE uint q_field(__global const uchar *bytes, int bits, int run, int i) {
+    const int fields = 8 / bits;
+    return bytes[i / (run * fields) * run + i % run] >> (i / run % fields * bits) & ((1 << bits) - 1);
+}
+
+INLINE uint stored_level(Q_STORED(), int n, int k) {
+    __global const uchar *block = Q_BLOCK_OF(n, k);
+    const int i = k % Q_BLOCK;
+    if (IS_Q4_0) return q_field(block + 2, 4, 16, i);
+    if (IS_Q4_1) return q_field(block + 4, 4, 16, i);
+    if (IS_Q5_0) return q_field(block + 6, 4, 16, i) | q_field(block + 2, 1, 1, i) << 4;
+    if (IS_Q8_0) return block[2 + i] ^ 128;
+    if (IS_Q4_K) return q_field(block + 16, 4, 32, i);
+    if (IS_Q5_K) return q_field(block + 48, 4, 32, i) | q_field(block + 16, 1, 32, i) << 4;
+    if (IS_Q6_K) return q_field(block, 4, 64, i) | q_field(block + 128, 2, 32, i) << 4;
+    return q_field(block, Q_BITS == 4 ? 4 : 8, 1, i);
+}
+
+// Where factor `which` of a block lies, for the formats whose factors are halves.
+#define Q_HALF_AT(n, k, which) ((__global const half *)(Q_BLOCK_OF(n, k) + Q_FACTORS_AT) + (which))
+
+INLINE float stored_factor(Q_STORED(), int n, int k, int which) {
+    return IS_NBITS ? LOAD(scales, n * Q_BLOCKS + k / Q_BLOCK) : vload_half(0, Q_HALF_AT(n, k, which));
+}
+
+// Q6_K's signed steps are given plus 128.
+INLINE uint stored_step(Q_STORED(), int n, int k, int which) {
+    __global const uchar *block = Q_BLOCK_OF(n, k);
+    const int group = k % Q_BLOCK / Q_GROUP;
+    if (IS_Q6_K) return block[192 + group] ^ 128;
+    if (IS_NBITS) return q_field(zero_points + n * CEIL_DIV(Q_BLOCKS * Q_BITS, 8), Q_BITS == 4 ? 4 : 8, 1, k / Q_BLOCK);
+    const uint first = block[4 + 4 * which + group % 4];
+    return group < 4 ? first & 63 : q_field(block + 12, 4, 4, 4 * which + group % 4) | first >> 6 << 4;
+}
