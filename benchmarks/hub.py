@@ -1,7 +1,8 @@
 """Reads real models from the model hub, and checks their FLOPs against onnxruntime's profile of a run.
 
-Needs: pip install huggingface_hub; for the optimised MiniLM, sympy; and for resnet18_qdq and whisper_encoder,
-torch and transformers. Exits 1 if a count is off by over 1%, or if under 95% of a model's FLOPs can be tuned.
+Needs: pip install huggingface_hub; for the optimised MiniLM, sympy; and for the models that it exports,
+torch, transformers and onnx_ir. Exits 1 if a count is off by over 1%, or if under 95% of a model's FLOPs can be
+tuned.
 """
 
 import argparse
@@ -182,11 +183,20 @@ def whisper_encoder(folder):
     return exported(encoder, feeds, folder / "whisper_encoder.onnx"), feeds
 
 
+def smollm2_4bit(folder):
+    import smollm2
+
+    model = smollm2.pretrained()
+    smollm2.write_onnx(model, folder / "smollm2.onnx")
+    feeds = smollm2.example(model.config, tokens=1, past=1023)
+    return folder / "smollm2.onnx", {name: tensor.numpy() for name, tensor in feeds.items()}
+
+
 MODELS = {
     make.__name__: make
     for make in (
         *(minilm, minilm_int8, minilm_session, minilm_optimised),
-        *(resnet18_qdq, piper, kokoro, kokoro_int8, whisper_encoder),
+        *(resnet18_qdq, piper, kokoro, kokoro_int8, whisper_encoder, smollm2_4bit),
     )
 }
 

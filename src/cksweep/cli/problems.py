@@ -23,7 +23,7 @@ from cksweep.support.documents import validate
 def add_commands(commands: Commands) -> None:
     command = commands.add(problems, "json")
     command.add_argument("--descriptors", action="store_true", help="print them as a benchdnn batch file")
-    about = "an ONNX, Caffe, benchdnn or Boda file; or benchdnn's options and descriptors"
+    about = "an ONNX, GGUF, Caffe, benchdnn or Boda file; or benchdnn's options and descriptors"
     add_reading(command, "FILE | DESCRIPTOR ...", about)
 
 
@@ -40,8 +40,8 @@ def add_reading(command: ArgumentParser, words: str = "", about: str = "", flag:
         "--input-shape",
         action="append",
         metavar="[NAME=]NxCxHxW",
-        help="the shape of the first input or of the tensor NAME, or a symbolic size of ONNX, which may be "
-        "a list such as tokens=32,64 (repeatable)",
+        help="the shape of the first input or of the tensor NAME, or a symbolic size of ONNX or GGUF, "
+        "which may be a list such as tokens=32,64 (repeatable)",
     )
     add("--sample", metavar="F.npz", help="an ONNX model's inputs by name, where its sizes depend on them")
     add(
@@ -166,7 +166,7 @@ def _is_file(word: str) -> bool:
 
 
 def problems(args: Namespace) -> int:
-    """List the problems in an ONNX, Caffe, benchdnn or Boda file, or in benchdnn's descriptors."""
+    """List the problems in an ONNX, GGUF, Caffe, benchdnn or Boda file, or in benchdnn's descriptors."""
     from cksweep.formats.gathering import in_dtype
     from cksweep.formats.listing import listing
 
@@ -223,5 +223,5 @@ def _as_json(entry: Entry, sizes: str) -> str:
 
 
 def _batch_line(entry: Entry) -> str:
-    text = descriptor(entry)
-    return f"--reset {text}" if text else f"# {entry.name or entry.place}: {entry.unsupported}"
+    text, reason = descriptor(entry), entry.unsupported or f"benchdnn has no descriptor for {entry.program}"
+    return f"--reset {text}" if text else f"# {entry.name or entry.place}: {reason}"

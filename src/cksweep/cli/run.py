@@ -44,7 +44,7 @@ SHOWN_TRIALS = 8
 def add_commands(commands: Commands) -> None:
     command = commands.add(run, "json", "device", "results")
     add = command.add_argument
-    add("--problems", type=Path, metavar="FILE", help="the problems of an ONNX, Caffe, benchdnn or Boda file")
+    add("--problems", type=Path, metavar="FILE", help="an ONNX, GGUF, Caffe, benchdnn or Boda file")
     add(
         "--op-tunes",
         metavar="TUNES",

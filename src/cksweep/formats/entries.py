@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from cksweep.catalog.description import MAX_INT, Value
 from cksweep.errors import BadInput
 
 MAX_ENTRIES = 500_000
 MAX_NESTING = 32  # of brackets, and of includes
 MAX_AXES = 32
+MAX_COMBINATIONS = 256  # of the sizes that are given as lists
 TRANSPOSED_WEIGHTS = "the file's weights are [channels, out_channels], and ip takes them transposed"
 
 Shape = tuple[int, ...]
@@ -33,7 +36,8 @@ class Entry:
     written: str | None = None  # as benchdnn's options and descriptor, if that is where it came from
     fused: tuple[str, ...] = ()  # the names of the later layers that it includes
     counted: bool = True  # false if it does arithmetic whose FLOPs are unknown
-    weights: int = 0  # the elements of the constant weights that no earlier entry reads
+    weights: int = 0  # the elements of the constant weights, or of a cache, that no earlier entry reads
+    tokens: int = 0  # for a decoder's attention, the new tokens in one pass through the model
 
     @property
     def is_light(self) -> bool:
@@ -228,6 +232,51 @@ def softmax(shape: Shape, axis: int, log: bool = False) -> Entry:
     if log:
         inputs["log"] = True
     return Entry("softmax", inputs)
+
+
+def as_written(number: float) -> float:
+    """Returns the shortest decimal that gives the same float32, so that a stored 1e-5 is 1e-5 again."""
+    return float(str(np.float32(number)))
+
+
+def norm(shape: Shape, axis: int, kind: str, epsilon: float) -> Entry:
+    """Returns the `norm` entry whose rows are a tensor's axes from this one on."""
+    sizes: dict[str, Value] = {
+        "batch": 1,
+        "height": math.prod(shape[:axis]),
+        "width": math.prod(shape[axis:]),
+    }
+    return Entry("norm", sizes | {"kind": kind, "epsilon": as_written(epsilon)})
+
+
+def quantised_product(m: int, n: int, k: int, blocks: str, bias: bool) -> Entry:
+    """Returns the `qgemm` entry for weights in blocks of this format. Its `weights` are bytes."""
+    entry = Entry("qgemm", {"m": m, "n": n, "k": k, "format": blocks}, 2 * m * n * k)
+    if bias:
+        entry.remark("its bias is not added")
+    return entry
+
+
+def attention(
+    queries: Shape, kv_heads: int, keys: int, *, causal: bool = False, mask: bool = False, cache: bool = False
+) -> Entry:
+    """Returns the `attention` entry for queries of [batch, heads, length, head size]."""
+    batch, heads, length, size = queries
+    if kv_heads < 1 or heads % kv_heads:
+        raise BadInput(f"{kv_heads} heads of keys do not divide {heads} heads of queries")
+    inputs: dict[str, Value] = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "head_size": size}
+    inputs |= {"queries": length, "keys": keys, "causal": causal, "mask": mask, "cache": cache}
+    entry = Entry("attention", inputs, 4 * math.prod(queries) * keys)
+    if cache:
+        entry.tokens = batch * length
+        entry.weights = 2 * batch * kv_heads * (keys - length) * size
+    return entry
+
+
+def within_size_limit(combinations: int) -> None:
+    """Refuses lists of sizes that make this many networks, if that is too many."""
+    if combinations > MAX_COMBINATIONS:
+        raise BadInput(f"--input-shape: the lists make more than the limit of {MAX_COMBINATIONS} networks")
 
 
 def within_limit(count: int) -> None:

@@ -36,7 +36,7 @@ def network_problems(
     *,
     name: str = "",
 ) -> NetworkProblems:
-    """Reads the problems of an ONNX, Caffe, benchdnn or Boda file.
+    """Reads the problems of an ONNX, GGUF, Caffe, benchdnn or Boda file.
 
     They are the ones that a sweep with these variables tunes.
     """
@@ -115,7 +115,7 @@ def gather(
                 note=entry.note,
                 fused=list(entry.fused),
                 counted=entry.counted,
-                weight_bytes=entry.weights * WEIGHT_BYTES.get(entry.dtype, 1),
+                weight_bytes=entry.weights * _bytes_of_a_weight(entry),
             )
         )
     missing = {entry.program for entry in entries} - {"", *catalog.folders}
@@ -123,10 +123,15 @@ def gather(
         warn(f"{name}: there is no program for {', '.join(sorted(missing)):.200}")
     counted = [problem.model_copy(update={"repeats": repeats[key]}) for key, problem in problems.items()]
     return NetworkProblems(
-        Network(name=name, layers=layers),
+        Network(name=name, layers=layers, tokens=max((entry.tokens for entry in entries), default=0)),
         [problem for problem in counted if REFUSAL not in problem.inputs],
         [problem for problem in counted if REFUSAL in problem.inputs],
     )
+
+
+def _bytes_of_a_weight(entry: Entry) -> int:
+    """Returns the size of what an entry's `weights` counts. For qgemm it counts bytes."""
+    return 1 if entry.program == "qgemm" else WEIGHT_BYTES.get(entry.dtype, 1)
 
 
 def in_dtype(entries: Sequence[Entry], catalog: Catalog, dtype: str | None) -> Iterator[Entry]:

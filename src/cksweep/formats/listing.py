@@ -82,10 +82,13 @@ def _summary(entries: Sequence[Entry], groups: Sequence[Sequence[Entry]]) -> Ite
     once = sum(entry.flops for entry in listed)
     total = _flops(listed)
     more = f", or {total:,} with repeats" if total != once else ""
-    yield f"FLOPs: {once:,}{more} (2 for a multiply-add; none for bias or softmax)."
+    yield f"FLOPs: {once:,}{more} (2 for a multiply-add; none for bias, softmax or norms)."
     coverage = Coverage(1 - _flops(refused) / (total or 1), sum(not entry.counted for entry in listed))
     yield f"Can be tuned: {coverage}."
     if fused := sum(len(entry.fused) for entry in listed):
         yield f"Layers fused into the problem before them: {fused:,}."
-    if light := Counter(entry.kind for entry in entries if entry.is_light).most_common():
-        yield f"Light layers, which are not timed: {', '.join(f'{n} {kind}' for kind, n in light)}."
+    light: Counter[str] = Counter()
+    for entry in entries:
+        light[entry.kind] += entry.repeats * entry.is_light
+    if counts := [f"{count} {kind}" for kind, count in light.most_common() if count]:
+        yield f"Light layers, which are not timed: {', '.join(counts)}."

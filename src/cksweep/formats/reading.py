@@ -12,20 +12,24 @@ from cksweep.errors import BadInput
 from cksweep.files import uncollected
 from cksweep.formats.benchdnn import batch, descriptors
 from cksweep.formats.entries import Entry
-from cksweep.formats.text import ONNX_START, decode, read_bytes
+from cksweep.formats.text import GGUF_START, ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
 
 NO_ONNX = "reading ONNX needs the onnx extra: pip install 'cksweep[onnx]'"
-# Each has a function read(path, text or bytes, reading). It is imported only when it is needed.
+NO_GGUF = "reading GGUF needs the gguf extra: pip install 'cksweep[gguf]'"
+MODELS = {"onnx": ONNX_START, "gguf": GGUF_START}  # the binary formats, and how their files begin
+# Each has a function read(path, text, reading), or for a model read_by_size(path, bytes, reading). It is
+# imported only when it is needed.
 READERS = {
     "onnx": "cksweep.formats.onnx.model",
+    "gguf": "cksweep.formats.gguf.model",
     "caffe": "cksweep.formats.caffe.net",
     "benchdnn": "cksweep.formats.benchdnn.batch",
     "boda": "cksweep.formats.boda.ops",
 }
 ONLY_FOR = {
-    "input_shape": ("onnx", "caffe"),
+    "input_shape": ("onnx", "gguf", "caffe"),
     "sample": ("onnx",),
     "phase": ("caffe",),
     "stage": ("caffe",),
@@ -49,7 +53,7 @@ def detect(path: Path, text: str) -> str:
         return "caffe"
     line = text.count("\n", 0, text.find(start)) + 1
     raise BadInput(
-        f"{path}, line {line}: {start!r:.50} does not begin an ONNX, Caffe, benchdnn or Boda file; "
+        f"{path}, line {line}: {start!r:.50} does not begin an ONNX, GGUF, Caffe, benchdnn or Boda file; "
         f"--format {'|'.join(FORMATS)} reads it as one"
     )
 
@@ -73,8 +77,8 @@ def read_by_size(
     Each key names a combination, as in "tokens=32". Without lists, the one key is empty.
     """
     data = read_bytes(path)
-    name: str = reading.format or ("onnx" if data.startswith(ONNX_START) else "")
-    text = "" if name == "onnx" else decode(path, data)
+    name: str = reading.format or next((each for each, start in MODELS.items() if data.startswith(start)), "")
+    text = "" if name in MODELS else decode(path, data)
     name = name or detect(path, text)
     for option, formats in ONLY_FOR.items():
         if name not in formats and getattr(reading, option) != getattr(Reading(), option):
@@ -86,11 +90,11 @@ def read_by_size(
     try:
         reader = importlib.import_module(READERS[name])
     except ModuleNotFoundError:
-        raise BadInput(f"{path}: {NO_ONNX}") from None
+        raise BadInput(f"{path}: {NO_GGUF if name == 'gguf' else NO_ONNX}") from None
     with uncollected():
         if options:
             found = {"": batch.read_words([*options, f"--batch={path}"], reading)}
-        elif name == "onnx":
+        elif name in MODELS:
             found = reader.read_by_size(path, data, reading)
         else:
             found = {"": reader.read(path, text, reading)}

@@ -9,6 +9,7 @@ from cksweep.errors import BadInput
 MAX_TEXT_BYTES = 64 << 20
 MAX_MODEL_BYTES = 2048 << 20  # protobuf's own
 ONNX_START = b"\x08"  # the tag of a model's first field, ir_version
+GGUF_START = b"GGUF"
 FROM_PYTORCH = "export the model to ONNX with torch.onnx.export, or with `optimum-cli export onnx`"
 IF_BINARY = "of a Caffe model, give the .prototxt file, and convert a TensorFlow one with tf2onnx"
 # Files that people may take for a network's: how each begins, what it is, and what to do.
@@ -17,7 +18,6 @@ OTHER_FILES = {
     rb".{4}TFL3": "a TFLite model; convert it with `python -m tf2onnx.convert --tflite FILE --output OUT`",
     rb".{4}ORTM": "a model in onnxruntime's own format; give the .onnx file that it was made from",
     rb".{4}ET\d\d": f"an ExecuTorch program; {FROM_PYTORCH}",
-    rb"GGUF": f"a GGUF file, which holds weights and no layers; {FROM_PYTORCH}",
     rb"PK\x03\x04": f"a zip archive, as PyTorch and Keras save; {FROM_PYTORCH}, or convert it with tf2onnx",
     rb"\x80[\x02-\x05]": f"a Python pickle, as PyTorch used to save; {FROM_PYTORCH}",
     rb"\x89HDF": "an HDF5 file, as Keras saves; convert it with `python -m tf2onnx.convert --keras FILE`",
@@ -28,9 +28,14 @@ OTHER_FILES = {
 
 
 def read_bytes(path: Path) -> bytes:
-    """Reads a file or a pipe, refusing one that is over the limit for a model or for text."""
+    """Reads a file or a pipe, refusing one that is over the limit for a model or for text.
+
+    Of a GGUF file it returns only the start, since that reader maps the file.
+    """
     with path.open("rb") as file:
         start = file.peek(1)
+        if start.startswith(GGUF_START):
+            return start
         for pattern, what in OTHER_FILES.items():
             if re.match(pattern, start, re.DOTALL):
                 raise BadInput(f"{path} is {what}")

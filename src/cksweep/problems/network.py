@@ -13,7 +13,7 @@ from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables
 from cksweep.support.documents import Section
 
-Format = Literal["onnx", "caffe", "benchdnn", "boda"]
+Format = Literal["onnx", "gguf", "caffe", "benchdnn", "boda"]
 Driver = Literal["conv", "ip", "matmul", "softmax"]
 FORMATS, DRIVERS = get_args(Format), get_args(Driver)
 BATCH_VARIABLES = ("CK_BSIZE", "CK_BATCH")
@@ -91,7 +91,7 @@ class Layer(BaseModel, frozen=True):
     note: str = ""  # how that problem differs from the file's layer
     fused: list[str] = []  # the names of the later layers that its problem includes
     counted: bool = True  # false if it does arithmetic whose FLOPs are unknown
-    weight_bytes: int = 0  # of the constant weights that no earlier layer reads
+    weight_bytes: int = 0  # of the constant weights, or of a cache, that no earlier layer reads
 
     @property
     def is_light(self) -> bool:
@@ -104,6 +104,7 @@ class Network(BaseModel, frozen=True):
 
     name: str
     layers: list[Layer]
+    tokens: int = 0  # for a language model's decoder, the new tokens in one pass
 
 
 class Coverage(NamedTuple):

@@ -6,11 +6,16 @@ from typing import NamedTuple
 from cksweep.devices.device import Device
 from cksweep.problems.network import Coverage, Layer
 from cksweep.problems.problem import DEFAULT_SEED
+from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.store.models import Record
 from cksweep.support.stats import Summary
 
 NOT_SWEPT = "not in these results"
+TOKEN_BOUND = (
+    "Tokens a second are a bound, since the total also leaves out the gaps between launches, the "
+    "writing of the cache, and sampling."
+)
 
 
 class Total(NamedTuple):
@@ -40,6 +45,11 @@ class Timed(NamedTuple):
     totals: list[Total]
     left_out: list[LeftOut]
     flops_left_out: float  # as a share of all
+    tokens: int = 0  # the new ones in one pass, if it is a language model's decoder
+
+    def token_rate(self, total: Total) -> str:
+        """Words the most tokens a second that a total allows. It is empty for any other network."""
+        return f"at most {cells.figure(self.tokens / total.time.median)}" if self.tokens else ""
 
 
 def timed_networks(grid: Grid) -> list[Timed]:
@@ -47,20 +57,20 @@ def timed_networks(grid: Grid) -> list[Timed]:
     if not grid.basis.networks:
         return []
     whole = grid.whole
-    cells: dict[str, dict[str | None, int]] = {}  # for each combination, its rows by their problems' keys
+    combinations: dict[str, dict[str | None, int]] = {}  # the rows of each, by their problems' keys
     for at, row in enumerate(whole.rows):
         for record in row:
-            cells.setdefault(record.task.treatment.cell, {})[_layer_key(record)] = at
+            combinations.setdefault(record.task.treatment.cell, {})[_layer_key(record)] = at
     found = {}
     for network in grid.basis.networks:
         keys = {layer.problem for layer in network.layers}
-        measured = {cell: row_of for cell, row_of in cells.items() if not keys.isdisjoint(row_of)}
+        measured = {cell: row_of for cell, row_of in combinations.items() if not keys.isdisjoint(row_of)}
         for cell, row_of in (measured or {"": {}}).items():
             timed = _timed(
                 whole, f"{network.name} ({cell})" if cell else network.name, network.layers, row_of
             )
             identity = timed.name, *(at for _, at in timed.layers)  # two machines may have swept one file
-            found[identity] = timed
+            found[identity] = timed._replace(tokens=network.tokens)
     return list(found.values())
 
 

@@ -8,7 +8,7 @@ from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.grid import Grid, differences
-from cksweep.report.networks import Timed, timed_networks
+from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
 from cksweep.store.folders import slot
 from cksweep.store.models import Record, Winner
 
@@ -136,6 +136,9 @@ def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
     rows += [["total", "", count, *sums], ["interval", "", "", *bounds]]
     rows.append(["covers", "", "", *(str(total.coverage) for total in totals)])
     note = "Each layer is timed alone, and counted as often as it occurs. " + left_out(network)
+    if network.tokens:
+        rows.append(["tokens a second", "", "", *map(network.token_rate, totals)])
+        note += f" {TOKEN_BOUND}"
     records = (record for _, at in network.layers for record in grid.rows[at])
     bests = (record.best for record in records if record.task.device.id in shown)
     if other := sorted({best.arithmetic for best in bests if best and best.arithmetic}):

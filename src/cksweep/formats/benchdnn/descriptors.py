@@ -13,6 +13,7 @@ KEYS = {
     "ip": ("mb", "ic", "id", "ih", "iw", "oc"),
     "matmul": ("mb", "m", "n", "k"),
 }
+PROGRAMS = ("conv", "ip", "sgemm", "softmax")  # those that a descriptor can ask for
 START = re.compile(r"[0-9]|(?:g|mb|[iokspd][cdhw]|[mnk])-?[0-9]", re.IGNORECASE)
 TYPE_WORDS = {"float32": "f32", "float16": "f16", "int32": "s32", "int8": "s8", "uint8": "u8"}
 
@@ -179,6 +180,8 @@ def sizes_text(entry: Entry) -> str:
     p = entry.inputs
     if not p:
         return ""
+    if entry.program not in PROGRAMS:
+        return "x".join(str(value) for value in p.values() if type(value) is int)
     if entry.program == "conv":
         return _conv_sizes(p)
     if entry.program == "ip":
@@ -239,7 +242,7 @@ def descriptor(entry: Entry) -> str | None:
 
     Returns None if only the entry's own format can say it.
     """
-    if entry.unsupported:
+    if entry.unsupported or entry.program not in PROGRAMS:
         return entry.written
     name = "_".join(entry.name.split())
     name = _REPEATS.sub(r"_\1", name)  # or the name's own *N would read as a count

@@ -1,12 +1,11 @@
-"""The entries for the ONNX operators that are several products: Einsum, recurrent layers and attention."""
+"""The entries for the ONNX operators that are several products: Einsum and the recurrent layers."""
 
 import math
 from collections.abc import Iterator
 
 from cksweep.errors import BadInput
 from cksweep.formats import entries
-from cksweep.formats.entries import Entry, Shape, shape_text
-from cksweep.formats.onnx.nodes import is_standard
+from cksweep.formats.entries import Entry, shape_text
 from cksweep.formats.onnx.operands import Operands
 from cksweep.formats.onnx.operators import AS_INT8
 
@@ -69,7 +68,8 @@ def _contraction(a: Sizes, b: Sizes, needed: set[str]) -> tuple[Entry, Sizes]:
     return entry, {label: sizes[label] for label in batch + rows + columns}
 
 
-def _in_int8(entry: Entry) -> None:
+def in_int8(entry: Entry) -> None:
+    """Makes an `ip` entry one of a dynamically quantised operator."""
     entry.dtype = "int8"
     entry.inputs.update(out_type="float32", scale_mode="per_oc")
     entry.remark(AS_INT8)
@@ -91,86 +91,5 @@ def recurrent(op: Operands) -> Iterator[Entry]:
         entry.dtype = op.dtype(0)
         entry.weights = op.count_weights(at)
         if quantised:
-            _in_int8(entry)
+            in_int8(entry)
         yield entry
-
-
-def _attend(queries: Shape, keys: Shape, value_size: int, dtype: str) -> Iterator[Entry]:
-    """Yields attention's two products and its softmax. Both shapes are [batch, heads, length, head size]."""
-    batch, heads, length, size = queries
-    _, key_heads, key_length, _ = keys
-    if heads % key_heads:
-        raise BadInput(f"{key_heads} heads of keys do not divide {heads} heads of queries")
-    count = batch * key_heads
-    rows = heads // key_heads * length  # the heads that share their keys are rows of one matrix
-    parts = {
-        "scores": entries.matrix_product((count, rows, size), (count, size, key_length), trans_b=True),
-        "softmax": entries.softmax((count * rows, key_length), 1),
-        "values": entries.matrix_product((count, rows, key_length), (count, key_length, value_size)),
-    }
-    for name, entry in parts.items():
-        entry.name = name
-        entry.dtype = dtype
-        entry.remark("attention runs as two products and a softmax, in full and with no mask")
-        yield entry
-
-
-def _by_heads(op: Operands, at: int, attribute: str) -> Shape:
-    """Returns an input of attention as [batch, heads, length, head size]."""
-    shape = op.shape(at)
-    if len(shape) == 4:
-        return shape
-    if len(shape) == 5:  # two or three of the inputs, packed
-        return shape[0], shape[2], shape[1], shape[4]
-    batch, length, width = shape
-    heads = op.number(attribute)
-    return batch, heads, length, width // heads
-
-
-def _with_past(op: Operands, keys: Shape, at: int) -> Shape:
-    past = op.shape(at)[-2] if op.has(at) else 0
-    return keys[0], keys[1], past + keys[2], keys[3]
-
-
-def attention(op: Operands) -> Iterator[Entry]:
-    """Yields the parts of ONNX's Attention, or of onnxruntime's, which projects its input too."""
-    if is_standard(op.node):
-        keys = _with_past(op, _by_heads(op, 1, "kv_num_heads"), 4)
-        value_size = _by_heads(op, 2, "kv_num_heads")[3]
-        yield from _attend(_by_heads(op, 0, "q_num_heads"), keys, value_size, op.dtype(0))
-        return
-    batch, length, channels = op.shape(0)
-    _, outputs = op.shape(1)
-    quantised = op.operator == "QAttention"
-    dtype = op.dtype(2 if quantised else 0)
-    projection = entries.inner_product(batch * length, channels, outputs, op.has(2))
-    projection.name = "qkv"
-    projection.dtype = dtype
-    projection.weights = op.count_weights(1)
-    if quantised:
-        _in_int8(projection)
-    else:
-        projection.remark(entries.TRANSPOSED_WEIGHTS)
-    yield projection
-    query_width, _, value_width = op.attributes.get("qkv_hidden_sizes") or [outputs // 3] * 3
-    heads = op.number("num_heads")
-    queries = batch, heads, length, query_width // heads
-    yield from _attend(queries, _with_past(op, queries, 8 if quantised else 4), value_width // heads, dtype)
-
-
-def multi_head_attention(op: Operands) -> Iterator[Entry]:
-    """Yields the parts of onnxruntime's MultiHeadAttention."""
-    queries = _by_heads(op, 0, "num_heads")
-    keys = _by_heads(op, 1, "num_heads") if op.has(1) else queries
-    values = _by_heads(op, 2, "num_heads") if op.has(2) else keys
-    yield from _attend(queries, _with_past(op, keys, 6), values[3], op.dtype(0))
-
-
-def group_query_attention(op: Operands) -> Iterator[Entry]:
-    """Yields the parts of onnxruntime's GroupQueryAttention."""
-    batch, length, width = op.shape(0)
-    heads = op.number("num_heads")
-    key_heads = op.number("kv_num_heads")
-    size = width // (heads if op.has(1) else heads + 2 * key_heads)
-    keys = _with_past(op, (batch, key_heads, length, size), 3)
-    yield from _attend((batch, heads, length, size), keys, size, op.dtype(0))

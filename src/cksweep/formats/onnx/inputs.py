@@ -15,11 +15,10 @@ import onnx
 
 from cksweep.api import Arrays
 from cksweep.errors import BadInput, located, unknown
-from cksweep.formats.entries import Shape, ask_for, shape_text
+from cksweep.formats.entries import Shape, ask_for, shape_text, within_size_limit
 from cksweep.formats.onnx.nodes import attributes_of
 from cksweep.problems.network import Reading
 
-MOST_COMBINATIONS = 256  # of the sizes that are given as lists
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 BATCH_NAME = re.compile(r".*batch.*|n|b|bs|bsz?", re.IGNORECASE)
 LENGTH_NAME = re.compile(r".*(seq|len|time|token|frame|step|past).*|[tls]", re.IGNORECASE)
@@ -86,8 +85,7 @@ def readings_by_size(graph: onnx.GraphProto, reading: Reading) -> dict[str, Read
     symbols = _symbols(_stated_inputs(graph))
     given = reading.input_shape
     lists = {name: sizes for name, sizes in given.items() if name in symbols and len(sizes) > 1}
-    if math.prod(map(len, lists.values())) > MOST_COMBINATIONS:
-        raise BadInput(f"--input-shape: the lists make more than the limit of {MOST_COMBINATIONS} networks")
+    within_size_limit(math.prod(map(len, lists.values())))
     readings = {}
     for sizes in itertools.product(*lists.values()):
         chosen = dict(zip(lists, sizes, strict=True))

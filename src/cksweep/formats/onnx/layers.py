@@ -1,12 +1,13 @@
 """Makes each node of a walked graph into entries, with what fusion needs to know of them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from onnx import NodeProto
 
 from cksweep.formats.entries import Entry, uncounted
 from cksweep.formats.fusion import Effect, GraphLayer
-from cksweep.formats.onnx import composites, operators
+from cksweep.formats.onnx import composites, operators, transformers
 from cksweep.formats.onnx.nodes import CONTROL, inner, is_light, operator_of, reads, title
 from cksweep.formats.onnx.operands import Operands, Origins, UnknownShape
 
@@ -17,14 +18,14 @@ _READERS: list[tuple[str, Reader, str]] = [
     ("sgemm", operators.gemm, "Gemm FusedGemm QGemm"),
     ("sgemm", operators.matmul, "MatMul FusedMatMul TransposeMatMul GemmFastGelu"),
     ("sgemm", operators.matmul, "MatMulInteger MatMulIntegerToFloat DynamicQuantizeMatMul QLinearMatMul"),
-    ("ip", operators.packed_matmul, "MatMulNBits MatMulBnb4"),
+    ("qgemm", transformers.packed_matmul, "MatMulNBits MatMulBnb4"),
     ("softmax", operators.softmax, "Softmax LogSoftmax BiasSoftmax QLinearSoftmax"),
     ("", operators.fourier, "DFT STFT"),
     ("sgemm", composites.einsum, "Einsum"),
     ("ip", composites.recurrent, "RNN GRU LSTM DynamicQuantizeLSTM"),
-    ("sgemm", composites.attention, "Attention QAttention"),
-    ("sgemm", composites.multi_head_attention, "MultiHeadAttention"),
-    ("sgemm", composites.group_query_attention, "GroupQueryAttention"),
+    ("attention", transformers.attention, "Attention QAttention"),
+    ("attention", transformers.multi_head_attention, "MultiHeadAttention"),
+    ("attention", transformers.group_query_attention, "GroupQueryAttention"),
 ]
 # For each operator that does real arithmetic: the program that it mostly runs on, and what reads it.
 OPERATORS = {name: (program, reader) for program, reader, names in _READERS for name in names.split()}
@@ -50,9 +51,12 @@ def layers_of(node: NodeProto, origins: Origins) -> list[GraphLayer]:
 
 def _entries(node: NodeProto, origins: Origins) -> Iterator[Entry]:
     operator = operator_of(node)
-    if is_light(node):
+    if operator in transformers.NORMS:
+        with suppress(UnknownShape):  # it is then one more light layer
+            yield from _read(node, origins, transformers.norm)
+    elif is_light(node):
         return
-    if operator in CONTROL:
+    elif operator in CONTROL:
         reason = f"it is inside {operator} {title(node)!r:.80}, so the data decides how often it runs"
         for each in inner(node):
             if not is_light(each) and operator_of(each) not in CONTROL:
@@ -61,14 +65,16 @@ def _entries(node: NodeProto, origins: Origins) -> Iterator[Entry]:
         yield _uncounted(node, f"cksweep does not know the operator {operator:.80}")
     else:
         try:
-            found = [*OPERATORS[operator][1](Operands(node, origins))]
+            yield from _read(node, origins, OPERATORS[operator][1])
         except UnknownShape as cause:
             yield _uncounted(node, str(cause))
-            return
-        for entry in found:
-            entry.name = f"{title(node)}/{entry.name}" if entry.name else title(node)
-            if not _is_empty(entry):
-                yield entry
+
+
+def _read(node: NodeProto, origins: Origins, reader: Reader) -> list[Entry]:
+    found = [*reader(Operands(node, origins))]
+    for entry in found:
+        entry.name = f"{title(node)}/{entry.name}" if entry.name else title(node)
+    return [entry for entry in found if not _is_empty(entry)]
 
 
 def _uncounted(node: NodeProto, reason: str) -> Entry:
@@ -80,7 +86,7 @@ def _uncounted(node: NodeProto, reason: str) -> Entry:
 
 def _is_empty(entry: Entry) -> bool:
     """Says whether a layer has nothing to do, as when it reads only a decoder's empty cache."""
-    if entry.program == "softmax":
+    if entry.program in ("softmax", "norm"):
         return not all(entry.inputs[size] for size in ("batch", "height", "width"))
     return not entry.flops * entry.repeats
 

@@ -15,10 +15,11 @@ from cksweep.formats.entries import Entry
 from cksweep.formats.fusion import GraphLayer, fuse
 from cksweep.formats.onnx.inputs import readings_by_size
 from cksweep.formats.onnx.layers import layers_of
-from cksweep.formats.onnx.nodes import inner, is_light, subgraphs, title
+from cksweep.formats.onnx.nodes import inner, is_light, reads, subgraphs, title
 from cksweep.formats.onnx.operands import Origins
 from cksweep.formats.onnx.running import observe
 from cksweep.formats.onnx.shapes import FIXED_SIZES, Observed, Shapes
+from cksweep.formats.onnx.spelled_out import matches
 from cksweep.problems.network import Reading
 
 MAX_EXPANDED = 200_000  # nodes, with every call of a function written out
@@ -77,14 +78,20 @@ def _walked(path: Path, model: onnx.ModelProto, reading: Reading, observed: Obse
     return shapes
 
 
-def _layers(path: Path, shapes: Shapes) -> list[GraphLayer]:
+def _layers(path: Path, model: onnx.ModelProto, shapes: Shapes, reading: Reading) -> list[GraphLayer]:
     layers = []
     passed: list[NodeProto] = []
     with _at_node(path, passed):
         origins = Origins(shapes)
+        found = matches(origins, {output.name for output in model.graph.output}) if reading.fuse else ()
+        # The nodes of a match become one layer, in the place of the last.
+        replaced: dict[int, list[GraphLayer]] = {}
+        for entry, nodes in found:
+            replaced |= {id(node): [] for node in nodes}
+            replaced[id(nodes[-1])] = [GraphLayer(entry, [name for node in nodes for name in reads(node)])]
         for node in shapes.steps:
             passed[:] = [node]
-            for layer in layers_of(node, origins):
+            for layer in replaced[id(node)] if id(node) in replaced else layers_of(node, origins):
                 layer.entry.place = _place(path, node)
                 layers.append(layer)
     return layers
@@ -96,7 +103,7 @@ def _settled(path: Path, model: onnx.ModelProto, reading: Reading) -> tuple[Shap
     A run that shows which way an If goes may bring to light further nodes, which need another.
     """
     shapes = _walked(path, model, reading, None)
-    layers = _layers(path, shapes)
+    layers = _layers(path, model, shapes, reading)
     conditions: dict[str, bool] = {}
     while shapes.stopped and not all(layer.entry.counted for layer in layers):
         observed = observe(shapes, path.absolute().parent)
@@ -107,7 +114,7 @@ def _settled(path: Path, model: onnx.ModelProto, reading: Reading) -> tuple[Shap
         if observed.without_weights and shapes.on_data:
             shapes = _walked(path, model, reading, Observed(failure=NO_WEIGHTS))
             is_last = True
-        layers = _layers(path, shapes)
+        layers = _layers(path, model, shapes, reading)
         if is_last or len(shapes.steps) == steps:
             break
     return shapes, layers

@@ -16,7 +16,6 @@ BIAS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "FusedConv", "Gemm", "FusedGemm", "GemmFastGelu"), 2),
     "DeformConv": 3,
     "DynamicQuantizeMatMul": 4,
-    "MatMulNBits": 5,
     "MatMulIntegerToFloat": 6,
     "QGemm": 6,
     "QLinearConv": 8,
@@ -223,16 +222,6 @@ def matmul(op: Operands) -> Iterator[Entry]:
     if op.number("transBatchA", 0) or op.number("transBatchB", 0):
         entry.remark("runs with the batch axes first")
     yield _typed(entry, op)
-
-
-def packed_matmul(op: Operands) -> Iterator[Entry]:
-    """Yields the entry for MatMulNBits or MatMulBnb4, whose weights are packed in blocks."""
-    rows = math.prod(op.shape(0)[:-1])
-    entry = entries.inner_product(rows, op.number("K"), op.number("N"), _has_bias(op))
-    entry.dtype = op.dtype(0)
-    entry.weights = op.count_weights(1) // 4
-    entry.refuse(f"ip has no kernels for {op.number('bits', 4)}-bit weights in blocks")
-    yield entry
 
 
 def fourier(op: Operands) -> Iterator[Entry]:

@@ -91,6 +91,11 @@ class Shapes:
         """Returns a tensor's element type as a TensorProto constant, or 0 if it is unknown."""
         return int(self._types[name].tensor_type.elem_type) if name in self._types else 0
 
+    def scalar(self, name: str) -> float | None:
+        """Returns the value of a tensor with one element, or None if it has more or is unknown."""
+        values = numpy_helper.to_array(self._values[name]) if name in self._values else np.empty(0)
+        return float(values.item()) if values.size == 1 else None
+
     def may_be_tensor(self, name: str) -> bool:
         """Says whether a value is a tensor, and not a sequence or the like, as far as is known."""
         return self._types.get(name, TypeProto()).WhichOneof("value") in (None, "tensor_type")

@@ -27,6 +27,7 @@ function totalBar(network, total) {
       ),
     ),
     h("div.track.layers", null, network.layers.map(part)),
+    total.tokenRate && h("div.rate", null, `Tokens a second: ${total.tokenRate}`),
     small(`Covers ${total.covers}.` + (total.cold ? ` Timed with cold caches: ${count(total.cold, "layer")}.` : "")),
     total.lacks.length > 0 && small(h("span.bad", null, `No result here for ${total.lacks.join(", ")}`)),
   );
@@ -97,6 +98,7 @@ function networkCards(network) {
         kinds.map((program) => h("span", null, key(programs.indexOf(program)), program)),
       ),
       totals.map((total) => totalBar(network, total)),
+      network.tokenBound && note(network.tokenBound),
       leftOut(network),
     ),
     layerTable(network),

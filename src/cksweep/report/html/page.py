@@ -18,7 +18,7 @@ from cksweep.report import cells, portability
 from cksweep.report.grid import Grid, differences
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.importance import Effect
-from cksweep.report.networks import Timed, timed_networks
+from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
 from cksweep.report.ranking import Ranking, Standing, common_rows
 from cksweep.report.studies.bests import library_runs, variant_bests
 from cksweep.report.tables import ADVICE, Table, trial_counts
@@ -304,12 +304,14 @@ class _Data:
                     "lacks": total.lacks,
                     "covers": str(total.coverage),
                     "cold": total.cold,
+                    "tokenRate": network.token_rate(total),
                     **total.time._asdict(),
                 }
                 for total in network.totals
             ],
             "leftOut": [group._asdict() for group in network.left_out],
             "flopsLeftOut": network.flops_left_out,
+            "tokenBound": TOKEN_BOUND if network.tokens else "",
         }
 
     def _transfers(self) -> list[list[Any]]:

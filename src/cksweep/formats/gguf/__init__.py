@@ -1,0 +1,1 @@
+"""Reads GGUF files, the models of llama.cpp."""
