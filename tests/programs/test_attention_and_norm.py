@@ -1,0 +1,69 @@
+"""attention and norm against onnxruntime, and their kernels on hard inputs."""
+
+import numpy as np
+import pytest
+from references import by_onnxruntime, reference
+
+
+@pytest.mark.parametrize("more", [{}, {"causal": 1}, {"mask": 1, "scale": 0.3}])
+def test_attention_is_onnxs(pocl, more):
+    sizes = {"batch": 2, "heads": 6, "kv_heads": 2, "keys": 9, "head_size": 8}
+    arrays, y = reference(pocl, "attention", sizes | more)
+    if "mask" in arrays:
+        assert not y[:, :, 1].any(), "the seeded mask hides every key from one query"
+        arrays["mask"] = arrays["mask"][:, None]
+    attributes = {"is_causal": more.get("causal", 0), "scale": more.get("scale", 8**-0.5)}
+    assert y == pytest.approx(np.nan_to_num(by_onnxruntime("Attention", arrays, **attributes)), abs=1e-5)
+
+
+def test_causal_queries_are_the_last_of_the_keys_in_use(pocl):
+    sizes = {"heads": 1, "queries": 3, "keys": 6, "head_size": 1, "causal": 1, "cache": 1}
+    given = {"q": np.zeros((1, 1, 3, 1)), "v": np.arange(1.0, 7).reshape(1, 1, 6, 1)}
+    for used, means in ((4, [1.5, 2, 2.5]), (2, [0, 1, 1.5]), (99, [2.5, 3, 3.5]), (-1, [0, 0, 0])):
+        _, y = reference(pocl, "attention", sizes, used=np.array([used]), **given)
+        assert y.ravel() == pytest.approx(means)
+
+
+@pytest.mark.parametrize(("kind", "operator"), [("layer", "LayerNormalization"), ("rms", "RMSNormalization")])
+def test_norm_is_onnxs(pocl, kind, operator):
+    x = np.random.default_rng(0).normal(1, 1, (1, 3, 20)).astype(np.float32)
+    arrays, y = reference(pocl, "norm", {"height": 3, "width": 20, "kind": kind, "epsilon": 0.1}, x=x)
+    assert y == pytest.approx(by_onnxruntime(operator, arrays, epsilon=0.1), abs=1e-5)
+
+
+def is_right(here, program, variant, arrays, *options, **variables):
+    np.savez("in.npz", **arrays)
+    result = here.run(
+        program, "--input", "in.npz", "--variant", variant, "--trials", 1, *options, **variables
+    )
+    return [trial["status"] for trial in result["trials"]] == ["ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("variant", "split"), [("tiled", 2), ("along", 4), ("across", 0), ("baseline", 0)])
+def test_keys_that_are_not_in_use_are_not_read(here, variant, split):
+    rng = np.random.default_rng(0)
+    used = np.int32([0, 1, 37, 130])
+    k, v = rng.uniform(-1, 1, (2, 4, 1, 130, 16)).astype(np.float32)
+    for item, count in enumerate(used):
+        k[item, :, count:] = v[item, :, count:] = np.nan
+    q = rng.uniform(-60, 60, (4, 2, 3, 16)).astype(np.float32)  # e to such scores overflows a float
+    options = ["--set", f"SPLIT={split}"] if split else []
+    arrays = {"q": q, "k": k, "v": v, "used": used}
+    assert is_right(here, "attention", variant, arrays, *options, CK_ATTENTION_CAUSAL=1, CK_ATTENTION_SCALE=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["teams", "vector", "baseline"])
+def test_a_row_with_a_large_mean_keeps_its_variance(here, variant):
+    x = np.random.default_rng(0).normal(0, 1, (4, 200)) + np.array([[1e6], [-3e4], [0], [0]])
+    x[2], x[3, 0] = 7, 1e5
+    arrays = {
+        "x": x.astype(np.float32),
+        "weight": np.ones(200, np.float32),
+        "bias": np.zeros(200, np.float32),
+    }
+    assert is_right(here, "norm", variant, arrays, "--save", "out.npz")
+    y = np.load("out.npz")["y"].reshape(4, 200)
+    assert y.mean(axis=1) == pytest.approx(0, abs=1e-5)
+    assert y.std(axis=1) == pytest.approx([1, 1, 0, 1], abs=1e-4)
