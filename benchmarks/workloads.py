@@ -122,6 +122,11 @@ ATTENTION = [
     LLAMA_HEADS | {"head_size": 64, "keys": 2048, "causal": True},  # Llama 3.2 1B
     LLAMA_HEADS | {"head_size": 128, "keys": 4096, "queries": 1},  # Llama 3 8B
 ]
+GPU_ATTENTION = [
+    {"program": "attention", "batch": 32, "heads": 12, "head_size": 64, "keys": 197},
+    {"program": "attention", "batch": 4, "heads": 32, "head_size": 128, "keys": 2048, "causal": True},
+    {"program": "attention", "heads": 32, "head_size": 128, "keys": 4096, "queries": 1},
+]
 NORMS = [
     {"program": "norm", "width": width, "height": (1 << 26) // width, "kind": kind}
     for width, kind in ((768, "layer"), (4096, "rms"))
@@ -230,8 +235,10 @@ WORKLOADS = [
     on_gpu(
         "qgemm-prompt", "qgemm, Q4_0 and float16, M = 512", quantised(512, "q4_0", **HALF), {"cuBLAS": 0.7}
     ),
-    on_gpu("attention-float16", "attention, float16", [each | HALF for each in ATTENTION], {"PyTorch": 0.8}),
-    on_gpu("attention", "attention, float32", ATTENTION, {"PyTorch": 1.5}),
+    on_gpu(
+        "attention-float16", "attention, float16", [each | HALF for each in GPU_ATTENTION], {"PyTorch": 0.8}
+    ),
+    on_gpu("attention", "attention, float32", GPU_ATTENTION, {"PyTorch": 1.5}),
     on_gpu("norm", "norm, 256 MiB", NORMS, {"copy": 0.9}),
     on_gpu("launch", "a launch with next to no work", vectors("add", float32=256), {"copy": None}),
     on_cpu(

@@ -171,6 +171,8 @@ SHAPES = [
     attention(6, 1, 150, 24, kv_heads=2, cache=True, **HALF),
     attention(1, 35, 53, 12, mask=True, scale=-0.7, **HALF),
     attention(2, 2, 70, 16, kv_heads=1, mask=True, causal=True),
+    attention(4, 3, 70, 24, kv_heads=2, causal=True, batch=2, layout="bshd"),
+    attention(3, 21, 9, 5, mask=True, batch=2, layout="bshd", **HALF),
 ]
 
 

@@ -6,6 +6,7 @@
 #define NR (NV * VW)
 #define BM (PANELS * NR)
 #define ROW_BLOCKS CEIL_DIV(ROWS, BM)
+#define COPIES (CK_FLOAT16 || KEY_PITCH != SIZE)
 #define FOR_VECTORS UNROLL for (int u = 0; u < NV; u++)
 
 // What a panel keeps from step to step. Each array is [element][vector].
@@ -14,13 +15,15 @@ typedef struct {
     intv seen[NV];
 } Panel;
 
-// A step's halves are widened once for all the panels.
-#if CK_FLOAT16
+// A step's keys and values are copied once for all the panels, if they are halves or do not lie together.
+#if COPIES
 typedef __local const float *Operand;
 INLINE Operand operand(__global const real *rows, int count, __local float *room) {
-    int at = 0;
-    for (; at + VW <= count * SIZE; at += VW) *(__local floatv *)(room + at) = LOADV_ANY(rows, at);
-    for (; at < count * SIZE; at++) room[at] = LOAD(rows, at);
+    for (int key = 0; key < count; key++, rows += KEY_PITCH) {
+        __local float *own = room + key * SIZE;
+        UNROLL_BY(8) for (int d = 0; d + VW <= SIZE; d += VW) *(__local loose_floatv *)(own + d) = LOADV_ANY(rows, d);
+        for (int d = SIZE - SIZE % VW; d < SIZE; d++) own[d] = LOAD(rows, d);
+    }
     return room;
 }
 #else
@@ -97,7 +100,7 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
         __local Panel *panel = panels + m / NR;
         const int row = min(m0 + m, ROWS - 1);
         for (int d = 0; d < SIZE; d++)
-            ((__local float *)panel->queries)[d * NR + m % NR] = scale * LOAD(q, (g * ROWS + row) * SIZE + d);
+            ((__local float *)panel->queries)[d * NR + m % NR] = scale * LOAD(q, ROW_AT(g, row) + d);
         ((__local int *)panel->seen)[m % NR] = SEEN(row, in_use);
     }
     for (__local Panel *panel = panels; panel < panels + used_panels; panel++) {
@@ -108,8 +111,8 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
 
     const int end = MOST_SEEN(m0, m0 + rows - 1, in_use);
     for (int n0 = 0; n0 < end; n0 += BN) {
-        const Operand keys = operand(k + (g * KEYS + n0) * SIZE, min(BN, end - n0), room);
-        const Operand values = operand(v + (g * KEYS + n0) * SIZE, min(BN, end - n0), room + BN * SIZE);
+        const Operand keys = operand(k + KEY_AT(g, n0), min(BN, end - n0), room);
+        const Operand values = operand(v + KEY_AT(g, n0), min(BN, end - n0), room + BN * SIZE);
         for (int at = 0; at < used_panels; at++) {
             const int first = m0 + at * NR, count = min(BN, MOST_SEEN(first, min(first + NR, ROWS) - 1, in_use) - n0);
             if (count > 0) step_panel(ATTENTION_NAMES, panels + at, scores, keys, values, g, first, n0, count);
@@ -120,13 +123,13 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
         __local const Panel *panel = panels + m / NR;
         const float share = SHARE(((__local const float *)panel->sum)[m % NR]);
         for (int d = 0; d < SIZE; d++)
-            STORE(y, (g * ROWS + m0 + m) * SIZE + d, ((__local const float *)panel->weighted)[d * NR + m % NR] * share);
+            STORE(y, ROW_AT(g, m0 + m) + d, ((__local const float *)panel->weighted)[d * NR + m % NR] * share);
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void across(ATTENTION_PARAMETERS(restrict)) {
     __local Panel panels[PANELS];
-    __local floatv scores[BN * NV], room[CK_FLOAT16 ? CEIL_DIV(2 * BN * SIZE, VW) : 1];
+    __local floatv scores[BN * NV], room[COPIES ? CEIL_DIV(2 * BN * SIZE, VW) : 1];
     row_block(ATTENTION_NAMES, panels, scores, (__local float *)room, get_global_id(0));
 }

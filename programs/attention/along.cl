@@ -23,22 +23,22 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
         top[i] = NO_TOP;
         sum[i] = 0.0f;
         for (int d = 0; d < VECTORS; d++) {
-            queries[i * VECTORS + d] = LOADV_ANY(q, (g * ROWS + row[i]) * SIZE + d * VW);
+            queries[i * VECTORS + d] = LOADV_ANY(q, ROW_AT(g, row[i]) + d * VW);
             weighted[i * VECTORS + d] = 0.0f;
         }
     }
 
     for (int n0 = first; n0 < end; n0 += BN) {
         const int count = min(BN, end - n0);
-        __global const real *keys = k + (g * KEYS + n0) * SIZE, *values = v + (g * KEYS + n0) * SIZE;
+        __global const real *keys = k + KEY_AT(g, n0), *values = v + KEY_AT(g, n0);
         for (int at = 0; at < TM * BN / VW; at++) scores[at] = -INFINITY;
         for (int key = 0; key < count; key++) {
-            UNROLL for (int at = 0; at < SIZE; at += LINE) PREFETCH(values + key * SIZE + at);
+            UNROLL for (int at = 0; at < SIZE; at += LINE) PREFETCH(values + key * KEY_PITCH + at);
             floatv products[TM][RUN];
             FOR_OWN_ROWS FOR_RUN products[i][u] = 0.0f;
             UNROLL_BY(8) for (int d = 0; d < VECTORS; d += RUN) {
                 FOR_RUN {
-                    const floatv elements = LOADV_ANY(keys, key * SIZE + (d + u) * VW);
+                    const floatv elements = LOADV_ANY(keys, key * KEY_PITCH + (d + u) * VW);
                     FOR_OWN_ROWS products[i][u] += elements * queries[i * VECTORS + d + u];
                 }
             }
@@ -75,9 +75,11 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
             FOR_OWN_ROWS FOR_RUN block[i][u] = weighted[i * VECTORS + d + u] * decay[i];
             for (int key = 0; key < count; key++) {
                 // The next step's keys are asked for in the order in which they lie.
-                UNROLL for (int at = 0; at < RUN * VW; at += LINE) PREFETCH(keys + BN * SIZE + (d * BN + key * RUN) * VW + at);
+                const uint ahead = (d * BN + key * RUN) * VW;
+                __global const real *next = keys + (BN + ahead / SIZE) * KEY_PITCH + ahead % SIZE;
+                UNROLL for (int at = 0; at < RUN * VW; at += LINE) PREFETCH(next + at);
                 FOR_RUN {
-                    const floatv elements = LOADV_ANY(values, key * SIZE + (d + u) * VW);
+                    const floatv elements = LOADV_ANY(values, key * KEY_PITCH + (d + u) * VW);
                     FOR_OWN_ROWS block[i][u] += shares[i * BN + key] * elements;
                 }
             }

@@ -1,5 +1,6 @@
-// The heads that share a kv head lie together in q, so each of the MATRICES kv heads has one matrix of ROWS queries.
-// q and y are [MATRICES, ROWS, SIZE], and k and v are [MATRICES, KEYS, SIZE].
+// q and y are [BATCH, HEADS, QUERIES, SIZE], and k and v are [BATCH, KV_HEADS, KEYS, SIZE]. With BSHD, the two middle
+// axes of each change places. The queries of all heads that share a kv head count as one matrix of ROWS rows, and
+// there are MATRICES of those.
 //
 // The softmax is online. A row keeps its highest score so far, `top`, with the sum of e^(score - top) and that sum
 // weighted by v. When the top rises, both are scaled down.
@@ -8,6 +9,18 @@
 
 #define MATRICES (BATCH * KV_HEADS)
 #define ROWS (HEADS / KV_HEADS * QUERIES)
+
+// Where a row of matrix g starts in q and y, and where one of its keys starts in k and v.
+#if BSHD
+#define HEAD_OF(g, row) ((g) % KV_HEADS * (HEADS / KV_HEADS) + (row) / QUERIES)
+#define ROW_AT(g, row) ((((g) / KV_HEADS * QUERIES + (row) % QUERIES) * HEADS + HEAD_OF(g, row)) * SIZE)
+#define KEY_PITCH (KV_HEADS * SIZE)
+#define KEY_AT(g, key) (((g) / KV_HEADS * KEYS + (key)) * KEY_PITCH + (g) % KV_HEADS * SIZE)
+#else
+#define ROW_AT(g, row) (((g) * ROWS + (row)) * SIZE)
+#define KEY_PITCH SIZE
+#define KEY_AT(g, key) (((g) * KEYS + (key)) * SIZE)
+#endif
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
 #define ATTENTION_PARAMETERS(kind)                                                                               \
@@ -38,7 +51,7 @@
 // Stores element d of a row whose keys are all summed, or else of one part of them.
 INLINE void deliver(ATTENTION_PARAMETERS(), int part, int g, int row, int d, float weighted, float top, float sum) {
     if (SPLIT == 1) {
-        STORE(y, (g * ROWS + row) * SIZE + d, weighted * SHARE(sum));
+        STORE(y, ROW_AT(g, row) + d, weighted * SHARE(sum));
         return;
     }
     __global float *own = parts + PART_AT(part, g, row);
@@ -62,6 +75,6 @@ __kernel void join_parts(__global const float *restrict parts, __global real *re
         sum += factor * own[SIZE + 1];
         weighted += factor * own[id % SIZE];
     }
-    STORE(y, id, weighted * SHARE(sum));
+    STORE(y, ROW_AT(id / SIZE / ROWS, id / SIZE % ROWS) + id % SIZE, weighted * SHARE(sum));
 }
 #endif

@@ -7,9 +7,9 @@ __kernel void baseline(ATTENTION_PARAMETERS(restrict)) {
     const int seen = SEEN(row, IN_USE(g));
     float top = NO_TOP, sum = 0.0f, weighted = 0.0f;
     for (int key = 0; key < seen; key++) {
-        const int at = (g * KEYS + key) * SIZE;
+        const int at = KEY_AT(g, key);
         float product = 0.0f;
-        for (int i = 0; i < SIZE; i++) product += LOAD(q, id - d + i) * LOAD(k, at + i);
+        for (int i = 0; i < SIZE; i++) product += LOAD(q, ROW_AT(g, row) + i) * LOAD(k, at + i);
         const float score = SCORE(product, g, row, key), higher = HIGHER(score, top);
         const float decay = exp(top - higher), share = exp(score - higher);
         sum = sum * decay + share;

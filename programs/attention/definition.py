@@ -14,6 +14,22 @@ def scale(p: Inputs) -> float:
     return float(p.scale or 1 / math.sqrt(p.head_size))
 
 
+def in_layout(p: Inputs, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Turns a shape in bhsd into the problem's layout, or back."""
+    batch, second, third, size = shape
+    return (batch, third, second, size) if p.layout == "bshd" else shape
+
+
+def reordered(p: Inputs, array: Array) -> Array:
+    """Turns an array in the problem's layout into bhsd, or back."""
+    return array.swapaxes(1, 2) if p.layout == "bshd" else array
+
+
+def heads_first(p: Inputs, data: Arrays) -> Arrays:
+    """Returns the inputs in bhsd, as the functions below take them."""
+    return data | {name: reordered(p, data[name]) for name in ("q", "k", "v")}
+
+
 def seeded_mask(p: Inputs) -> Array:
     """Returns a mask that shifts some scores and hides others. With several queries, one sees no key."""
     rng = np.random.default_rng(0)

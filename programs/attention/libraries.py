@@ -1,29 +1,67 @@
 """How other libraries compute attention."""
 
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cksweep.api import Inputs
 
-from .definition import scale
+from .definition import heads_first, reordered, scale
+
+BACKENDS = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
+Call = Callable[[], Any]
 
 
-def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Callable[[], Any]]:
-    """Offers the fused call in each form that applies, and the unfused form where nothing is hidden."""
+def _on_each_backend(call: Call, torch: Any) -> list[Call]:
+    """Returns the fused call once for each of PyTorch's backends that accepts it."""
+    attention = torch.nn.attention
+
+    def on(backend: str) -> Any:
+        with attention.sdpa_kernel(getattr(attention.SDPBackend, backend)):
+            return call()
+
+    accepted: list[Call] = []
+    for backend in BACKENDS:
+        with warnings.catch_warnings(action="ignore"):  # each says why it declines
+            try:
+                on(backend)
+            except RuntimeError:
+                continue
+        accepted.append(partial(on, backend))
+    return accepted
+
+
+def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Call]:
+    """Offers the fused call in each form and on each backend, and separate products around a softmax."""
+    t = heads_first(p, t)
     used = int(t["used"][0]) if p.cache else p.keys
     q, k, v = t["q"], t["k"][:, :, :used], t["v"][:, :, :used]
-    fused = torch.nn.functional.scaled_dot_product_attention
+    fused = partial(torch.nn.functional.scaled_dot_product_attention, scale=scale(p))
     hides_later = p.causal and p.queries > 1
-    # PyTorch's flag aligns the first query with the first key.
-    is_causal = hides_later and p.queries == used and not p.mask
     mask = t["mask"][:, None, :, :used] if p.mask else None
-    if hides_later and not is_causal:
+    if hides_later:
         later = q.new_full((p.queries, used), -torch.inf).triu(used - p.queries + 1)
         mask = later if mask is None else mask + later
+    # PyTorch's flag aligns the first query with the first key.
+    hiding = {"is_causal": True} if hides_later and p.queries == used and not p.mask else {"attn_mask": mask}
     grouped = p.heads != p.kv_heads
-    calls = [lambda: fused(q, k, v, mask, is_causal=is_causal, scale=scale(p), enable_gqa=grouped)]
-    if not (p.mask or hides_later):
-        rows = q.reshape(p.batch, p.kv_heads, -1, p.head_size)
-        calls.append(lambda: fused(rows, k, v, scale=scale(p)).reshape(q.shape))
-        calls.append(lambda: (torch.softmax((scale(p) * rows) @ k.mT, -1) @ v).reshape(q.shape))
-    return calls
+
+    def as_rows() -> Any:
+        """Returns the queries of all heads that share a kv head as one matrix."""
+        return q.reshape(p.batch, p.kv_heads, -1, p.head_size)
+
+    def in_three_calls() -> Any:
+        scores = (scale(p) * as_rows()) @ k.mT
+        if mask is not None:
+            scores.view(p.batch, p.heads, p.queries, used).add_(mask)
+        return (torch.softmax(scores, -1) @ v).reshape(q.shape)
+
+    forms: list[Call] = [lambda: fused(q, k, v, enable_gqa=grouped, **hiding)]
+    if grouped and mask is None:
+        forms.append(lambda: fused(as_rows(), k, v).reshape(q.shape))
+    # On a CPU the default is the one fused backend, and to name it would add to the wall time.
+    calls = [call for form in forms for call in _on_each_backend(form, torch)] if q.is_cuda else forms
+    if not p.mask and (not p.causal or p.queries <= used):  # a plain softmax gives NaN where no key is seen
+        calls.append(in_three_calls)
+    return [partial(lambda call: reordered(p, call()), call) for call in calls]

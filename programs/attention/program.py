@@ -29,7 +29,8 @@ FEW_ROWS = 32  # the most for which `along` is searched
 def tensors(p: Inputs) -> dict[str, Tensor]:
     if p.heads % p.kv_heads:
         raise BadInput(f"{p.kv_heads} kv heads do not divide {p.heads} heads")
-    q, kv = (p.batch, p.heads, p.queries, p.head_size), Tensor((p.batch, p.kv_heads, p.keys, p.head_size))
+    q = definition.in_layout(p, (p.batch, p.heads, p.queries, p.head_size))
+    kv = Tensor(definition.in_layout(p, (p.batch, p.kv_heads, p.keys, p.head_size)))
     found = {"q": Tensor(q, span=QUERY_SPAN), "k": kv, "v": kv}
     if p.mask:
         found["mask"] = Tensor((p.batch, p.queries, p.keys), values=lambda: definition.seeded_mask(p))
@@ -39,23 +40,27 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
 
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
-    found = dict(zip(("batch", "heads", "queries", "head_size"), with_axes(shapes, "q", 4), strict=True))
-    _, found["kv_heads"], found["keys"], _ = with_axes(shapes, "k", 4)
+    q, k = (definition.in_layout(p, with_axes(shapes, name, 4)) for name in ("q", "k"))
+    found = dict(zip(("batch", "heads", "queries", "head_size"), q, strict=True))
+    _, found["kv_heads"], found["keys"], _ = k
     return found | {"mask": "mask" in shapes, "cache": "used" in shapes}
 
 
 def reference(p: Inputs, data: Arrays) -> Arrays:
-    return {"y": definition.attend(p, data, data["v"])}
+    data = definition.heads_first(p, data)
+    return {"y": definition.reordered(p, definition.attend(p, data, data["v"]))}
 
 
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     """Scales the weighted values by the size of a score, whose rounding is a share's relative error."""
+    data = definition.heads_first(p, data)
     longest = [np.sqrt(np.nan_to_num(np.square(data[name]).sum(axis=-1))) for name in ("q", "k")]
     if p.cache:
         longest[1] = np.where(np.arange(p.keys) < data["used"][:, None, None], longest[1], 0)
     keys = np.repeat(longest[1].max(axis=-1, keepdims=True), p.heads // p.kv_heads, axis=1)
     score = abs(definition.scale(p)) * longest[0] * keys / math.sqrt(p.head_size)
-    return {"y": definition.attend(p, data, np.abs(data["v"])) * (1 + score[..., None])}
+    weighted = definition.attend(p, data, np.abs(data["v"]))
+    return {"y": definition.reordered(p, weighted * (1 + score[..., None]))}
 
 
 def terms(p: Inputs) -> int:
@@ -95,7 +100,7 @@ def _tiles_fit(p: Inputs, config: Config, device: Device) -> bool:
 def _panels_fit(p: Inputs, config: Config, device: Device) -> bool:
     nr, bn = config["NV"] * config["VW"], config["BN"]
     floats = config["PANELS"] * nr * (2 * p.head_size + 3) + bn * nr
-    floats += 2 * bn * p.head_size if p.dtype == "float16" else 0
+    floats += 2 * bn * p.head_size if p.dtype == "float16" or p.layout == "bshd" else 0
     return (
         (config["MR"] + 1) * config["NV"] + 1 <= 32  # vector registers
         and 4 * (floats + config["VW"]) <= min(device.local_bytes, 1 << 20)
@@ -175,6 +180,7 @@ def launches(p: Inputs, variant: str, config: Config, device: Device) -> Schedul
         "KV_HEADS": p.kv_heads,
         "QUERIES": p.queries,
         "KEYS": p.keys,
+        "BSHD": p.layout == "bshd",
     }
     defines |= {"SIZE": p.head_size, "CAUSAL": p.causal, "MASK": p.mask, "CACHE": p.cache} | hardware(device)
     defines |= {"UNROLLED": 1 if device.is_mobile_gpu else 4} | ({} if "SPLIT" in config else {"SPLIT": 1})

@@ -1,6 +1,7 @@
 summary: Fused attention, y = softmax(scale q k' + mask) v, with grouped heads
 tensors: >-
-  q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. Head h uses the
+  q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. In the layout
+  bshd, the two middle axes of each change places. Head h uses the
   kv head h // (heads / kv_heads). With mask, the tensor mask is [batch, queries, keys] and is added to every head's
   scores; -inf hides a key. With cache, the int32 tensor used is [batch], and says at run time how many of the keys
   are in use; the others are never read. It is clamped to the range from 0 to keys, and timed at keys. With causal,
@@ -24,6 +25,12 @@ inputs:
     variables: [CK_ATTENTION_SCALE]
   mask: {help: add a mask to the scores, type: bool, default: false, variables: [CK_ATTENTION_MASK]}
   cache: {help: take the number of keys in use at run time, type: bool, default: false, variables: [CK_ATTENTION_CACHE]}
+  layout:
+    help: the order of the axes of q, k, v and y
+    type: choice
+    choices: [bhsd, bshd]
+    default: bhsd
+    variables: [CK_ATTENTION_LAYOUT]
 
 variants:
   tiled:

@@ -12,12 +12,13 @@
 #define ROW_BLOCKS CEIL_DIV(ROWS, BM)
 #define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 
-// Copies `count` rows to a tile. Rows past the first `present`, and elements past SIZE, are zero.
-INLINE void fill(__local float4 *tile, __global const real *rows, int count, int present) {
+// Copies `count` rows of matrix g to a tile, from `first` on. Rows from `end` on, and elements past SIZE, are zero.
+INLINE void fill(__local float4 *tile, __global const real *rows, bool of_q, int g, int first, int count, int end) {
     for (int id = get_local_id(0); id < count * QUADS; id += THREADS) {
-        const int row = id / QUADS, d = id % QUADS * 4, at = row * SIZE + d;
+        const int row = id / QUADS, d = id % QUADS * 4;
+        const int at = (of_q ? ROW_AT(g, first + row) : KEY_AT(g, first + row)) + d;
         float4 quad = 0.0f;
-        if (row < present) {
+        if (first + row < end) {
 #if SIZE % 4 == 0
             quad = LOAD4(rows, at);
 #else
@@ -47,10 +48,10 @@ void tiled(ATTENTION_PARAMETERS(restrict)) {
         sum[i] = 0.0f;
         UNROLL for (int u = 0; u < OWN_QUADS; u++) weighted[i][u] = 0.0f;
     }
-    fill(queries, q + (g * ROWS + m0) * SIZE, BM, ROWS - m0);
+    fill(queries, q, true, g, m0, BM, ROWS);
 
     for (int n0 = first; n0 < end; n0 += BN) {
-        fill(tile, k + (g * KEYS + n0) * SIZE, BN, end - n0);
+        fill(tile, k, false, g, n0, BN, end);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         float score[TM][TN];
@@ -77,7 +78,7 @@ void tiled(ATTENTION_PARAMETERS(restrict)) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        fill(tile, v + (g * KEYS + n0) * SIZE, BN, end - n0);
+        fill(tile, v, false, g, n0, BN, end);
         FOR_OWN_ROWS {
             float highest = top[i];
             UNROLL_BY(4) for (int other = 0; other < LANES; other++) highest = HIGHER(by_lane[own + i][other], highest);

@@ -16,6 +16,14 @@ def test_attention_is_onnxs(pocl, more):
     assert y == pytest.approx(np.nan_to_num(by_onnxruntime("Attention", arrays, **attributes)), abs=1e-5)
 
 
+def test_bshd_is_onnxs_form_with_three_axes(pocl):
+    sizes = {"batch": 2, "heads": 6, "kv_heads": 2, "queries": 5, "keys": 9, "head_size": 8, "layout": "bshd"}
+    arrays, y = reference(pocl, "attention", sizes)
+    joined = {name: array.reshape(2, -1, array.shape[2] * 8) for name, array in arrays.items()}
+    expected = by_onnxruntime("Attention", joined, q_num_heads=6, kv_num_heads=2)
+    assert y == pytest.approx(expected.reshape(2, 5, 6, 8), abs=1e-5)
+
+
 def test_causal_queries_are_the_last_of_the_keys_in_use(pocl):
     sizes = {"heads": 1, "queries": 3, "keys": 6, "head_size": 1, "causal": 1, "cache": 1}
     given = {"q": np.zeros((1, 1, 3, 1)), "v": np.arange(1.0, 7).reshape(1, 1, 6, 1)}
