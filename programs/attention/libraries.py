@@ -34,9 +34,9 @@ def _on_each_backend(call: Call, torch: Any) -> list[Call]:
 
 def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Call]:
     """Offers the fused call in each form and on each backend, and separate products around a softmax."""
-    t = heads_first(p, t)
     used = int(t["used"][0]) if p.cache else p.keys
-    q, k, v = t["q"], t["k"][:, :, :used], t["v"][:, :, :used]
+    ordered: dict[str, Any] = heads_first(p, t)
+    q, k, v = ordered["q"], ordered["k"][:, :, :used], ordered["v"][:, :, :used]
     fused = partial(torch.nn.functional.scaled_dot_product_attention, scale=scale(p))
     hides_later = p.causal and p.queries > 1
     mask = t["mask"][:, None, :, :used] if p.mask else None

@@ -57,7 +57,8 @@ def test_spelled_out_attention_with_shared_heads_and_a_cache(here):
     path = saved(ATTENTION.replace("OUTPUTS", ""), **CONSTANTS, **SHAPES)
     (fused,) = here.problems(path)
     sizes = {"batch": 2, "heads": 6, "kv_heads": 2, "queries": 3, "keys": 7, "head_size": 8}
-    assert fused["inputs"] == sizes | {"causal": False, "scale": 0.5, "mask": True, "cache": True}
+    options = {"causal": False, "scale": 0.5, "mask": True, "cache": True, "layout": "bhsd"}
+    assert fused["inputs"] == sizes | options
     apart = here.problems(path, "--no-fuse")
     assert heavy(apart) == [("sgemm", 0), ("softmax", 0), ("sgemm", 0)] and total(apart) == total([fused])
 

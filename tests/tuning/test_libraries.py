@@ -103,6 +103,7 @@ CONVOLUTIONS = [
 NBITS = [{"program": "qgemm", "m": 2, "n": 5, "k": 64, "format": "nbits", "zero_points": [0, 1]}]
 TRANSFORMERS = [
     {"program": "attention", "heads": 4, "kv_heads": 2, "keys": 9, "queries": [1, 4, 9], "causal": [0, 1]},
+    {"program": "attention", "heads": 4, "kv_heads": 2, "keys": 9, "mask": [0, 1], "layout": "bshd"},
     {"program": "norm", "width": 9, "height": 3, "kind": "rms"},
 ]
 
