@@ -69,9 +69,9 @@ def use(results: Path) -> None:
     browser = Browser(results / "browser")
     try:
         timed("opening it", browser.open, results / "report.html")
-        timed("another baseline", browser.choose, "#baseline", 1)
-        timed("sorting the winners", browser.click, "#winners th:nth-child(3) button")
-        timed("filtering them", browser.type, "#winners input", "device-1 56")
+        timed("another baseline", browser.choose, "#baseline", "Device-1")
+        timed("sorting the winners", browser.click, "#results th:nth-child(3) button")
+        timed("filtering them", browser.type, "#results input", "device-1 56")
         assert not browser.complaints
     finally:
         browser.close()

@@ -100,6 +100,7 @@ def stand_in_workflow(config, register_resource=lambda name, capacity: None):
         config_settings=SimpleNamespace(configfiles=[], config=config),
         resource_settings=SimpleNamespace(overwrite_resources={}),
         dag_settings=SimpleNamespace(forceall=False, forcerun=()),
+        output_settings=SimpleNamespace(dryrun=False, verbose=False),
         dag=SimpleNamespace(jobs=[]),
         is_main_process=True,
         non_local_exec=False,

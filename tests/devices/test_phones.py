@@ -1,6 +1,7 @@
 """The remote runner against stand-ins: a script for adb, and PoCL for an Adreno 650. The agent is real."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -61,7 +62,8 @@ def test_a_phone_is_one_more_column(here, attach, pocl):
         ("adb", "41.5", "80.0")
     }
     report = (here.folder / "results/report.md").read_text()
-    assert f"| problem | {pocl.id} | {rows[0]['device']} |" in report and "Phone &lt;8&gt;, kona" in report
+    assert re.search(r"\| problem \| .+ \(PoCL\) \| .+Phone &lt;8&gt;\) \|", report)
+    assert "Phone &lt;8&gt;, kona" in report
     assert phone.notes("hints") == [0x40C3] and max(phone.notes("queued")) <= 16
 
 

@@ -1,158 +1,393 @@
-"""report.html in a real browser with no network."""
+"""report.html in real browsers with no network. Most tests share one page, which `invent` describes."""
 
 # ruff: noqa: RUF001
 
+import csv
+import io
+import re
 import shlex
+import shutil
+import subprocess
+from contextlib import chdir, closing
 from pathlib import Path
+from unittest import mock
+from xml.etree import ElementTree
 
 import made_up
 import pytest
-from browser import CHROMIUM, Browser
+from browser import CHROMIUM, FIREFOX, Browser, Firefox, downloaded
+from helpers import Workspace, edit, wait_until
 from made_up import record, task
 
+from cksweep.catalog.loading import Catalog
 from cksweep.problems.network import Layer, Network
 from cksweep.store import recorded
-from cksweep.store.models import Transferred
+from cksweep.store.models import LibraryRun, Transferred, Trial
 from cksweep.support.stats import Summary
 
-HOSTILE = "</script><img src=x onerror=alert(1)><!--<script> {{ 7*7 }} \"'&amp;"
-CPU, GPU, OLD = (
-    made_up.device("cpu"),
-    made_up.device("gpu", name=HOSTILE, driver=HOSTILE),
-    made_up.device("old"),
-)
-TIMES = {CPU.id: {30: 8e-3, 200: 900e-6, 1000: 2.0}, GPU.id: {30: 1e-3, 200: 1.8e-3, 1000: None}}
+HOSTILE = "=</script><img src=x onerror=alert(1)><!--<script> {{ 7*7 }} \"'&amp;"
+LOG = "\n".join([HOSTILE, *(f"line {at} " + "long " * 40 for at in range(30)), "the very end"])
+POCL = made_up.device("pocl", name="pthread-Epyc", type="cpu", platform="Portable Computing Language")
+INTEL = made_up.device("intel", name="Epyc", type="cpu", platform="Intel(R) OpenCL")
+H200 = made_up.device("h200", platform="NVIDIA CUDA")
+ODD = made_up.device("odd", name=HOSTILE, driver=HOSTILE)
+NAMES = [
+    "Epyc (PoCL)",
+    "Epyc (PoCL, from lab)",
+    "Epyc (Intel OpenCL)",
+    f"{HOSTILE} (from lab)",
+    "H200 (recorded)",
+    "Epyc (Intel OpenCL, recorded)",
+    "Epyc (PoCL, recorded)",
+]
+WIDTHS = range(101, 133)
+VERDICT = "Epyc (PoCL) is your fastest device, at 1.50 times the speed of Epyc (PoCL, from lab)."
+
+
+def invent(here):
+    """Two live devices share 32 softmaxes, and each has an sgemm. Five others have a few of these."""
+
+    catalog = Catalog()
+
+    def softmaxes(device, widths, seconds, **keys):
+        return [record(task(device, width=width, catalog=catalog, **keys), seconds) for width in widths]
+
+    own = [record(task(POCL, "sgemm", m=64), 2.0), record(task(INTEL, "sgemm", m=32), 1e-6)]
+    own += softmaxes(POCL, WIDTHS, 2e-3, trials=12)
+    own += softmaxes(INTEL, WIDTHS[:16], 16e-3, trials=12) + softmaxes(INTEL, WIDTHS[16:], 4e-3, trials=12)
+    library = LibraryRun(
+        name="numpy", version="2", status="ok", time=Summary(3, 3, 3), winner_s=1, speedup=Summary(3, 2, 4)
+    )
+    asked = own[2].task.model_copy(update={"libraries": [library.library]})
+    own[2] = own[2].model_copy(update={"task": asked, "libraries": [library]})
+    failed = [Trial(variant="plain", config={"WG": size}, status="wrong", message=LOG) for size in (16, 32)]
+    own.append(record(task(INTEL, width=7), None).model_copy(update={"trials": failed}))
+    probes = [
+        record(task(POCL, "roofline", width=width, steps=steps), seconds)
+        for width, steps, seconds in [(1, 0, 3e-3), (1 << 20, 0, 1e-3), (1 << 10, 4096, 1e-5)]
+    ]
+    visits = {}
+    for at, slowdown in [(34, 1.0), (35, 1.25)]:  # of the first winners of PoCL, on Intel's
+        best = own[at].best.model_copy(update={"config": {"WG": 64}})
+        own[at] = own[at].model_copy(update={"best": best})
+        ratio = Summary(slowdown, slowdown - 0.1, slowdown + 0.1)
+        visits[own[at].task.key] = [
+            Transferred(**own[at - 32].best.candidate.model_dump(), status="ok", slowdown=ratio)
+        ]
+    layers = [Layer(name=HOSTILE, kind="softmax", problem=own[2].task.problem.key, repeats=2)]
+    layers += [Layer(name="pool1", kind="Pooling", left_out=HOSTILE)]
+    made_up.sweep(
+        Path("results"), own, probes=probes, networks=[Network(name="net", layers=layers)], visits=visits
+    )
+    made_up.sweep(Path("lab"), softmaxes(POCL, WIDTHS[-3:], 3e-3) + softmaxes(ODD, WIDTHS[-3:], 20e-3))
+    old = (
+        softmaxes(H200, WIDTHS[:5], 1e-4)
+        + softmaxes(INTEL, WIDTHS[:5], 2e-3)
+        + softmaxes(POCL, WIDTHS[:5], 5e-3)
+    )
+    here.cksweep("record", made_up.sweep(Path("old"), old), "results/recorded/old", "--hardware", "700 W")
+    here.cksweep("report", "lab")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nothing_shipped():
+    with mock.patch.object(recorded, "SHIPPED", Path("none")):
+        yield
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
+def shared(tmp_path_factory, nothing_shipped):
+    folder = tmp_path_factory.mktemp("shared")
+    with chdir(folder):
+        invent(Workspace(folder))
+    return folder / "results" / "report.html"
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
     if not CHROMIUM:
         pytest.skip("Chromium is not installed")
-    started = Browser(tmp_path_factory.mktemp("profile"))
-    yield started
-    started.close()
+    with closing(Browser(tmp_path_factory.mktemp("profile"))) as started:
+        yield started
 
 
 @pytest.fixture
-def page(browser, here, monkeypatch):
-    """Gives a function that reports and opens. The page must not complain of anything."""
-
-    def opened(*size):
-        here.cksweep("report")
-        browser.open("results/report.html", *size)
-        return browser
-
-    monkeypatch.setattr(recorded, "SHIPPED", Path("none"))
-    yield opened
-    assert browser.complaints == []
+def browser(chromium):
+    """The page must not complain of anything."""
+    yield chromium
+    assert chromium.complaints == []
 
 
 @pytest.fixture
-def results(here):
-    """Two live devices with limits, transfers, a network and a failure, and a recorded one."""
-    records = [
-        record(task(d, width=width, trials=12), seconds, config={"WG": 1 + (d is GPU)})
-        for d in (CPU, GPU)
-        for width, seconds in TIMES[d.id].items()
-    ]
-    records[-1].trials[0] = records[-1].trials[0].model_copy(update={"message": HOSTILE})
-    probes = [
-        record(task(d, "roofline", width=width, steps=steps), 1e-3)
-        for d in (CPU, GPU)
-        for width, steps in [(1, 0), (1 << 20, 0), (1 << 10, 4096)]
-    ]
-    transferred = Transferred(variant="plain", config={"WG": 1}, status="ok", slowdown=Summary(3, 2.9, 3.1))
-    layers = [Layer(name=HOSTILE, kind="softmax", problem=records[0].task.problem.key, repeats=2)]
-    layers += [Layer(name="pool1", kind="Pooling", left_out=HOSTILE)]
-    network, visits = Network(name=HOSTILE, layers=layers), {records[3].task.key: [transferred]}
-    made_up.sweep(Path("results"), records, probes=probes, networks=[network], visits=visits)
-    made_up.sweep(Path("old"), [record(task(OLD, width=30, seed=1, trials=12), 1e-4)])
-    here.cksweep("record", "old", "results/recorded/old", "--hardware", HOSTILE)
+def page(browser, shared):
+    browser.open(shared)
+    return browser
 
 
 def column(browser, table, at):
     return browser.texts(f"{table} td:nth-child({at})")
 
 
-def test_the_baseline_changes_the_verdict_the_ranking_and_the_heat_map(results, page):
-    browser = page()
-    assert browser.texts("h1") == [f"{HOSTILE} is fastest: 2.00× the speed of Cpu"]
-    assert browser.texts(".ranking .score") == ["2.00×", "1.00×", "80.0×"]
-    assert "has only 1 of the 2" in browser.texts(".ranking li")[2]
-    assert "recorded 2020-01-01" in browser.texts("#overview th")[3]
-    assert column(browser, "#overview", 3) == ["8.00× 1.00 ms", "0.50× 1.80 ms", "failed"]
-    colours = browser.each("#overview td:nth-child(3) .tile", "getComputedStyle(e).backgroundColor")
-    assert len(set(colours)) == 3
-
-    browser.choose("#baseline", 1)
-    assert browser.texts(".ranking .score") == ["1.00×", "0.50×", "10.0×"]
-    assert column(browser, "#overview", 2)[:2] == ["0.13× 8.00 ms", "2.00× 900 µs"]
-    browser.click("#alike")
-    assert browser.texts("h1") == [f"Cpu is fastest: 2.00× the speed of {HOSTILE}"]
+def test_the_answer_leads_with_the_users_own_and_says_what_each_figure_rests_on(page):
+    assert page.texts("h1") == ["The layers of net take 4.00 ms on Epyc (PoCL)"]
+    devices, library, others, failures = page.texts(".answer li")
+    assert devices.startswith(f"{VERDICT} Over the 3 problems that both completed")
+    assert library.startswith(
+        "On Epyc (PoCL), the tuned kernels have 3.00 times the speed of numpy. Over the 1"
+    )
+    assert others.startswith("H200 (recorded) has 20.0 times the speed of Epyc (PoCL). Over the 5 problems")
+    assert "Recorded runs are earlier results" in others
+    assert failures.startswith("1 of 35 problems has no result on some device")
+    assert page.texts(".ranking .name") == page.texts("#heat th .name") == NAMES
 
 
-def test_tables_sort_by_value_and_filter(results, page):
-    browser = page()
-    medians = ["100 µs", "900 µs", "1.00 ms", "1.80 ms", "8.00 ms", "2.00 s"]
-    for order in (medians, medians[::-1]):
-        browser.click("#winners th:nth-child(3) button")
-        assert browser.texts("#winners td .link") == order
-    browser.type("#winners input", "CPU x200")
-    assert browser.texts("#winners td .link") == ["900 µs"]
-    for order in (["8.00×", "0.50×", "failed"], ["0.50×", "8.00×", "failed"]):
-        browser.click("#overview th:nth-child(3) button")
-        assert [text.split()[0] for text in column(browser, "#overview", 3)] == order
-    browser.type("#overview [type=search]", "nothing")
-    assert browser.texts("#overview .more") == ["No problem matches."]
+def test_each_pair_is_compared_on_all_that_it_shares_and_those_rows_come_first(page):
+    assert page.texts(".ranking .score")[:3] == ["baseline", "1.50× slower", "4.00× slower"]
+    assert page.texts(".ranking .link")[:2] == ["Over 3 problems", "Over 32 problems"]
+    first, other = page.texts("#heat .group")
+    assert first == "Epyc (PoCL, from lab) is 1.50× slower than Epyc (PoCL) over these 3 problems"
+    assert other == "Other problems"
+    assert [text[-3:] for text in column(page, "#heat", 1)[:3]] == ["130", "131", "132"]
+    page.click(".ranking li:nth-child(3) .link")
+    assert page.texts("#heat .group")[0].endswith("4.00× slower than Epyc (PoCL) over these 32 problems")
+    assert column(page, "#heat", 4)[0] == "0.13× 16.0 ms"
+
+    answer = page.texts(".answer")
+    page.choose("#baseline", "Epyc (Intel OpenCL)")
+    assert page.texts(".ranking .score")[:3] == ["4.00× faster", "1.33× faster", "baseline"]
+    assert page.texts(".answer") == answer
 
 
-def test_every_section_is_drawn_and_hostile_names_stay_text(results, page):
-    browser = page()
+def test_leaving_out_what_differs_keeps_the_devices_that_were_measured_alike(page):
+    page.click("#alike")
+    verdict = (
+        "Epyc (PoCL) is your fastest device, at 4.00 times the speed of Epyc (Intel OpenCL). Over the 32"
+    )
+    assert page.texts(".answer li")[0].startswith(verdict)
+    assert "No problem to compare" in page.texts(".ranking li")[2]
 
+
+def test_every_mark_and_blank_has_a_key_above_it_and_a_row_without_a_baseline_is_not_grey(page):
+    page.click("#heat .more button")
+    (key,) = page.texts("#heat div:has(+ .scroll) .signs")
+    for mark in ("≈ its 95% interval", "≠ its kernels", "– not run", "no result", "nothing to compare with"):
+        assert mark in key
+    assert "noisy" not in key
+    assert page.texts("#heat td .apart") == ["1.00 µs " + page.texts("#heat td .apart small")[0]]
+    looks = [
+        "td .apart",
+        "td .tile:not(.apart, .absent, .none, [style])",
+        "td [style*=slow]",
+        "td [style*=fast]",
+    ]
+    grounds = {page.each(f"#heat {look}", "getComputedStyle(e).backgroundColor")[0] for look in looks}
+    assert len(grounds) == len(looks)
+
+
+def test_menus_and_filters_match_what_is_shown_and_count_it(page):
+    assert page.texts("#results .tally") == ["first 15 of 87 results"]
+    page.type("#results input", "softmax NVIDIA CUDA")
+    assert page.texts("#results .tally") == ["5 matching, of 87 results"]
+    page.type("#results input", "pocl")
+    page.choose("#results-device", "Epyc (PoCL)")
+    assert page.texts("#results .tally") == ["first 15 of 33 matching, of 87 results"]
+    page.choose("#results-program", "sgemm")
+    assert page.texts("#results td .link") == ["2.00 s"]
+    page.type("#lost input", "WG=32")
+    assert page.texts("#lost .tally") == ["1 case"]
+    page.type("#lost input", "WG=64")
+    assert page.texts("#lost .more") == ["No case matches."]
+
+
+def test_transfer_answers_in_words_and_only_the_device_cards_show_ids(page):
+    sentences = page.texts("#transfer .findings li")
+    assert (
+        "On Epyc (Intel OpenCL), the winners of Epyc (PoCL) run 12% slower, and 25% slower at worst"
+        in sentences[0]
+    )
+    assert sentences[-1].startswith(
+        "Winners move only within one sweep, so this leaves out Epyc (PoCL, from lab)"
+    )
+    assert "Of the winners of Epyc (PoCL), Epyc (Intel OpenCL), the one" in page.texts("#transfer")[0]
+    assert "all devices" not in page.texts("#transfer")[0]
+    assert [text for text in page.texts("section:not(#devices)") if "abc123" in text] == []
+
+
+def test_failures_name_every_configuration_with_its_whole_log_and_its_command(page):
+    assert page.texts("#lost .trial") == ["plain WG=16", "plain WG=32"]
+    page.click("#lost summary")
+    assert " ".join(page.texts("#lost pre")) == " ".join(LOG.split())
+    assert (
+        page.each("#lost pre", "e.scrollWidth > e.clientWidth || e.scrollHeight > e.clientHeight")
+        == [False] * 2
+    )
+    page.click("#lost .trial + .trial")
+    replay, run = page.texts("#lost .command pre")
+    assert replay.endswith("--trial 2")
+    assert "--variant plain --set WG=32" in run
+    assert "Run these in the workspace that has results/report.html" in page.texts("#lost")[0]
+
+
+def test_advice_fits_its_case_and_a_share_over_the_limit_is_explained(page):
+    assert page.texts("#tuning .card .note")[1].endswith("A larger budget will show it.")
+    page.choose("#tuning-device", "H200 (recorded)")
+    assert page.texts("#tuning .card .note")[1] == "H200 (recorded) did not run sgemm."
+    page.choose("#tuning-program", "softmax")
+    page.choose("#tuning-device", "Epyc (PoCL)")
+    assert "WG plain 100%" in page.texts(".effect")[0]
+    assert "150% from cache, or probe too low" in column(page, "#results", 6)
+    assert "It passes 100% where" in page.texts("#winners > .note")[0]
+
+
+def test_the_address_holds_the_view_and_back_closes_a_result(page, shared):
+    def view():
+        return page.texts("main, dialog[open]"), page.each("input, select", "[e.value, e.checked]")
+
+    page.choose("#baseline", "Epyc (Intel OpenCL)")
+    page.click("#alike")
+    page.click("#sizes .legend button")
+    page.choose("#results-program", "softmax")
+    page.type("#results input", "x101")
+    for first in ("100 µs", "16.0 ms"):
+        page.click("#results th:nth-child(3) button")
+        assert page.texts("#results td .link")[0] == first
+    page.click("nav a:last-child")
+    closed = view()
+    page.click("#results td .link")
+    sent, link = view(), page.js("location.hash")
+    assert "16.0 ms" in page.texts("dialog[open]")[0]
+    page.back()
+    assert view() == closed
+
+    page.open(shared, view=link)
+    assert view() == sent
+    page.click("dialog .button")
+    assert view() == closed
+    assert "open=" not in page.js("location.hash")
+    page.open(shared, view="#nowhere?baseline=%&open=x&results-sort=-none&results-device=gone")
+    assert page.texts("#results .tally") == ["first 15 of 87 results"]
+
+
+def test_each_chart_saves_as_svg_with_its_legend_and_each_table_as_csv(page):
+    assert all(
+        page.each("main :is(.chart, .track)", "!!e.closest('.card').querySelector('[aria-label$=SVG]')")
+    )
+    assert all(page.each("main table", "!!e.closest('.card').querySelector('[aria-label$=CSV]')"))
+    name, text = page.save("#sizes .card + .card .save")
+    drawing = ElementTree.fromstring(text)
+    words = "".join(drawing.itertext()).replace(" ", "")
+    assert name == "softmax.svg"
+    assert [name for name in [*NAMES, "median time"] if name.replace(" ", "") not in words] == []
+    assert len({mark.get("fill") for mark in drawing.iterfind(".//*[@class='marks']")}) == len(NAMES)
+    assert "var(" not in text and "color(" not in page.save("#heat [aria-label$=SVG]")[1]
+
+    page.type("#results input", "softmax")
+    rows = list(csv.DictReader(io.StringIO(page.save("#results .save")[1])))
+    assert len(rows) == 85
+    assert (rows[0]["Device"], rows[0]["Median (s)"], rows[0]["Median (s) low"]) == (
+        NAMES[0],
+        "0.002",
+        "0.00196",
+    )
+    assert f"'{HOSTILE} (from lab)" in [row["Device"] for row in rows]
+
+
+@pytest.mark.slow
+def test_the_printed_page_holds_every_device_and_row_in_colour(page):
+    if not shutil.which("pdftotext"):
+        pytest.skip("poppler-utils is not installed")
+    page.print("page.pdf")
+    text = " ".join(subprocess.check_output(["pdftotext", "-raw", "page.pdf", "-"], text=True).split())
+    heat = text.partition("Speed against the baseline")[2].partition("Select any result")[0]
+    winners = text.partition("All results 87 results")[2].partition("A trial that fails")[0]
+    for name in NAMES:
+        assert name.replace(" ", "") in heat.replace(" ", "")
+    assert heat.count("20.0× ≠") == 5  # the last of the fastest device's tiles
+    assert [heat.count(f"x{width}") for width in WIDTHS] == [2] * 32  # once in each of its two parts
+    assert len(re.findall(r"plain WG=\d+", winners)) == 87
+    assert "the very end" in text
+    picture = subprocess.check_output(["pdftoppm", "-r", "30", "-l", "1", "page.pdf"]).split(b"\n", 3)[3]
+    assert sum(red > blue + 60 for red, blue in zip(picture[::3], picture[2::3], strict=True)) > 100
+    assert page.texts("#results .tally") == ["first 15 of 87 results"]
+
+
+def test_nothing_lies_off_a_phones_screen(browser, shared):
+    browser.open(shared, 390, 844)
+    browser.click("#lost td > .link")
+    outside = "e.getBoundingClientRect().right > 390 && e.outerHTML.slice(0, 80)"
+    clipped = "getComputedStyle(e).overflow === 'auto' && e.scrollWidth > e.clientWidth && e.tagName"
+    assert [found for found in browser.each("body *", f"({outside}) || ({clipped})") if found] == []
+    assert not any(browser.each(".legend", "e.scrollHeight > e.clientHeight + 1"))
+    browser.open(shared, 720, 844)
+    browser.js("new Promise(requestAnimationFrame)")
+    assert "Scroll sideways" in browser.each("#results .scroll", "getComputedStyle(e, '::before').content")[0]
+
+
+def test_every_section_is_drawn_and_hostile_names_stay_text(page):
     def marks(section):
-        return browser.each(f"#{section} .chart .marks", "e.getAttribute('d').split('M').length - 1")
+        return page.each(f"#{section} .chart .marks", "e.getAttribute('d').split('M').length - 1")
 
-    assert marks("sizes") == marks("rooflines") == [3, 2, 1]
-    assert marks("tuning") == [1, 1, 1] and "WG plain 100%" in browser.texts(".effect")[0]
-    assert all(browser.each(".marks", "e.getBBox().width"))
-    browser.click("#sizes .legend button")
-    assert marks("sizes") == [2, 1]
-    browser.click("#sizes .chart .marks:last-of-type")
-    assert "100 µs" in browser.texts("dialog[open]")[0] and "cksweep unpack" in browser.texts("dialog pre")[0]
-    browser.click("dialog .button")
-
-    assert [text[:7] for text in browser.texts(".total .score")] == ["200 µs ", "2.00 ms", "16.0 ms"]
-    assert "Covers 100% of the FLOPs." in browser.texts(".total")[0]
-    assert browser.texts("#networks summary") == [f"1 Pooling: {HOSTILE}"]
-    assert column(browser, "#transfer .heat", 3)[0] == "3.00× 2.90 to 3.10"
-    browser.click("#failures summary")
-    assert browser.texts("#failures details[open] > pre") == [HOSTILE]
-    assert HOSTILE in browser.texts("#devices h3")[1] and HOSTILE in browser.texts("#devices dl")[2]
-    assert browser.js("[document.images.length, document.scripts.length]") == [0, 2]
+    assert sum(marks("sizes")) == sum(marks("rooflines")) == 87
+    assert all(page.each(".marks[d^=M]", "e.getBBox().width"))
+    page.click("#sizes .legend button")
+    assert sum(marks("sizes")) == 86
+    page.click("#sizes .chart .marks[d^=M]")
+    assert "1.00 µs" in page.texts("dialog[open]")[0]
+    page.back()
+    page.click("#heat td:nth-child(6) button")
+    assert "cksweep unpack" in page.texts("dialog pre")[0]
+    assert [text[:7] for text in page.texts(".total .score")][:2] == ["200 µs ", "4.00 ms"]
+    assert "Covers 100% of the FLOPs." in page.texts(".total")[0]
+    assert page.texts("#networks summary") == [f"1 Pooling: {HOSTILE}"]
+    assert HOSTILE in page.texts("#devices h3")[3]
+    assert page.js("[document.images.length, document.scripts.length]") == [0, 2]
 
 
-def test_a_phone_needs_no_sideways_scrolling(results, page):
-    browser = page(360, 740)
-    assert browser.js("document.documentElement.scrollWidth") == 360
-    assert browser.each("#overview .scroll", "e.scrollWidth - e.clientWidth") == [0]
+@pytest.mark.slow
+def test_the_page_works_in_firefox(shared, tmp_path):
+    if not FIREFOX:
+        pytest.skip("Firefox is not installed")
+    with closing(Firefox(tmp_path)) as firefox:
+        firefox.call("Navigate", url=f"{shared.as_uri()}#overview?baseline={INTEL.id}")
+        assert firefox.texts(".answer li b")[0] == VERDICT
+        assert firefox.texts(".ranking .score")[0] == "4.00× faster"
+        assert firefox.texts("nav a")[-1] == "Devices"
+        firefox.click("#heat td button")
+        assert "95% interval" in firefox.texts("dialog[open]")[0]
+        firefox.call("Back")
+        wait_until(lambda: not firefox.texts("dialog[open]"))
+        firefox.click("#results .save")
+        assert len(downloaded(firefox.downloads)[1].splitlines()) == 88
+        firefox.click("#sizes .save")
+        drawing = ElementTree.fromstring(downloaded(firefox.downloads)[1])
+        assert {"Epyc (PoCL)", "median time"} <= set(drawing.itertext())
 
 
-def test_a_long_table_comes_in_pages_and_a_report_of_failures_alone_opens(page):
-    made_up.sweep(Path("results"), [record(task(CPU, width=width), None) for width in range(1, 36)])
-    browser = page()
-    assert browser.texts("h1") == ["No problem has a result"] and len(column(browser, "#overview", 2)) == 30
-    browser.click("#overview .more button")
-    assert column(browser, "#overview", 2) == ["failed"] * 35
+def test_a_report_of_failures_alone_opens(here, browser):
+    made_up.sweep(Path("results"), [record(task(POCL, width=width), None) for width in (1, 2)])
+    here.cksweep("report")
+    browser.open("results/report.html")
+    assert browser.texts("h1") == ["No problem has a result"]
+    assert column(browser, "#heat", 2) == ["failed"] * 2
 
 
-def test_the_commands_beside_a_real_result_reproduce_it(here, demo, page):
-    best = here.run("demo", "--trials", 1, CK_WIDTH=77, CK_SEED=3)["best"]
-    browser = page()
-    assert browser.texts("h1")[0].endswith("completed 1 of 1 problem")
-    browser.click("#overview .tile")
-    assert "95% interval" in browser.texts("dialog .score")[0]
-    replay, run = map(shlex.split, browser.texts("dialog .command pre"))
-    start = run.index("cksweep")
-    again = here.run(*run[start + 2 :], **dict(word.split("=") for word in run[:start]))
+@pytest.mark.slow
+def test_the_commands_beside_a_real_result_and_a_real_failure_reproduce_them(here, demo, browser):
+    def run_again(status):
+        replay, run = map(shlex.split, browser.texts("dialog .command pre"))
+        assert replay[:2] == ["cksweep", "replay"] and Path(replay[2]).is_file()
+        start = run.index("cksweep")
+        return here.run(*run[start + 2 :], status=status, **dict(word.split("=") for word in run[:start]))
+
+    edit(demo / "kernel.cl", "2.0f", "(WG == 16 ? 3.0f : 2.0f)")
+    best = here.run("demo", "--set", "WG=4", CK_WIDTH=77, CK_SEED=3)["best"]
+    here.run("demo", "--set", "WG=16", status=1, CK_WIDTH=78)
+    here.cksweep("report")
+    browser.open("results/report.html")
+    assert browser.texts("h1")[0].endswith("completed 1 of 2 problems")
+    browser.click("#heat td .tile:not(.none)")
+    again = run_again(0)
     assert (again["inputs"], again["seed"], again["best"]["config"]) == ({"width": 77}, 3, best["config"])
-    assert replay[:2] == ["cksweep", "replay"] and Path(replay[2]).is_file()
+    browser.back()
+    browser.click("#heat td .none")
+    assert [(t["config"], t["status"]) for t in run_again(1)["trials"]] == [({"WG": 16}, "wrong")]

@@ -119,7 +119,8 @@ def test_compare_fails_when_a_device_has_vanished(here):
     kept, lost = (record(task(made_up.device(name), width=8), 1.0) for name in ("kept", "lost"))
     made_up.store(Path("old"), kept, lost)
     made_up.store(Path("new"), kept)
-    assert "the device is not in the new folder" in here.cksweep("compare", "old", "new", status=1).out
+    out = here.cksweep("compare", "old", "new", status=1).out
+    assert "the device is not in the new folder" in " ".join(out.split())
     here.cksweep("compare", "old", "new", "--device", "kept")
     here.cksweep("compare", "new", "old")
 

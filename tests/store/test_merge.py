@@ -43,7 +43,7 @@ def section(title, results="results"):
     return rows[:1] + rows[2:], text.partition("|")[0]
 
 
-def test_folders_are_merged_for_good_and_ranked_on_what_all_completed(here):
+def test_folders_are_merged_for_good_and_each_pair_is_compared_on_what_it_shares(here):
     swept("results", CPU, {8: 4.0, 9: 16.0, 10: 1.0})
     swept("lab/results", GPU, {8: 1.0, 9: 1.0, 10: None, 11: 9.0})
     made_up.sweep(Path("pocket"), [], refused=[task(PHONE, "sgemm", m=10**6, n=10**6), task(PHONE, width=8)])
@@ -55,12 +55,12 @@ def test_folders_are_merged_for_good_and_ranked_on_what_all_completed(here):
     assert [row["status"] for row in here.table(PHONE.id)] == ["too_large", "failed"]
     assert all(Path("results", row["record"]).is_file() for row in rows[:7])
     ranking, note = section("Ranking")
-    assert [[row[0], *row[2:]] for row in ranking[1:]] == [
-        [GPU.id, "3 of 4", "2.00 s", "1.00x", "0.98 to 1.03"],
-        [CPU.id, "3 of 3", "20.0 s", "8.00x", "7.84 to 8.24"],
-        [PHONE.id, "0 of 2", "", "", ""],
+    assert ranking[1:] == [
+        ["Gpu (from lab)", "3 of 4", "3", "", "11.0 s", "1.00x", ""],
+        ["Cpu", "3 of 3", "2", "", "20.0 s", "0.13x", "0.12 to 0.13"],
+        ["Phone (from pocket)", "0 of 2", "0", "", "", "", ""],
     ]
-    assert "(2)" in note
+    assert "Each device against Gpu (from lab)" in note
 
     here.cksweep("report", "results", "--results", "onward")
     assert len(here.table(results="onward")) == len(rows)
@@ -108,7 +108,7 @@ def test_rows_that_are_not_alike_say_how(here):
     flags = ["", "kernels", "seed", "method", "method", "budget", "kernels, seed"]
     assert [row[-1] for row in section("Comparison")[0]] == ["differs in", *flags]
     assert [row["differs"] for row in here.table(GPU.id)] == [flag.replace(",", "") for flag in flags]
-    assert "In 6 of these" in section("Ranking")[1]
+    assert section("Ranking")[0][2][2:4] == ["7", "6"]  # shared, and not alike
 
 
 def test_one_sweeps_two_seeds_are_two_rows():
@@ -127,11 +127,12 @@ def test_recorded_runs_join_on_shared_problems_marked_and_outside_the_tables(her
     assert {path.name for path in Path("mine/tables").iterdir()} == {
         f"{name}.csv" for name in ("all", CPU.id, "trials", "variants", "libraries")
     }
-    assert [row[:5] for row in section("Ranking", "mine")[0][1:]] == [
-        [f"{GPU.id}@full (recorded 2020-01-01)", "Gpu, SXM", "2 of 2", "2.00 s", "0.25x"],
-        [CPU.id, "Cpu", "2 of 2", "8.00 s", "1.00x"],
-        [f"{CPU.id}@part (recorded 2020-01-01)", "Cpu", "1 of 1", "has only 1 of 2", "0.0250x"],
+    assert [row[:6] for row in section("Ranking", "mine")[0][1:]] == [
+        ["Cpu", "2 of 2", "2", "", "8.00 s", "1.00x"],
+        ["Cpu (recorded)", "1 of 1", "1", "", "100 ms", "40.0x"],
+        ["Gpu (recorded)", "2 of 2", "2", "", "2.00 s", "4.00x"],
     ]
+    assert ["Gpu (recorded)", "recorded run full", "2020-01-01", "SXM"] in section("Sources", "mine")[0]
     assert "x10" not in Path("mine/report.md").read_text()
 
     (shipped / "full" / "run.json").write_text("[]")
@@ -139,7 +140,7 @@ def test_recorded_runs_join_on_shared_problems_marked_and_outside_the_tables(her
     assert "recorded" not in here.cksweep("report", "--results", "mine", "--no-recorded").out
     here.cksweep("report", shipped / "apart", shipped / "itself")
     assert len(section("Comparison")[0]) == 4 and here.table() == []
-    assert "@part (recorded" in here.cksweep("report", "mine/recorded").out
+    assert "100 ms on Cpu (recorded)" in here.cksweep("report", "mine/recorded").out
 
 
 def test_the_shipped_runs_are_readable(here, monkeypatch):
@@ -188,9 +189,9 @@ def test_a_networks_total_counts_repeats_and_names_what_it_leaves_out(here):
         "(d): 3D convolution",
         "(e): not in these results",
         "50.0%",
-        f"On {GPU.id} it also lacks b.",
+        "On Gpu it also lacks b.",
     ):
-        assert said in note and said in out
+        assert said in note and said in " ".join(out.split())
     assert "1 Pooling (&lt;pool&gt;)" in note
 
 

@@ -95,7 +95,7 @@ def test_two_vendors_are_compared(here, pocl, intel):
     }
     report = (here.folder / "my results/report.md").read_text()
     assert len(rows) == 2 * (len(Catalog().folders) - 1)  # all but the roofline
-    assert f"| problem | {intel.id} | {pocl.id} |" in report and "(1.00x)" in report
+    assert re.search(r"\| problem \| .+ \(Intel OpenCL\) \| .+ \(PoCL\) \|", report) and "(1.00x)" in report
 
 
 @pytest.mark.slow

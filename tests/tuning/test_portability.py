@@ -28,7 +28,7 @@ def test_winners_visit_the_other_device_once_and_the_best_traveller_is_named(her
     assert slowdowns["WG=1", True] == slowdowns["WG=2", False] == 1
     assert 1 < slowdowns["WG=2", True] < slowdowns["WG=1", False]
     report = (here.folder / "results/report.md").read_text()
-    assert "## Transfer" in report and "| plain | WG=2 |" in report.partition("for all devices")[2]
+    assert "## Transfer" in report and "| plain | WG=2 |" in report.partition("for several devices")[2]
 
     journals = here.journals()
     next(here.folder.glob(f"results/store/{pocl.id}/transfers-*.json")).write_text("{")

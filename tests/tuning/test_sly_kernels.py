@@ -150,7 +150,7 @@ def test_a_bundle_reproduces_a_failure_that_needs_the_inputs_to_change(here, loa
 def test_a_float16_result_that_overflows_gets_a_warning(here):
     np.savez("in.npz", a=np.full((2, 2), 300, np.float16), b=np.full((2, 2), 300, np.float16))
     flags = ["sgemm", "--input", "in.npz", "--variant", "baseline", "--trials", 1]
-    assert "too large for the type" in here.cksweep("run", *flags).out
+    assert "too large for the type" in " ".join(here.cksweep("run", *flags).out.split())
     assert "too large for the type" in here.cksweep("run", *flags, "--json").err
     here.cksweep("report")
     assert "overflow" in here.table()[0]["doubts"]

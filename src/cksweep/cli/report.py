@@ -8,15 +8,12 @@ from cksweep.devices.selection import select
 from cksweep.errors import BadInput
 from cksweep.files import locked, uncollected
 from cksweep.report.grid import combine
-from cksweep.report.output.terminal import console, show
-from cksweep.report.sections import summary
+from cksweep.report.output.ending import end_report
 from cksweep.store import merging
 from cksweep.store.folders import read_folder
 from cksweep.store.packed import RUN
 from cksweep.store.recorded import find_recorded, record_run
 from cksweep.support import layout
-
-MAX_SHOWN_ROWS = 100  # a longer table is only in the files
 
 
 def add_commands(commands: Commands) -> None:
@@ -45,9 +42,7 @@ def report(args: Namespace) -> int:
             own, merged, recorded = merging.merge_all(given, results, join_recorded=not args.no_recorded)
             grid = combine(own, merged, recorded)
             write_reports(grid, results)
-        show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS))
-    markdown, page, table = layout.MARKDOWN_REPORT, layout.HTML_REPORT, layout.MAIN_TABLE
-    console().print(f"Wrote {results / markdown}, {results / page} and {results / table}", soft_wrap=True)
+        end_report(grid, results)
     return 0
 
 

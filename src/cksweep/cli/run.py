@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -24,11 +23,11 @@ from cksweep.problems.tensors import load_own, save
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.report.grid import Grid
+from cksweep.report.output.ending import end_run
 from cksweep.report.output.progress import Watcher
-from cksweep.report.output.terminal import show
+from cksweep.report.output.terminal import console, say, show
 from cksweep.report.studies.rows import library_rows
-from cksweep.report.studies.tables import study_summary
-from cksweep.report.tables import ADVICE, Table, comparison, missing, networks
+from cksweep.report.tables import ADVICE, Table
 from cksweep.report.tune_tables import fastest_tunes, tune_tables
 from cksweep.search.strategies import STRATEGIES, strategy_named
 from cksweep.store.folders import note_asked, note_networks
@@ -81,7 +80,7 @@ def run(args: Namespace) -> int:
     catalog = Catalog()
     plan, own_tensors, tunes = _plan(args, catalog)
     if plan.size:
-        print(plan.size, file=sys.stderr)
+        say(console(stderr=True), plan.size)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     with Watcher(plan):
         outcomes = tune_all(catalog, plan.tasks, plan.results, own_tensors)
@@ -105,9 +104,8 @@ def run(args: Namespace) -> int:
         show(*tune_tables(records, tunes))
     else:
         grid = Grid(gathered(records), networks=plan.networks)
-        if len(grid.rows) == 1 and not plan.size:
-            show(*map(_trials_table, outcomes))
-        show(comparison(grid), *study_summary(grid), missing(grid), *networks(grid))
+        is_single = len(grid.rows) == 1 and not plan.size
+        end_run(grid, plan.results, [_trials_table(tuned, grid) for tuned in outcomes if is_single])
     if args.save:
         checked = [(r.best.median_s, at) for at, r in enumerate(records) if r.best and r.best.is_checked]
         if not checked:
@@ -268,7 +266,7 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
     }
 
 
-def _trials_table(tuned: Tuned) -> Table:
+def _trials_table(tuned: Tuned, grid: Grid) -> Table:
     """Makes the table of one record's fastest trials and first failures."""
     record = tuned.record
     passed = [trial for trial in record.trials if trial.median_s]
@@ -284,14 +282,14 @@ def _trials_table(tuned: Tuned) -> Table:
                 config_text(trial.config),
                 trial.status,
                 median,
-                trial.message[:500] or trial.check,
+                trial.message or trial.check,
             ]
         )
-    title = f"{len(shown)} of {len(record.trials)} trials on {record.task.device.id}"
+    title = f"{len(shown)} of {len(record.trials)} trials on {grid.label(record.task.device)}"
     if tuned.reused:
         title += " (stored)"
     header = ["variant", "configuration", "status", "median", "message"]
-    return Table(title, header, rows, _winner_note(record), {3})
+    return Table(title, header, rows, _winner_note(record), {3}, ends_in_message=True)
 
 
 def _winner_note(record: Record) -> str:

@@ -61,6 +61,7 @@ MODULES = {
 
 # By the old module: its names that have changed, or that lie in another module now.
 NAMES = {
+    "cli.report": {"MAX_SHOWN_ROWS": "report.output.ending:MAX_SHOWN_ROWS"},
     "cli.problems": {"WIDEST_COLUMN": "formats.listing:WIDEST_COLUMN"},
     "devices.device": {
         "BUILD_VARIABLES": "compat.retired:BUILD_VARIABLES",
@@ -112,7 +113,7 @@ NAMES = {
     "report.tables": {
         "Grid": "report.grid:Grid",
         "summary": "report.sections:summary",
-        "common_rows": "report.ranking:common_rows",
+        "common_rows": "compat.retired:common_rows",
         "ranking": "report.ranking:ranking",
     },
     "store.copies": {"MERGED": "support.layout:MERGED"},

@@ -11,6 +11,9 @@ from cksweep.devices.client import Worker
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.plan import Plan, Task
+from cksweep.report.grid import Grid
+from cksweep.report.ranking import comparable
+from cksweep.store.models import Record
 from cksweep.support import layout
 from cksweep.sweep.workflow import Sweep
 from cksweep.tuning.choosing.runner import Runner, journaled
@@ -67,6 +70,12 @@ def vacate(session: Session) -> Worker | None:
         worker.link.allow(60)
         worker.release_all()
     return worker
+
+
+def common_rows(grid: Grid) -> list[list[Record]]:
+    """Returns the rows of the whole grid that every working live device completed."""
+    working = {record.task.device.id for record in grid.basis.records if record.best}
+    return [row for row in grid.whole.rows if working and working <= comparable(row).keys()]
 
 
 def record_path(sweep: Sweep, wildcards: Any) -> str:

@@ -1,9 +1,18 @@
 """Numbers and names as a reader sees them."""
 
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
 from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.problems.problem import Problem
 from cksweep.store.models import Record, Transferred, Winner
+from cksweep.support.stats import Summary
+
+# What drivers add to a name, and a reader does not need.
+CLUTTER = re.compile(r"^(pthread|basic|cpu(-[a-z0-9-]+)?)-|\((R|TM)\)| CPU @ .*| \d+-Core Processor")
 
 
 def duration(seconds: float) -> str:
@@ -33,6 +42,20 @@ def figure(value: float) -> str:
     if value >= 0.1:
         return f"{value:.2f}"
     return f"{value:,.4f}"
+
+
+def bounds(summary: Summary, format_: Callable[[float], str] = figure) -> str:
+    """Formats the interval of a ratio, or with another `format_` that of anything else."""
+    return f"{format_(summary.low)} to {format_(summary.high)}"
+
+
+def mean(ratios: Iterable[Summary]) -> Summary:
+    """Returns the geometric mean of ratios, between those of their bounds."""
+    return Summary(*map(statistics.geometric_mean, zip(*ratios, strict=True)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def speed(best: Winner) -> str:
@@ -79,6 +102,38 @@ def constants(best: Winner) -> str:
 def ties(best: Winner) -> str:
     """Lists the configurations that tied with the winner."""
     return "; ".join(f"{tie.variant} {config_text(tie.config)}" for tie in best.ties)
+
+
+def driver(device: Device) -> str:
+    """Names a device's platform briefly."""
+    return "PoCL" if device.is_pocl else CLUTTER.sub("", device.platform)
+
+
+def device_names(devices: Sequence[Device], origins: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Gives each device a name that no other has, by its id. `origins` say where some of them come from.
+
+    A name has the hardware, a CPU's driver, a remote's model and the origin, and more only where it must.
+    """
+    hardware = {d.id: CLUTTER.sub("", d.generation or d.name).strip() or d.id for d in devices}
+    notes = {}
+    for device in devices:
+        platforms = {other.platform for other in devices if hardware[other.id] == hardware[device.id]}
+        notes[device.id] = [
+            driver(device) if device.type == "cpu" or len(platforms) > 1 else "",
+            device.host.model if device.host else device.node,
+            (origins or {}).get(device.id, ""),
+        ]
+
+    def name(id_: str, *more: str) -> str:
+        remarks = ", ".join(filter(None, [*notes[id_], *more]))
+        return f"{hardware[id_]} ({remarks})" if remarks else hardware[id_]
+
+    uses = Counter(map(name, hardware))
+    # An id ends in a digest, and then in the name of any folder that it came from.
+    ends = {id_: re.sub(r"^[^@]*-", "", id_) for id_ in hardware}
+    tails = Counter(name(id_, ends[id_]) for id_ in hardware)
+    apart = {id_: ends[id_] if tails[name(id_, ends[id_])] == 1 else id_ for id_ in hardware}
+    return {id_: name(id_) if uses[name(id_)] == 1 else name(id_, apart[id_]) for id_ in hardware}
 
 
 def host(device: Device) -> str:

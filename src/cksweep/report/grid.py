@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cksweep.devices.device import Device
 from cksweep.experiments.plan import Plan
 from cksweep.problems.network import Network
+from cksweep.report import cells
 from cksweep.report.roofline import rooflines
 from cksweep.store.folders import Folder, read_sweep, slot
 from cksweep.store.models import Record, Transferred
@@ -24,6 +25,13 @@ class Origin(NamedTuple):
     recorded: bool = False
     hardware: str = ""
     path: Path = Path()
+
+    @property
+    def remark(self) -> str:
+        """Returns what a device's name says of its origin."""
+        if self.recorded:
+            return "recorded"
+        return f"from {self.name}" if self.name else ""
 
 
 @dataclass(eq=False)
@@ -84,6 +92,15 @@ class Grid:
                 by_name[best.name] = Transferred(**about, status="ok", slowdown=EQUAL)
         return found
 
+    @cached_property
+    def likeness(self) -> list[dict[str, int]]:
+        """Numbers each row's results by device id, so that those that were made alike have equal numbers."""
+        return [_likeness(row) for row in self.rows]
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return cells.device_names(self.devices, {id_: origin.remark for id_, origin in self.origins.items()})
+
     def share(self, record: Record) -> float | None:
         """Returns the share of its device's measured limits that a result reaches, if they are known."""
         roofline = self.rooflines.get(record.task.device.id)
@@ -107,8 +124,8 @@ class Grid:
         return " to ".join(dict.fromkeys(days[:1] + days[-1:]))
 
     def label(self, device: Device) -> str:
-        """Returns a device's name in tables: its id, and for a recorded device its dates."""
-        return device.id + (f" (recorded {self.dates(device)})" if self.origin(device).recorded else "")
+        """Returns the name by which a reader knows a device. No two devices have the same."""
+        return self.whole._names[device.id]
 
     def file(self, record: Record, run: Record | None = None) -> Path | None:
         """Returns the path of a record's file, or None for a task whose search never ran to an end.
@@ -137,6 +154,19 @@ def differences(row: Sequence[Record]) -> list[str]:
         "budget": any(search != searches[0] for search in searches),
     }
     return [name for name, differs in found.items() if differs]
+
+
+def _likeness(row: Sequence[Record]) -> dict[str, int]:
+    if not differences(row):
+        return {record.task.device.id: 0 for record in row}
+    kinds: list[Record] = []  # the first of each
+    numbers = {}
+    for record in (record for record in row if record.best):
+        number = next((at for at, kind in enumerate(kinds) if not differences([kind, record])), len(kinds))
+        if number == len(kinds):
+            kinds.append(record)
+        numbers[record.task.device.id] = number
+    return numbers
 
 
 def combine(own: Folder, merged: Sequence[Folder], recorded: Sequence[Folder]) -> Grid:

@@ -1,6 +1,7 @@
 """A network's time on each device, by layer and in total, and which layers the total leaves out."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from cksweep.devices.device import Device
@@ -52,6 +53,7 @@ class Timed(NamedTuple):
         return f"at most {cells.figure(self.tokens / total.time.median)}" if self.tokens else ""
 
 
+@lru_cache(maxsize=1)  # every kind of output asks
 def timed_networks(grid: Grid) -> list[Timed]:
     """Adds up each network's time on each device, and in a study for each combination of levels by itself."""
     if not grid.basis.networks:

@@ -2,12 +2,13 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from cksweep.catalog.candidate import config_text
 from cksweep.report import cells
 from cksweep.report.grid import Grid
-from cksweep.report.tables import Table
+from cksweep.report.tables import Table, some_names
 from cksweep.store.models import Record, Transferred
 from cksweep.store.records import families
 
@@ -16,6 +17,9 @@ TRANSFER_COLUMNS = """
     slowdown_high message
 """.split()
 HEADER = ["variant", "configuration", "worst slowdown", "mean slowdown"]
+
+
+MOST_IN_PAIRS = 3  # with more devices, a sentence sums up a winner on all the others
 
 
 class Compromise(NamedTuple):
@@ -38,6 +42,7 @@ def compromise(grid: Grid, records: Sequence[Record]) -> Compromise | None:
     return min(found, key=lambda each: (each.worst, each.mean), default=None)
 
 
+@lru_cache(maxsize=1)  # every table of transfers asks
 def shared(grid: Grid) -> list[list[Record]]:
     """Returns the winning records of each problem whose winners one sweep transferred between devices."""
     rows: dict[tuple[int, str], list[Record]] = {}
@@ -55,6 +60,47 @@ def visits(grid: Grid) -> Iterator[tuple[Record, list[tuple[Record, Transferred]
         for source in row:
             name = source.best.name if source.best else ""
             yield source, [(target, known[name]) for target, known in targets if name in known]
+
+
+def _hosts(grid: Grid) -> list[str]:
+    """Names the devices that ran each other's winners."""
+    return [*dict.fromkeys(grid.label(record.task.device) for row in shared(grid) for record in row)]
+
+
+def in_words(grid: Grid) -> list[str]:
+    """Says what it costs to use each device's winners on the others, and which devices that leaves out."""
+    hosts = _hosts(grid)
+    elsewhere = "the other devices" if len(hosts) > MOST_IN_PAIRS else ""
+    trips: dict[tuple[str, str], list[Transferred]] = {}
+    for source, transfers in visits(grid):
+        name = grid.label(source.task.device)
+        for target, run in transfers:
+            if target is not source:
+                trips.setdefault((name, elsewhere or grid.label(target.task.device)), []).append(run)
+    sentences = [_trip(source, target, runs) for (source, target), runs in trips.items()]
+    if sentences and (absent := [name for name in map(grid.label, grid.whole.devices) if name not in hosts]):
+        sentences.append(f"Winners move only within one sweep, so this leaves out {some_names(absent)}.")
+    return sentences
+
+
+def _trip(source: str, target: str, runs: Sequence[Transferred]) -> str:
+    ratios = [run.slowdown.median for run in runs if run.slowdown]
+    if not ratios:
+        return f"No winner of {source} passes on {target}."
+    text = f"On {target}, the winners of {source} run {_slower(statistics.geometric_mean(ratios))}"
+    if _slower(max(ratios)) not in text:
+        text += f", and {_slower(max(ratios))} at worst"
+    text += f" ({cells.counted(len(ratios), 'run')})."
+    if failed := len(runs) - len(ratios):
+        text += f" Another {failed} failed or cannot run there."
+    return text
+
+
+def _slower(ratio: float) -> str:
+    if ratio >= 2:
+        return f"{cells.figure(ratio)} times slower"
+    percent = round(100 * (ratio - 1))
+    return f"{abs(percent)}% {'slower' if percent > 0 else 'faster'}" if percent else "just as fast"
 
 
 def transfer_rows(grid: Grid) -> Iterator[tuple[object, ...]]:
@@ -79,33 +125,35 @@ def transfer_matrix(grid: Grid) -> Table:
         for target, run in transfers:
             text = f"{cells.figure(run.slowdown.median)}x" if run.slowdown else run.status
             texts[target.task.device.id] = text
-        about = [cells.title(source), source.task.device.id, cells.arithmetic(source.best or transfers[0][1])]
+        variant = cells.arithmetic(source.best or transfers[0][1])
+        about = [cells.title(source), grid.label(source.task.device), variant]
         rows.append([*about, *(texts.get(device.id, "") for device in grid.devices)])
     header = ["problem", "winner of", "variant", *(f"on {grid.label(device)}" for device in grid.devices)]
     note = "The time of one device's winner on another, as a multiple of that device's own winner's."
-    return Table("Transfer", header, rows, note, set(range(3, len(header))))
+    return Table("Transfer", header, rows, " ".join([*in_words(grid), note]), set(range(3, len(header))))
 
 
 def across_devices(grid: Grid) -> Table:
-    """Makes the table of each problem's best single configuration for all devices."""
-    rows = []
+    """Makes the table of each problem's best single configuration for the devices of one sweep."""
+    rows, hosts = [], _hosts(grid)
     for row in shared(grid):
-        title = cells.title(row[0])
-        if sweep := grid.origin(row[0].task.device).name:
-            title += f" in {sweep}"
-        rows.append([title, *_cells(compromise(grid, row))])
-    note = "Of the winners, the one whose slowdown on its worst device is least."
-    return Table("One configuration for all devices", ["problem", *HEADER], rows, note, {3, 4})
+        names = [grid.label(record.task.device) for record in row]
+        devices = str(len(hosts)) if len(names) == len(hosts) else some_names(names)
+        rows.append([cells.title(row[0]), devices, *_cells(compromise(grid, row))])
+    note = f"Of the winners of {', '.join(hosts)}, the one whose slowdown on its worst device is least."
+    return Table("One configuration for several devices", ["problem", "devices", *HEADER], rows, note, {4, 5})
 
 
 def across_shapes(grid: Grid) -> Table:
     """Makes the table of each device's best single configuration for all shapes of a program."""
     rows = []
-    for family in families([record for record in grid.records if record.best]):
+    for family in families(
+        [record for record in grid.records if record.best and record.task.key in grid.visits]
+    ):
         task = family[0].task
-        if len(family) > 1 and task.key in grid.visits:
+        if len(family) > 1:
             program = f"{task.problem.program} {task.problem.dtype}, {len(family)} shapes"
-            rows.append([task.device.id, program, *_cells(compromise(grid, family))])
+            rows.append([grid.label(task.device), program, *_cells(compromise(grid, family))])
     note = "Of those run on every shape, the one whose slowdown on its worst shape is least."
     return Table("One configuration for all shapes", ["device", "program", *HEADER], rows, note, {4, 5})
 

@@ -1,128 +1,135 @@
-"""Ranks the devices over the problems that they share, for the tables and for the page."""
+"""Compares each pair of devices over all the problems that the two share, and ranks them by that."""
 
 import math
-import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from cksweep.devices.device import Device
 from cksweep.report import cells
-from cksweep.report.grid import Grid, differences
+from cksweep.report.grid import Grid
 from cksweep.report.tables import Table
 from cksweep.store.models import Record, Winner
 from cksweep.support.stats import EQUAL, Summary
 
 
-class Standing(NamedTuple):
-    """One device's place in a ranking."""
+class Pairing(NamedTuple):
+    """How one device does against another, over the problems that both completed."""
 
-    device: Device
-    done: int  # how many of the ranking's problems it completed
-    is_ranked: bool  # whether that is all of them
-    slowdown: Summary | None  # the geometric mean over those, between the means of their bounds
-    total_s: float  # with repeats counted
+    speed: Summary  # the geometric mean of how many times as fast it is, between the means of the bounds
+    problems: int
     wins: int
+    unlike: int  # the problems that the two did not measure alike
+    unchecked: int
+    total_s: float  # its own time for them all, with repeats counted
+
+    @property
+    def is_clear(self) -> bool:
+        """Says whether the interval leaves no doubt which of the two is faster."""
+        return not self.speed.low <= 1 <= self.speed.high
+
+
+class _Result(NamedTuple):
+    logs: Summary  # of the time and its bounds
+    total_s: float
+    likeness: int
+    is_checked: bool
 
 
 class Ranking:
-    """Ranks a grid's devices over some of its rows."""
+    """Ranks a grid's devices. With `alike_only`, a pair is compared only where it was measured alike.
 
-    def __init__(self, grid: Grid, rows: Sequence[Sequence[Record]]) -> None:
-        self._grid = grid
-        self._winners = [_winners(row) for row in rows]
-        self._repeats = [row[0].task.problem.repeats for row in rows]
-        self._fastest = [min(best.median_s for best in winners.values()) for winners in self._winners]
+    The leader is the live device that loses to the fewest others, so it depends on no choice of baseline.
+    """
 
-    def against_fastest(self) -> list[Standing]:
-        """Holds each time against the fastest live device's on that problem."""
-        live = {device.id for device in self._grid.basis.devices}
-        bases = {}
-        for at, winners in enumerate(self._winners):
-            fastest = min(best.median_s for id_, best in winners.items() if id_ in live)
-            bases[at] = Summary(fastest, fastest, fastest)
-        return self._standings(bases)
+    def __init__(self, grid: Grid, *, alike_only: bool = False) -> None:
+        self.alike_only = alike_only
+        whole = grid.whole
+        self._results: dict[str, dict[int, _Result]] = {device.id: {} for device in whole.devices}
+        for at, row in enumerate(whole.rows):
+            repeats = row[0].task.problem.repeats
+            for id_, best in comparable(row).items():
+                logs = Summary(*map(math.log, (best.median_s, best.ci_low_s, best.ci_high_s)))
+                likeness = whole.likeness[at][id_]
+                self._results[id_][at] = _Result(logs, repeats * best.median_s, likeness, best.is_checked)
+        self._matches = {(a, b): self._compare(a, b) for a in self._results for b in self._results}
+        working = [device for device in grid.basis.devices if self._results[device.id]]
+        self.leader = max(working, key=lambda device: self._merit(device, working), default=None)
+        live = {device.id for device in grid.basis.devices}
+        # The live devices come first, and each kind in the order of its speed against the leader.
+        self.order = sorted(whole.devices, key=lambda d: (d.id not in live, *self._distance(d)))
+        self.rivals = [device for device in self.order if device in working and device != self.leader]
 
-    def against(self, baseline: Device) -> list[Standing]:
-        """Holds each time against the baseline's, on the problems that it completed."""
-        return self._standings(self._times(baseline), baseline)
+    def match(self, device: Device, other: Device | None) -> Pairing | None:
+        """Returns how `device` does against `other`, or None if they have no problem in common."""
+        return self._matches[device.id, other.id] if other else None
 
-    def is_surely_faster(self, device: Device, other: Device, baseline: Device) -> bool:
-        """Says whether one ranked device's intervals lie below another's, in the geometric mean."""
-        own, others = self._times(device), self._times(other)
-        return statistics.geometric_mean(others[at].low / own[at].high for at in self._times(baseline)) > 1
-
-    def _times(self, device: Device) -> dict[int, Summary]:
-        """Returns the device's time on each problem that it completed, by the row's index."""
-        times = {}
-        for at, winners in enumerate(self._winners):
-            if best := winners.get(device.id):
-                times[at] = Summary(best.median_s, best.ci_low_s, best.ci_high_s)
-        return times
-
-    def _standings(self, bases: dict[int, Summary], baseline: Device | None = None) -> list[Standing]:
-        """Lists the fastest first. A device that lacks some of the problems comes after the others."""
-        standings = []
-        for device in self._grid.whole.devices:
-            times = {at: time for at, time in self._times(device).items() if at in bases}
-            slowdown = None
-            if times:
-                slowdown = EQUAL if device is baseline else _mean((times[at], bases[at]) for at in times)
-            total_s = sum(time.median * self._repeats[at] for at, time in times.items())
-            wins = sum(time.median == self._fastest[at] for at, time in times.items())
-            is_ranked = bool(times) and len(times) == len(bases)
-            standings.append(Standing(device, len(times), is_ranked, slowdown, total_s, wins))
-        return sorted(
-            standings, key=lambda s: (not s.is_ranked, s.slowdown.median if s.slowdown else math.inf)
+    def _compare(self, id_: str, other_id: str) -> Pairing | None:
+        theirs = self._results[other_id]
+        pairs = [(own, theirs[at]) for at, own in self._results[id_].items() if at in theirs]
+        if self.alike_only:
+            pairs = [(own, other) for own, other in pairs if own.likeness == other.likeness]
+        if not pairs:
+            return None
+        gains = [
+            (b.logs.median - a.logs.median, b.logs.low - a.logs.high, b.logs.high - a.logs.low)
+            for a, b in pairs
+        ]
+        speed = Summary(*(math.exp(sum(each) / len(pairs)) for each in zip(*gains, strict=True)))
+        return Pairing(
+            speed=EQUAL if id_ == other_id else speed,
+            problems=len(pairs),
+            wins=sum(median > 0 for median, _, _ in gains),
+            unlike=sum(own.likeness != other.likeness for own, other in pairs),
+            unchecked=sum(not own.is_checked for own, _ in pairs),
+            total_s=sum(own.total_s for own, _ in pairs),
         )
 
+    def _merit(self, device: Device, field: Sequence[Device]) -> tuple[int, ...]:
+        matches = [match for other in field if other != device and (match := self.match(device, other))]
+        losses = sum(match.speed.median < 1 for match in matches)
+        return bool(matches), -losses, len(matches), len(self._results[device.id])
 
-def _mean(pairs: Iterable[tuple[Summary, Summary]]) -> Summary:
-    """Returns the geometric mean of each time over its base, and the bounds that their intervals allow."""
-    ratios = [(time.median / base.median, time.low / base.high, time.high / base.low) for time, base in pairs]
-    return Summary(*map(statistics.geometric_mean, zip(*ratios, strict=True)))
-
-
-def common_rows(grid: Grid) -> list[list[Record]]:
-    """Returns the rows of the whole grid that every working live device completed."""
-    working = {record.task.device.id for record in grid.basis.records if record.best}
-    return [row for row in grid.whole.rows if working and working <= _winners(row).keys()]
+    def _distance(self, device: Device) -> tuple[bool, float]:
+        match = self.match(device, self.leader)
+        return device != self.leader, -match.speed.median if match else 0
 
 
-def _winners(row: Sequence[Record]) -> dict[str, Winner]:
+@lru_cache(maxsize=2)  # every kind of output asks
+def ranked(grid: Grid, alike_only: bool = False) -> Ranking:
+    return Ranking(grid, alike_only=alike_only)
+
+
+def comparable(row: Sequence[Record]) -> dict[str, Winner]:
     """Returns a row's winners by device id. An unchecked one is no result beside a checked one."""
     winners = {record.task.device.id: record.best for record in row if record.best}
     return {id_: best for id_, best in winners.items() if best.is_checked} or winners
 
 
 def ranking(grid: Grid) -> Table:
-    """Makes the table of the ranking against each problem's fastest live device."""
-    whole = grid.whole
-    common = common_rows(grid)
-    rows = [_row(whole, standing, len(common)) for standing in Ranking(grid, common).against_fastest()]
-    kind = "working" if whole is grid.basis else "working live"
+    """Makes the table of each device's speed against the leader. It is empty if there is only one device."""
+    whole, standings = grid.whole, ranked(grid)
+    leader = standings.leader
+    header = ["device", "completed", "shared", "not alike", "total time", "speed", "95% interval"]
+    if not leader or len(whole.devices) < 2:
+        return Table("Ranking", header, [])
+    matches = [standings.match(device, leader) for device in standings.order]
+    rows = [_row(whole, device, match) for device, match in zip(standings.order, matches, strict=True)]
     note = (
-        f"Over the problems that every {kind} device completed ({len(common)}). The total counts repeats; "
-        f"relative time is the geometric mean against each problem's fastest {kind} device."
+        f"Each device against {whole.label(leader)}, over all the problems that the two share. Speed is the "
+        "geometric mean, and the total counts repeats. Not alike: the kernels, seed, method or budget differ."
     )
-    if unlike := sum(bool(differences(row)) for row in common):
-        note += f" In {unlike} of these problems the kernels, seed, method or budget differ between devices."
-    if unchecked := sum(any(not best.is_checked for best in _winners(row).values()) for row in common):
+    if unchecked := max(match.unchecked for match in matches if match):
         note += f" In {unchecked} of them the answers are unchecked."
-    header = ["device", "name", "completed", "total time", "relative time", "interval"]
-    return Table("Ranking", header, rows, note, {2, 3, 4, 5})
+    return Table("Ranking", header, rows, note, set(range(1, len(header))))
 
 
-def _row(grid: Grid, standing: Standing, problems: int) -> list[str]:
-    device = standing.device
+def _row(grid: Grid, device: Device, match: Pairing | None) -> list[str]:
     records = grid.on(device)
-    completed = sum(bool(record.best) for record in records)
-    name = ", ".join(filter(None, [device.name, grid.origin(device).hardware]))
-    about = [grid.label(device), name, f"{completed} of {len(records)}"]
-    if not standing.slowdown:
-        return [*about, "", "", ""]
-    if standing.is_ranked:
-        total = cells.duration(standing.total_s)
-    else:
-        total = f"has only {standing.done} of {problems}"
-    median, low, high = map(cells.figure, standing.slowdown)
-    return [*about, total, f"{median}x", f"{low} to {high}"]
+    about = [grid.label(device), f"{sum(bool(record.best) for record in records)} of {len(records)}"]
+    if not match:
+        return [*about, "0", "", "", "", ""]
+    median, low, high = map(cells.figure, match.speed)
+    counts = [str(match.problems), str(match.unlike or "")]
+    bounds = "" if match.speed is EQUAL else f"{low} to {high}"
+    return [*about, *counts, cells.duration(match.total_s), f"{median}x", bounds]

@@ -8,6 +8,11 @@ from cksweep.store.models import Record
 SLACK = 1.1  # a result this many times a limit is past it, and not merely lucky
 READING = 2  # the probe copies; where a write first fetches its line, reading alone can be this much faster
 TOO_LOW = "probe too low"
+SHARE = (
+    "A share of the limit is the least time that the device's measured plain float32 rate, main memory and "
+    "launch time allow, over the time taken. It passes 100% where the data stays in a cache, or where matrix "
+    "units, a narrower type or Winograd's method do the arithmetic."
+)
 DOUBT = (
     "Plain kernels ran faster than this, so the device was busy while it was probed. "
     "The next sweep that measures anything on it probes it again."
@@ -39,9 +44,12 @@ class Roofline(NamedTuple):
             return ""
         if self.doubt:
             return TOO_LOW
+        share = self.share(record) or 0
         if record.best.gflops > SLACK * self.gflops:
             return "other arithmetic"
-        return "from cache, or probe too low" if (self.share(record) or 0) > SLACK else ""
+        if share > SLACK:
+            return "from cache, or probe too low"
+        return "within the probe's noise" if round(share, 2) > 1 else ""
 
 
 class Probes(NamedTuple):

@@ -40,13 +40,12 @@ SECTIONS = [
 
 
 def summary(grid: Grid) -> list[Table]:
-    """Returns the tables that `cksweep report` prints."""
-    networks = tables.networks(grid, recorded=not grid.records)
+    """Returns the tables that a terminal shows. What went wrong comes last, just before the answer."""
     return [
         tables.comparison(grid),
         tables.restricted(grid),
         *study_summary(grid),
-        *networks,
+        *tables.networks(grid, recorded=not grid.records),
         ranking(grid),
         tables.missing(grid),
     ]

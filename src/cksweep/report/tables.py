@@ -9,10 +9,12 @@ from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.grid import Grid, differences
 from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
+from cksweep.report.roofline import SHARE
 from cksweep.store.folders import slot
 from cksweep.store.models import Record, Winner
 
 NAMED_LAYERS = 4
+FIRST_FAILURE = "; the first: "  # in a record's message, before a trial's
 ADVICE = {
     "noisy": "Noisy: the interval is over 5% each way; close other programs, then measure with --fresh.",
     "drifting": "Drifting: the time moved during the final; cool the device or fix its clock first.",
@@ -35,6 +37,7 @@ class Table:
     note: str = ""
     numeric: set[int] = field(default_factory=set)  # the columns to align right
     heading: str = "Transfer"  # what report.html shows it under, if it shows it as it is
+    ends_in_message: bool = False  # whether a terminal prints the last column below its rows, and only once
 
 
 def shared_rows(grid: Grid) -> list[list[list[Record]]]:
@@ -143,8 +146,12 @@ def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
     bests = (record.best for record in records if record.task.device.id in shown)
     if other := sorted({best.arithmetic for best in bests if best and best.arithmetic}):
         note += f" Some winners have other arithmetic: {', '.join(other)}."
-    note += "".join(f" On {t.device.id} it also lacks {some_names(t.lacks)}." for t in totals if t.lacks)
-    note += "".join(f" On {t.device.id}, layers timed with cold caches: {t.cold}." for t in totals if t.cold)
+    note += "".join(
+        f" On {grid.label(t.device)} it also lacks {some_names(t.lacks)}." for t in totals if t.lacks
+    )
+    note += "".join(
+        f" On {grid.label(t.device)}, layers timed with cold caches: {t.cold}." for t in totals if t.cold
+    )
     header = ["layer", "problem", "count", *(grid.label(total.device) for total in totals)]
     return Table(f"Network {network.name}", header, rows, note, set(range(2, len(header))))
 
@@ -177,12 +184,14 @@ def some_names(names: Sequence[str]) -> str:
 
 def missing(grid: Grid) -> Table:
     """Makes the table of the problems that have no winner on a device, with the reasons."""
-    rows = [
-        [grid.label(r.task.device), cells.title(r), r.status, r.message[:600]]
-        for r in grid.records
-        if not r.best
-    ]
-    return Table("Problems without a result", ["device", "problem", "status", "reason"], rows)
+    rows = []
+    for record in grid.records:
+        if not record.best:
+            counts, _, first = record.message.partition(FIRST_FAILURE)
+            status = f"{record.status}: {counts}" if first else record.status
+            rows.append([cells.title(record), grid.label(record.task.device), status, first or counts])
+    header = ["problem", "device", "status", "reason"]
+    return Table("Problems without a result", header, rows, ends_in_message=True)
 
 
 def restricted(grid: Grid) -> Table:
@@ -236,7 +245,8 @@ def winners(grid: Grid, device: Device) -> Table:
     header = ["problem", "variant", "configuration", "median", "95% interval", "GFLOP/s", "GB/s", "of limit"]
     header += ["error", "best plain", "preparing weights", "energy", "trials", "tied with"]
     note = (
-        "Error is relative (Frobenius) against the reference. Weights are prepared once, outside the median."
+        "Error is relative (Frobenius) against the reference. Weights are prepared once, outside the median. "
+        + SHARE
     )
     return Table(f"Winners on {grid.label(device)}", header, rows, note, set(range(3, 12)))
 
@@ -262,10 +272,10 @@ def device_table(devices: Sequence[Device], grid: Grid | None = None) -> Table:
     """Makes the table of devices. With a `grid`, it marks those whose results come from elsewhere."""
     rows = [
         [
-            grid.label(d) if grid else d.id,
-            d.name,
+            d.id,
+            grid.label(d) if grid else d.name,
             d.type,
-            d.platform,
+            cells.driver(d),
             d.driver,
             f"{d.platform_id}:{d.device_id}",
             str(d.compute_units),
@@ -289,6 +299,8 @@ def sources(grid: Grid) -> Table:
             kind = "merged folder"
         else:
             kind = "this folder"
-        rows.append([device.id, f"{kind} {origin.name}".strip(), grid.dates(device), origin.hardware])
+        rows.append(
+            [grid.label(device), f"{kind} {origin.name}".strip(), grid.dates(device), origin.hardware]
+        )
     others = any(origin.name for origin in grid.origins.values())
     return Table("Sources", ["device", "from", "measured", "hardware"], rows if others else [])

@@ -25,7 +25,8 @@ def tune_tables(records: Sequence[Record], named: Sequence[AppliedTune]) -> Iter
         )
         yield Table(f"Tunes on {device}", ["problem", *tags], rows, note)
         header = ["problem", "tune", "status", "variant", "configuration", "error", "note"]
-        yield Table(f"What ran on {device}", header, [_details(*pair) for pair in own], numeric={5})
+        details = [_details(*pair) for pair in own]
+        yield Table(f"What ran on {device}", header, details, numeric={5}, ends_in_message=True)
 
 
 def _times(records: Sequence[Record]) -> list[str]:
@@ -49,7 +50,7 @@ def _times(records: Sequence[Record]) -> list[str]:
 def _details(record: Record, named: AppliedTune) -> list[str]:
     only = record.task.restriction
     error = cells.error(record.best.error) if record.best else ""
-    note = "; ".join(filter(None, [named.note, record.message[:300]]))
+    note = "; ".join(filter(None, [named.note, record.message]))
     return [
         cells.title(record),
         named.tag,

@@ -1,6 +1,5 @@
 """What the Snakemake rules need: the plan, each job's files and resources, and a sweep's start and end."""
 
-import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -17,18 +16,17 @@ from cksweep.experiments.plan import Plan, Task
 from cksweep.experiments.planner import plan_experiment
 from cksweep.files import digest, locked, write_text
 from cksweep.report.grid import Grid
+from cksweep.report.output.ending import end_report
 from cksweep.report.output.progress import Watcher
-from cksweep.report.output.terminal import console, show
+from cksweep.report.output.terminal import console, say
 from cksweep.report.publish import write_reports
-from cksweep.report.ranking import ranking
-from cksweep.report.studies.tables import study_summary
-from cksweep.report.tables import comparison, missing
 from cksweep.store.folders import note_asked
 from cksweep.store.records import outcome, read_transfers
 from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_record, needs_tuning, reopen_all
 from cksweep.support import layout
 from cksweep.support.process import escape_unencodable_output
+from cksweep.sweep.quiet import hide_jobs, hide_preamble
 from cksweep.sweep.stamp import reports_are_current
 
 NODE_RULE = "tune_on_node"  # the name by which a cluster's profile knows the tuning rule
@@ -86,9 +84,10 @@ class Sweep:
         with exit_on_error():
             experiment = _experiment(workflow, config)
             if workflow.is_main_process:
+                hide_preamble(workflow)
                 self.plan = plan_experiment(experiment, _cluster(workflow))
                 if self.plan.size:
-                    print(self.plan.size, file=sys.stderr)
+                    say(console(stderr=True), self.plan.size)
             else:  # a cluster's node parses the Snakefile again, to run one job
                 self.plan = _saved_plan(Path(experiment.results).expanduser())
         self._workflow = workflow
@@ -145,14 +144,11 @@ class Sweep:
             elif self._is_forced(self.transfers):
                 warn("transfers are stored with their winners; -R tune measures both again")
             reopen_all(self._pending, results, **self._again)
-        self._watching.enter_context(Watcher(self.plan))
-        for handler in logging.getLogger("snakemake.logging").handlers:
-            if isinstance(handler, logging.StreamHandler) and handler.name == "DefaultStreamHandler":
-                handler.setLevel(logging.WARNING)  # the bars say it better; the log file keeps it all
-                handler.setStream(sys.stderr)
+        self._watching.enter_context(self._watcher())
+        hide_jobs(self._workflow)
 
     def finish(self, *, complete: bool) -> None:
-        """Prints the comparison. Snakemake skips the report rule if it lost a job, so then this writes it."""
+        """Prints the answer. Snakemake skips the report rule if it lost a job, so then this writes it."""
         if not self._is_running:
             return
         self._is_running = False
@@ -167,11 +163,15 @@ class Sweep:
             unfinished += [f"{device}/transfer" for device in self._awaiting_transfers()]
         logs = (self.logs / f"{name}.log" for name in dict.fromkeys(unfinished))
         texts = (printable(log.read_text(errors="replace")) for log in logs if log.exists())
-        sys.stderr.writelines(dict.fromkeys(texts))
-        show(comparison(grid), *study_summary(grid), ranking(grid), missing(grid))
-        console().print(f"Wrote {', '.join(self.reports)} and {self.tables[0]}", soft_wrap=True)
+        said = "".join(dict.fromkeys(texts))
+        sys.stderr.write(said)
+        end_report(grid, results, said)
         if complete and (unfinished or any(record.has_failed for record in grid.records)):
             raise SystemExit(1)
+
+    def _watcher(self, pending: list[Task] | None = None) -> Watcher:
+        transfers = self._has_transfers and bool(self._pending or self._awaiting_transfers())
+        return Watcher(self.plan, pending, side_by_side=True, transfers=transfers)
 
     @cached_property
     def _pending(self) -> list[Task]:
@@ -201,6 +201,8 @@ class Sweep:
                 write_text(folder / name, os.urandom(8).hex())  # Snakemake ignores a new time on an old text
                 if not is_due:
                     os.utime(folder / name, (0, 0))
+            if self._workflow.output_settings.dryrun:
+                self._watcher(self._pending).announce()
         self._join_handlers()
         return folder
 

@@ -3,8 +3,10 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const { devices, rows, texts } = data;
-const programs = [...new Set(rows.map((row) => row.program))];
-const PLATFORMS = { "Portable Computing Language": "PoCL" };
+const distinct = (values) => [...new Set(values)];
+const programs = distinct(rows.map((row) => row.program));
+
+const paper = { printing: false, redraws: [] }; // what is drawn differently for printing
 
 function toCell(list, row, device) {
   if (!list) return null;
@@ -15,32 +17,20 @@ function toCell(list, row, device) {
 
 devices.forEach((device, at) => {
   device.at = at;
-  device.name = device.name.replace(/^(pthread|cpu)-|\((R|TM)\)/g, "") || device.id;
-  device.platform = PLATFORMS[device.platform] ?? device.platform.replace("(R)", "");
-  device.about = [device.model || device.platform, !device.recorded && device.origin && `from ${device.origin}`]
-    .filter(Boolean)
-    .join(", ");
-  device.probes = device.probes.map((probe) => toCell(probe.cell, { ...probe, title: "roofline" }, device));
+  device.probes = device.probes.map((probe) => toCell(probe.cell, probe, device));
 });
-for (const device of devices) {
-  const namesakes = devices.filter((other) => other.name === device.name && other.recorded === device.recorded);
-  const twins = namesakes.filter((other) => other.about === device.about);
-  const notes = [namesakes.length > 1 && (twins.length > 1 ? device.id : device.about), device.recorded && "recorded"];
-  device.label = device.name + (notes.some(Boolean) ? ` (${notes.filter(Boolean).join(", ")})` : "");
-  device.twin = twins.length > 1;
-}
 for (const row of rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
 const cells = rows.flatMap((row) => row.cells.filter(Boolean));
 const won = cells.filter((cell) => cell.median);
 const wonOn = (device, program) =>
   rows.map((row) => row.cells[device.at]).filter((cell) => cell?.median && (!program || cell.row.program === program));
 
-function fill(element, attributes, children) {
+function setAll(element, attributes) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
-  return put(element, children);
+  return element;
 }
 
 function put(element, ...children) {
@@ -54,11 +44,11 @@ function h(tag, attributes, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
   if (classes.length) element.className = classes.join(" ");
-  return fill(element, attributes, children);
+  return put(setAll(element, attributes), children);
 }
 
 const s = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  put(setAll(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), children);
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
@@ -80,6 +70,11 @@ const count = (n, noun) => `${WHOLE.format(n)} ${noun}${n === 1 ? "" : "s"}`;
 const times = (ratio) => `${figure(ratio)}×`;
 const percent = (share) => `${Math.round(100 * share)}%`;
 const words = (status) => status.replaceAll("_", " ");
+const slug = (text) =>
+  text
+    .toLowerCase()
+    .replace(/[^a-z0-9]+/g, "-")
+    .replace(/^-|-$/g, "");
 const PREFIXES = ["n", "µ", "m", "", "k", "M", "G", "T", "P"];
 
 function metric(value, unit, digits = figure, largest = "P") {
@@ -116,18 +111,20 @@ const key = (at) => s("svg", { class: "key", viewBox: "-6 -6 12 12", "aria-hidde
 const note = (...text) => h("p.note", null, text);
 const small = (...text) => h("small", null, text);
 const link = (onclick, ...text) => h("button.link", { onclick }, text);
-const recordedTag = (device) =>
-  device.recorded && h("span.tag", { title: device.hardware }, "recorded ", h("span", null, device.dates));
-const deviceName = (device) => [
-  h("span.name", null, device.name),
-  small(device.twin ? device.id : device.about, " ", recordedTag(device)),
-];
+
+// A device's name, above what the name leaves unsaid.
+function deviceName(device, inFull = true) {
+  const about = [!device.label.includes(device.platform) && device.platform, device.hardware]
+    .filter(Boolean)
+    .join(", ");
+  return [
+    h("span.name", null, device.label),
+    inFull && small(about, " ", device.recorded && h("span.tag", null, device.dates)),
+  ];
+}
+
 const rowText = (row) => [row.name, row.title].filter(Boolean).join(", ");
-const differsTag = (row) => row.differs?.length > 0 && h("span.tag.warn", null, `differs: ${row.differs.join(", ")}`);
-const rowName = (row) =>
-  row.name
-    ? [row.name, " ", differsTag(row), h("small", { title: row.title }, row.title)]
-    : [row.title, " ", differsTag(row)];
+const rowName = (row) => (row.name ? [row.name, small(row.title)] : row.title);
 
 const facts = (pairs) =>
   h(
@@ -135,12 +132,6 @@ const facts = (pairs) =>
     null,
     Object.entries(pairs).map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]),
   );
-
-// A labelled list to choose from; `changed` gets the place of the choice.
-function choice(label, options, changed, chosen = 0, id = null) {
-  const items = options.map((text, at) => h("option", { selected: at === chosen }, text));
-  return h("label", null, label, h("select", { id, onchange: (event) => changed(event.target.selectedIndex) }, items));
-}
 
 function showTip(event, text) {
   const tip = document.getElementById("tip");

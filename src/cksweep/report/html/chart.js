@@ -32,7 +32,7 @@ function scale(axis, values, from, to, room) {
   return Object.assign(place, { ticks });
 }
 
-// A series is {at, points, line}, where `at` picks its colour and shape, and a `line` has no marks.
+// A series is {at, name, points, line}, where `at` picks its colour and shape, and a `line` has no marks.
 // A point is {x, y, low, high, cell, tip}; one with a cell opens it.
 function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
   series = series.map((each) => ({ ...each, points: each.points.filter((p) => p.x > 0 && p.y > 0 && p.y < Infinity) }));
@@ -96,7 +96,12 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
   };
   return s(
     "svg",
-    { width, height, role: "img", "aria-label": `${title}: ${yAxis.title} against ${xAxis.title}`, ...events },
+    {
+      viewBox: `0 0 ${width} ${height}`,
+      role: "img",
+      "aria-label": `${title}: ${yAxis.title} against ${xAxis.title}`,
+      ...events,
+    },
     s("path", { class: "rule", d: rules.join("") }),
     x.ticks.map((tick) => label(x(tick), bottom + 15, "middle", xAxis.format(tick))),
     y.ticks.map((tick) => label(MARGIN.left - 6, y(tick) + 4, "end", yAxis.format(tick))),
@@ -106,26 +111,43 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
   );
 }
 
-const resizing = new ResizeObserver((entries) => entries.forEach(({ target }) => target.draw()));
+const resizing = new ResizeObserver((entries) => entries.forEach(({ target }) => target.resized()));
 
+// A chart below its legend, whose entries hide and show the series of that name.
 // `describe` gives what drawChart takes. It is asked again on each `draw()`.
-function chart(describe) {
-  const box = h("div.chart");
-  box.draw = () => box.clientWidth && put(box, drawChart(box.clientWidth, box.clientHeight, describe()));
-  resizing.observe(box);
-  return box;
-}
+function chart(id, describe) {
+  const [legend, box] = [h("div.legend"), h("div.chart")];
+  const setting = `${id}-hidden`;
+  const hidden = new Set(address.get(setting).split("\n").filter(Boolean));
 
-// Each device's key, which hides and shows it.
-function deviceLegend(hidden, changed) {
-  function toggle(event, device) {
-    if (!hidden.delete(device)) hidden.add(device);
-    event.currentTarget.setAttribute("aria-pressed", !hidden.has(device));
-    changed();
+  function toggle(event, name) {
+    if (!hidden.delete(name)) hidden.add(name);
+    event.currentTarget.setAttribute("aria-pressed", !hidden.has(name));
+    address.set(setting, [...hidden].join("\n"));
+    box.resized();
   }
-  const entry = (device) =>
-    h("button", { "aria-pressed": true, onclick: (event) => toggle(event, device) }, key(device.at), device.label);
-  return h("div.legend", null, devices.map(entry));
+
+  const entry = ({ at, name }) =>
+    h("button", { "aria-pressed": String(!hidden.has(name)), onclick: (event) => toggle(event, name) }, key(at), name);
+  let described;
+  box.resized = () => {
+    const series = described.series.filter(({ name }) => !hidden.has(name));
+    const [width, height] = paper.printing
+      ? [box.closest(".cards") ? 340 : 700, 230]
+      : [box.clientWidth, box.clientHeight];
+    if (width) put(box, drawChart(width, height, { ...described, series }));
+  };
+
+  function draw() {
+    described = describe();
+    put(legend, described.series.filter(({ name, line, points }) => name && !line && points.length).map(entry));
+    box.resized();
+  }
+
+  draw();
+  resizing.observe(box);
+  paper.redraws.push(box.resized);
+  return Object.assign(h("div", null, legend, box), { draw });
 }
 
 const TIME = { title: "median time", format: (value) => duration(value, plain) };

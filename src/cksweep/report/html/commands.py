@@ -4,9 +4,12 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.description import Description, Value
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput
+from cksweep.experiments.experiment import Budget
+from cksweep.experiments.plan import Restriction, Task
 from cksweep.problems.problem import DEFAULT_SEED, Problem
 from cksweep.report.grid import Grid
 from cksweep.store import recorded
@@ -36,12 +39,12 @@ class ReproducingCommands:
         run = Path(origin.name) if origin.path.parent == recorded.SHIPPED else origin.path
         return [f"cksweep unpack {_path(run)} {_path(folder)} && cksweep replay", _path(folder / file)]
 
-    def run(self, record: Record) -> list[str]:
-        """Returns the command that times the winner again, with the program as it is now.
+    def run(self, record: Record, trial: Candidate | None = None) -> list[str]:
+        """Returns the command that runs the winner or one trial again, with the program as it is now.
 
-        If there is no winner, the command tunes again.
+        With neither, the command repeats the search, under its restriction and budget.
         """
-        task, best = record.task, record.best
+        task = record.task
         key = task.problem.key
         if key not in self._variables:
             self._variables[key] = self._problem_variables(task.problem)
@@ -54,11 +57,7 @@ class ReproducingCommands:
             flags += ["--caches", task.caches]
         if task.treatment.options:
             flags.append(f"--factor=options={task.treatment.options}")
-        chosen = []
-        if best:
-            chosen += ["--variant", best.variant]
-            for name, value in best.config.items():
-                chosen += ["--set", f"{name}={value}"]
+        chosen = _choosing(trial or record.best, task)
         remote = f"CK_REMOTES={shlex.quote(str(task.device.remote))}" if task.device.remote else ""
         program = shlex.join(["cksweep", "run", task.problem.program, *flags])
         return [piece for piece in (remote, variables, program, shlex.join(chosen), self._afresh) if piece]
@@ -72,6 +71,23 @@ class ReproducingCommands:
             if problem.program in self._catalog.folders and not problem.own_data:
                 return _variables(self._catalog.description(problem.program), problem)
         return None
+
+
+def _choosing(candidate: Candidate | None, task: Task) -> list[str]:
+    """Returns the options that pick one configuration, or else the task's whole search."""
+    only = task.restriction
+    candidate = candidate or next(iter(only.configurations), None)
+    variant, fixed = (candidate.variant, candidate.config) if candidate else (only.variant, only.fixed)
+    options = ["--variant", variant] if variant else []
+    for name, value in fixed.items():
+        options += ["--set", f"{name}={value}"]
+    if not candidate:
+        options += ["--plain"] if only.plain else []
+        options += ["--strategy", only.strategy] if only.strategy != Restriction().strategy else []
+        options += ["--trials", str(task.budget.trials)] if task.budget.trials != Budget().trials else []
+    if task.budget.timeout:
+        options += ["--timeout", f"{task.budget.timeout:g}"]
+    return options
 
 
 def _path(path: Path) -> str:

@@ -1,7 +1,31 @@
 // One result in full, with the commands that reproduce it.
 
 const dialog = document.querySelector("dialog");
+const cellKey = (cell) => `${cell.row.key}.${cell.device.id}`;
+
+// The address says which result is open, so opening one is a step that Back undoes.
+function openCell(cell) {
+  address.set("open", cellKey(cell), true);
+  showOpenCell();
+}
+
+function closeCell() {
+  if (history.state?.step) history.back();
+  else address.set("open", ""); // the page was opened with it, so there is no step to undo
+}
+
+function showOpenCell() {
+  const wanted = address.get("open");
+  const cell =
+    wanted && [...cells, ...devices.flatMap((device) => device.probes)].find((each) => cellKey(each) === wanted);
+  if (!cell) return dialog.close();
+  put(dialog, h("div", null, cellDetails(cell)));
+  document.getElementById("tip").hidden = true;
+  if (!dialog.open) dialog.showModal();
+}
+
 dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
+dialog.addEventListener("close", () => address.get("open") && !dialog.open && closeCell());
 
 function command(title, pieces, ...more) {
   if (!pieces.length) return null;
@@ -14,6 +38,22 @@ function command(title, pieces, ...more) {
     );
   }
   return [small(title), h("div.command", null, text, h("button.button", { onclick: copy }, "Copy"))];
+}
+
+// A result's two commands, or those of one of its trials, and where to run them.
+function commands({ device, replay }, run, ...trial) {
+  if (!replay.length && !run.length) return null;
+  let machine = "";
+  if (device.recorded) machine = " They use your own devices, so the times can be compared only on the same hardware.";
+  else if (device.origin) machine = ` They need the device, which is on the machine that ${device.origin} came from.`;
+  return [
+    small(
+      `Run these in the workspace that has ${data.results}/report.html. In a checkout of cksweep, write env/run before cksweep.`,
+      machine,
+    ),
+    command("From the record's own sources", replay, ...trial),
+    command("With the program as it is now", run),
+  ];
 }
 
 // The best time after each trial, as a multiple of the winner's; Infinity before the first that passes.
@@ -31,17 +71,45 @@ function trialChart(cell) {
     { line: true, points: staircase(points(bestSoFar(cell))) },
     { at: cell.device.at, points: points(cell.trials) },
   ];
-  return chart(() => ({ title: "Trials", x: TRIAL, y: TIME, series }));
+  const plot = chart("trials", () => ({ title: "Trials", x: TRIAL, y: TIME, series }));
+  return figureCard(
+    `Trials: ${words(cell.counts)}`,
+    null,
+    plot,
+    note(`${rowText(cell.row)}, on ${cell.device.label}. The line is the best so far.`),
+  );
 }
 
-const failureLog = (cell, [status, number, name, log, repeats], open) =>
-  h(
-    "details",
-    { open },
-    h("summary", null, h("span.bad", null, words(status)), ` ${name}`, repeats > 1 && ` and ${repeats - 1} more`),
-    log > 0 && h("pre", null, texts[log]),
-    command("Run this trial again", cell.replay, "--trial", number),
+const LOG_LINES = 8; // the rest of a log is folded away
+
+function logView(text) {
+  const lines = text.split("\n");
+  if (lines.length <= LOG_LINES + 2) return h("pre", null, text);
+  const rest = lines.splice(LOG_LINES);
+  const folded = h("details", null, h("summary", null, `${rest.length} more lines`), h("pre", null, rest.join("\n")));
+  return [h("pre", null, lines.join("\n")), folded];
+}
+
+// One log, below all the configurations that gave it. Selecting one shows its commands.
+function failureLog(cell, [status, log, trials], isOpen = false) {
+  const again = h("div");
+  function select([number, , run], pressed) {
+    buttons.forEach((button) => button.setAttribute("aria-pressed", button === pressed));
+    put(again, commands(cell, run, "--trial", number));
+  }
+  const buttons = trials.map((trial, at) =>
+    h("button.link.trial", { onclick: () => select(trial, buttons[at]) }, texts[trial[1]]),
   );
+  if (isOpen) select(trials[0], buttons[0]);
+  return h(
+    "div.failure",
+    null,
+    h("span.bad", null, words(status)),
+    buttons.map((button) => [" ", button]),
+    log > 0 && logView(texts[log]),
+    again,
+  );
+}
 
 function winnerFacts(cell) {
   const { row } = cell;
@@ -55,7 +123,10 @@ function winnerFacts(cell) {
     facts({
       Arithmetic: rated(row.flops, "FLOP/s"),
       Memory: rated(row.bytes, "B/s"),
-      "Of the limit": cell.share && `${percent(cell.share)} ${texts[cell.shareNote]}`,
+      "Of the limit": cell.share && [
+        `${percent(cell.share)} ${texts[cell.shareNote]}`,
+        cell.share > 1 && small(data.wording.share),
+      ],
       Winner: `${cell.variant} ${texts[cell.config]}`,
       "Tied with": texts[cell.ties],
       "Best plain": cell.plain && duration(cell.plain),
@@ -68,34 +139,24 @@ function winnerFacts(cell) {
   ];
 }
 
-function openCell(cell) {
+function cellDetails(cell) {
   const { row, device } = cell;
   const others = (row.cells ?? []).filter((other) => other && other !== cell);
-  const where = device.origin && !device.recorded ? `, on the machine of ${device.origin}` : "";
-  put(
-    dialog,
-    h(
-      "div",
-      null,
-      h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
-      h("div", null, key(device.at), deviceName(device)),
-      cell.median
-        ? winnerFacts(cell)
-        : [h("div.score.bad", null, words(cell.status)), h("pre", null, texts[cell.message])],
-      row.differs?.length > 0 && [
-        h("h4", null, "The other devices' conditions"),
-        others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
-      ],
-      cell.replay.length + cell.run.length > 0 && h("h4", null, "Reproduce"),
-      cell.median && command("From the record's own sources", cell.replay),
-      command(`With the program as it is now${where}`, cell.run),
-      cell.counts && h("h4", null, `Trials: ${words(cell.counts)}`),
-      cell.median && trialChart(cell),
-      cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
-    ),
-  );
-  document.getElementById("tip").hidden = true;
-  dialog.showModal();
+  const reproduce = cell.median
+    ? commands(cell, cell.run)
+    : !cell.failures.length && commands({ device, replay: [] }, cell.run);
+  return [
+    h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
+    h("div", null, key(device.at), deviceName(device)),
+    cell.median ? winnerFacts(cell) : [h("div.score.bad", null, words(cell.status)), h("p", null, texts[cell.message])],
+    row.differs?.length > 0 && [
+      h("h4", null, `Its row differs in ${row.differs.join(", ")}`),
+      others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
+    ],
+    reproduce && [h("h4", null, "Reproduce"), reproduce],
+    cell.median && trialChart(cell),
+    cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
+  ];
 }
 
 const opens = (cell) => ({ onclick: () => openCell(cell), ...tipped(() => cellTip(cell)) });

@@ -2,10 +2,10 @@
 
 const SECTIONS = {
   Overview: overview,
+  Networks: networks,
   Study: study,
   Sizes: sizes,
   Rooflines: rooflines,
-  Networks: networks,
   Transfer: transfer,
   Tuning: tuning,
   Winners: results,
@@ -17,9 +17,39 @@ for (const { heading } of data.tables) {
   SECTIONS[heading] ??= () => [h("h2", null, heading), h("div.stack", null, textTables(heading))];
 }
 
-for (const [name, build] of Object.entries(SECTIONS)) {
-  const [id, parts] = [name.toLowerCase(), build()];
-  if (!parts) continue;
-  document.querySelector("main").append(h("section", { id }, parts));
-  document.querySelector("nav").append(h("a", { href: `#${id}` }, name));
+function drawPage() {
+  paper.redraws = [];
+  const drawn = Object.entries(SECTIONS)
+    .map(([name, build]) => [name, build()])
+    .filter(([, parts]) => parts);
+  put(
+    document.querySelector("main"),
+    drawn.map(([name, parts]) => h("section", { id: name.toLowerCase() }, parts)),
+  );
+  put(
+    document.querySelector("nav"),
+    drawn.map(([name]) => sectionLink(name, name)),
+  );
 }
+
+// Shows what the address says: at first, after Back and Forward, and when a link is followed.
+function follow(event) {
+  const { view, section } = address;
+  address.read();
+  if (!event || address.view !== view) drawPage();
+  const isClosing = dialog.open && address.section === section;
+  showOpenCell();
+  if (!isClosing && !dialog.open) document.getElementById(address.section)?.scrollIntoView();
+}
+
+// Paper gets every row and every device, and whatever is folded away.
+function setPrinting(printing) {
+  paper.printing = printing;
+  paper.redraws.forEach((redraw) => redraw());
+  document.querySelectorAll("main details").forEach((each) => (each.open = printing));
+}
+
+addEventListener("popstate", follow);
+addEventListener("beforeprint", () => setPrinting(true));
+addEventListener("afterprint", () => setPrinting(false));
+follow();

@@ -44,15 +44,15 @@ function leftOut({ leftOut: groups, flopsLeftOut }) {
   ];
 }
 
-function layerTable({ layers, totals }) {
+function layerTable({ layers, totals }, at) {
   function tile(layer, total, longest) {
     const [cell, time] = [layerCell(layer, total), layerTime(layer, total)];
-    if (!time) return cell && h("button.tile.none", opens(cell), words(cell.status));
-    const style = `--hue:var(--slow);--heat:${((0.8 * time) / longest).toFixed(3)}`;
+    if (!time) return emptyTile(cell);
+    const text = [duration(time), lookOf(cell).signs.join("")].join(" ");
     return h(
       "button.tile",
-      { style, ...opens(cell) },
-      duration(time) + (cell.special ? " *" : ""),
+      { style: tint("slow", (0.8 * time) / longest), ...opens(cell) },
+      text,
       small(percent(time / total.median)),
     );
   }
@@ -63,35 +63,47 @@ function layerTable({ layers, totals }) {
       show: (layer) => [layer.name, layer.repeats > 1 && ` ×${layer.repeats}`, small(rows[layer.row].title)],
     },
     ...totals.map((total) => {
-      const longest = most(layers.map((layer) => layerTime(layer, total)));
+      const [device, longest] = [devices[total.device], most(layers.map((layer) => layerTime(layer, total)))];
       return {
-        head: deviceName(devices[total.device]),
+        head: device.label,
+        device,
         descending: true,
         value: (layer) => layerTime(layer, total),
         show: (layer) => tile(layer, total, longest),
+        fields: (layer) => ({ [`${device.label} (s)`]: layerTime(layer, total) }),
       };
     }),
   ];
-  const special = layers.some((layer) => totals.some((total) => layerCell(layer, total)?.special));
-  return tableCard(
-    "Time by layer",
-    { columns, items: layers, kind: "heat", noun: "layer", page: 12 },
-    special && note(SPECIAL),
+  const looks = layers.flatMap((layer) => totals.map((total) => lookOf(layerCell(layer, total))));
+  const above = heatKey(
+    looks,
+    h("span", null, h("i.tile", { style: tint("slow", 0.8) }), "a larger share of the total"),
   );
+  const menus = { Program: programMenu(layers, (layer) => rows[layer.row]) };
+  return table({
+    id: `layers-${at}`,
+    title: "Time by layer",
+    columns,
+    items: layers,
+    menus,
+    above,
+    kind: "heat",
+    noun: "layer",
+    page: 12,
+  }).card;
 }
 
-function networkCards(network) {
+function networkCards(network, at) {
   const totals = [...network.totals].sort(
     (a, b) => Boolean(a.lacks.length) - Boolean(b.lacks.length) || a.median - b.median,
   );
-  const kinds = [...new Set(network.layers.map((layer) => rows[layer.row].program))];
+  const kinds = distinct(network.layers.map((layer) => rows[layer.row].program));
   return h(
     totals.length <= BESIDE ? "div.beside.network" : "div.stack.network",
     null,
-    h(
-      "div.card",
+    figureCard(
+      network.name,
       null,
-      h("h3", null, network.name),
       h(
         "div.legend",
         null,
@@ -101,7 +113,7 @@ function networkCards(network) {
       network.tokenBound && note(network.tokenBound),
       leftOut(network),
     ),
-    layerTable(network),
+    layerTable(network, at),
   );
 }
 

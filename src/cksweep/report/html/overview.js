@@ -1,206 +1,265 @@
-// The first screen: the verdict, the ranking and the heat map, all against the chosen baseline.
+// The first screen: the answer, and then the ranking and the heat map against the chosen baseline.
 
 const BESIDE = 6; // more devices than this need the page's width for the heat map
-const SPECIAL = "* Other arithmetic, tolerance or clock, or throttled. ";
 const working = devices.filter((device) => rows.some((row) => row.cells[device.at]?.median));
-const view = { baseline: working[0] ?? devices[0], alikeOnly: false };
-const shownRows = () => rows.filter((row) => !(view.alikeOnly && row.differs.length));
-const fastest = (row) => least(row.cells.map((cell) => cell?.median ?? Infinity));
+const fastest = (row) => least(row.cells.map((cell) => (cell?.likeness == null ? Infinity : cell.median)));
 
-// How many times as fast as the baseline, between the extremes that the two intervals allow.
-function speed(row, device) {
-  const [cell, base] = [row.cells[device.at], row.cells[view.baseline.at]];
-  if (!cell?.median || !base?.median) return null;
-  if (cell === base) return { median: 1, low: 1, high: 1 };
-  return { median: base.median / cell.median, low: base.low / cell.high, high: base.high / cell.low };
-}
-
-// The ranking that ranking.py made for the chosen baseline, with the rows that it rests on.
+// What the overview is drawn from: the ranking that ranking.py made, the baseline, and the device whose
+// problems in common with the baseline come first.
 function standings() {
-  const common = shownRows().filter((row) => row.common && row.cells[view.baseline.at]?.median);
-  const { entries, clear } = data.rankings[view.alikeOnly ? "alike" : "all"][view.baseline.at];
-  return { common, clear, entries: entries.map((entry) => ({ ...entry, device: devices[entry.device] })) };
+  const alikeOnly = Boolean(address.get("alike") && data.alikeRanking);
+  const { answer, order, matches } = alikeOnly ? data.alikeRanking : data.ranking;
+  const ordered = order.map((at) => devices[at]);
+  const baseline = working.find((device) => device.id === address.get("baseline")) ?? devices[data.ranking.order[0]];
+  const matchOf = (device) => matches[device.at][baseline.at];
+  const others = ordered.filter((device) => device !== baseline && matchOf(device));
+  const rival = others.find((device) => device.id === address.get("rival")) ?? others[0];
+
+  // How many times as fast as the baseline, between the extremes that the two intervals allow.
+  function speed(row, device) {
+    const [cell, base] = [row.cells[device.at], row.cells[baseline.at]];
+    if (cell?.likeness == null || base?.likeness == null) return null;
+    const unlike = cell.likeness !== base.likeness;
+    if (unlike && alikeOnly) return null;
+    return { median: base.median / cell.median, low: base.low / cell.high, high: base.high / cell.low, unlike };
+  }
+
+  const distances = won.map(({ row, device }) => Math.abs(Math.log(speed(row, device)?.median ?? 1)));
+  return { answer, ordered, baseline, rival, matchOf, speed, range: most([Math.log(4), ...distances]) };
 }
 
-function verdict({ clear, entries }) {
-  if (!working.length) return "No problem has a result";
-  const [first, second] = entries.filter((entry) => entry.ranked);
-  if (!first) return "No ranking: the devices have no problem in common";
-  if (!second)
-    return `${first.device.label} completed ${wonOn(first.device).length} of ${count(rows.length, "problem")}`;
-  const lead = (other) => first.speed.median / other.speed.median;
-  if (!clear) return `${first.device.label} and ${second.device.label} are too close to call`;
-  const against = first.device === view.baseline ? second : entries.find((entry) => entry.device === view.baseline);
-  return `${first.device.label} is fastest: ${times(lead(against))} the speed of ${against.device.label}`;
+function answerView([first, ...others]) {
+  const details = ({ section }) => section !== "Overview" && [" ", sectionLink(section, `${section} →`)];
+  const item = (finding) =>
+    h("li", null, h("b", null, `${finding.claim}.`), " ", h("span", null, finding.basis), details(finding));
+  return [h("h1", null, first.claim), note(first.basis, details(first)), h("ul.findings", null, others.map(item))];
 }
 
-function rankingItem({ device, done, ranked, speed: score, wins }, at, { common, entries }) {
-  const top = most(entries.map((entry) => entry.speed?.median ?? 0));
-  const roof =
-    device.roof && `peaks ${metric(device.roof.gflops * 1e9, "FLOP/s")}, ${metric(device.roof.gbps * 1e9, "B/s")}`;
-  const bar = score && h("i", { style: `width:${(100 * score.median) / top}%;background:${colour(device.at)}` });
-  return h(
-    "li",
+const relation = (ratio) => (ratio >= 1 ? `${times(ratio)} faster` : `${times(1 / ratio)} slower`);
+
+function rankingItem(device, { baseline, matchOf }, top, showRows) {
+  const match = matchOf(device);
+  const item = (...about) => h("li", null, deviceName(device), about);
+  if (!match) return item(small(wonOn(device).length ? "No problem to compare with the baseline" : "No result"));
+  const bar = h(
+    "div.track",
     null,
-    h(
-      "div.line",
-      null,
-      h("span.place", null, ranked ? String(at + 1) : "–"),
-      h("span.who.name", null, device.name),
-      score && h("span.score", null, times(score.median)),
+    h("i", { style: `width:${(100 * match.median) / top}%;background:${colour(device.at)}` }),
+  );
+  const scored = (score, ...more) => item(h("div.line", null, bar, h("span.score", null, score)), more);
+  if (device === baseline) return scored(small("baseline"));
+  const bounds = match.median >= 1 ? match : { low: 1 / match.high, high: 1 / match.low };
+  const isClear = match.low > 1 || match.high < 1;
+  return scored(
+    relation(match.median),
+    small(
+      link(() => showRows(device), `Over ${count(match.problems, "problem")}`),
+      ` (${between(bounds, figure)}${isClear ? "" : ", too close to call"}); faster on ${match.wins}`,
+      match.unlike > 0 && `; ${match.unlike} not measured alike`,
     ),
-    h(
-      "div.line",
-      null,
-      small(
-        [device.twin ? device.id : device.about, device.hardware].filter(Boolean).join(", "),
-        " ",
-        recordedTag(device),
-      ),
-      score && h("small.bounds", null, device === view.baseline ? "baseline" : between(score, figure)),
-    ),
-    h("div.track", null, bar),
-    !ranked &&
-      small(`Not ranked: ${done ? `has only ${done} of the ${common.length} problems` : "no result to compare"}`),
-    ranked && h("small.why", null, [`Fastest on ${wins} of ${common.length}`, roof].filter(Boolean).join("; ")),
   );
 }
 
-function rankingNote({ common }) {
-  const unlike = common.filter((row) => row.differs.length).length;
-  const live = devices.some((device) => device.recorded) && devices.some((device) => !device.recorded) ? "live " : "";
-  const narrowed = common.length < shownRows().filter((row) => row.common).length ? " and the baseline" : "";
-  return small(
-    `Geometric mean over the ${count(common.length, "problem")} that every working ${live}device${narrowed} completed.`,
-    unlike > 0 && ` In ${unlike} of them the kernels, seed, method or budget differ.`,
-  );
-}
-
-function heatTile(row, device, range) {
-  const [cell, ratio] = [row.cells[device.at], speed(row, device)];
-  if (!cell) return null;
-  if (!cell.median)
-    return h(
-      "button.tile.none",
-      opens(cell),
-      h(cell.status === "failed" ? "span.bad" : "span", null, words(cell.status)),
-    );
-  const relative = ratio && device !== view.baseline;
-  const unsure = relative && ratio.low <= 1 && ratio.high >= 1;
-  const heat =
-    working.length === 1
-      ? Math.min(1, cell.share ?? 0)
-      : relative && !unsure
-        ? 0.12 + (0.88 * Math.abs(Math.log(ratio.median))) / range
-        : 0;
-  const signs = `${cell.special ? "*" : ""}${cell.doubts.length ? "?" : ""}`;
-  const against = () => (relative ? `\n${times(ratio.median)} the baseline's speed (${between(ratio, figure)})` : "");
-  return h(
-    working.length > 1 && cell.median === fastest(row) ? "button.tile.best" : "button.tile",
-    {
-      style: `--heat:${heat.toFixed(3)};--hue:var(--${ratio?.median < 1 ? "slow" : "fast"})`,
-      onclick: () => openCell(cell),
-      ...tipped(() => `${cellTip(cell)}${against()}\n${cell.variant}`),
-    },
-    (relative ? `${unsure ? "≈" : ""}${times(ratio.median)}` : duration(cell.median)) + (signs && ` ${signs}`),
-    small(relative ? duration(cell.median) : rate(cell)),
-  );
-}
-
-function overview() {
-  let range = 1;
-  const [title, list, scaleKey] = [h("h1"), h("div"), h("span.scale")];
-  const heat = table({
-    kind: "heat",
-    noun: "problem",
-    items: shownRows,
-    text: (row) => `${rowText(row)} ${row.differs.map((what) => `differs ${what}`)}`,
-    columns: [
-      { head: "Problem", value: rowText, show: rowName },
-      ...devices.map((device) => ({
-        head: deviceName(device),
-        descending: true,
-        value(row) {
-          const median = row.cells[device.at]?.median;
-          return device === view.baseline ? median : speed(row, device)?.median;
-        },
-        show: (row) => heatTile(row, device, range),
-      })),
-    ],
-  });
-
-  function update(change) {
-    Object.assign(view, change);
-    const ranking = standings();
-    range = most([Math.log(4), ...won.map(({ row, device }) => Math.abs(Math.log(speed(row, device)?.median ?? 1)))]);
-    put(title, verdict(ranking));
-    put(
-      list,
+function rankingView(now, showRows) {
+  const top = most(devices.map((device) => now.matchOf(device)?.median ?? 0));
+  const list = (isRecorded) => {
+    const own = now.ordered.filter((device) => device.recorded === isRecorded);
+    return (
+      own.length > 0 &&
       h(
         "ol.ranking",
         null,
-        ranking.entries.map((entry, at) => rankingItem(entry, at, ranking)),
-      ),
-      rankingNote(ranking),
+        own.map((device) => rankingItem(device, now, top, showRows)),
+      )
     );
-    put(scaleKey, working.length > 1 && ["slower", h("i"), "faster"]);
+  };
+  const [live, recorded] = [list(false), list(true)];
+  return [live, recorded && [h("h4", null, "Recorded runs"), small(data.wording.recorded), recorded]];
+}
+
+const SIGNS = {
+  "≈": "its 95% interval overlaps the baseline's",
+  "≠": "its kernels, seed, method or budget differ from the baseline's",
+  "*": "other arithmetic, tolerance or clock, or throttled",
+  "?": "noisy or drifting, or overflow or underflow",
+};
+const GROUNDS = {
+  apart: "nothing to compare with in the baseline",
+  none: "no result, with the reason",
+  absent: "not run on this device",
+};
+
+// How a result is shown in a heat map: {ground, signs, ratio}.
+function lookOf(cell, ratio) {
+  if (!cell?.median) return { ground: cell ? "none" : "absent", signs: [] };
+  const shows = {
+    "≈": ratio && ratio.low <= 1 && ratio.high >= 1,
+    "≠": ratio?.unlike,
+    "*": cell.special,
+    "?": cell.doubts.length,
+  };
+  return { ground: "", signs: Object.keys(SIGNS).filter((sign) => shows[sign]), ratio };
+}
+
+// Explains those of the signs and grounds that these looks have.
+function heatKey(looks, ...first) {
+  const used = new Set(looks.flatMap(({ ground, signs }) => [ground, ...signs]));
+  const entries = (meanings, sample) =>
+    Object.entries(meanings).map(([name, meaning]) => used.has(name) && h("span", null, sample(name), meaning));
+  const sample = (ground) => h(`i.tile.${ground}`, null, { absent: "–", none: "…" }[ground]);
+  return h(
+    "div.legend.signs",
+    null,
+    first,
+    entries(SIGNS, (sign) => h("b", null, sign)),
+    entries(GROUNDS, sample),
+  );
+}
+
+const tint = (hue, heat) => `--hue:var(--${hue});--heat:${heat.toFixed(3)}`;
+const emptyTile = (cell) =>
+  cell
+    ? h("button.tile.none", opens(cell), h(cell.status === "failed" ? "span.bad" : "span", null, words(cell.status)))
+    : h("div.tile.absent", null, "–");
+
+function heatLook(row, device, { baseline, speed }) {
+  const ratio = device === baseline ? null : speed(row, device);
+  const look = lookOf(row.cells[device.at], ratio);
+  return look.ground || ratio || device === baseline ? look : { ...look, ground: "apart" };
+}
+
+function heatTile(row, device, now) {
+  const cell = row.cells[device.at];
+  if (!cell?.median) return emptyTile(cell);
+  const { ground, signs, ratio } = heatLook(row, device, now);
+  let style = null;
+  if (working.length === 1) style = tint("fast", Math.min(1, cell.share ?? 0));
+  else if (ratio && !signs.includes("≈"))
+    style = tint(ratio.median < 1 ? "slow" : "fast", 0.12 + (0.88 * Math.abs(Math.log(ratio.median))) / now.range);
+  const against = ratio ? `\n${times(ratio.median)} the baseline's speed (${between(ratio, figure)})` : "";
+  const isBest = working.length > 1 && cell.median === fastest(row);
+  return h(
+    ["button.tile", ground, isBest && "best"].filter(Boolean).join("."),
+    { style, onclick: () => openCell(cell), ...tipped(() => `${cellTip(cell)}${against}\n${cell.variant}`) },
+    [ratio ? times(ratio.median) : duration(cell.median), signs.join("")].join(" "),
+    small(ratio ? duration(cell.median) : rate(cell)),
+  );
+}
+
+function colourKey() {
+  const swatch = (style) => h("i.tile", { style });
+  if (working.length === 1)
+    return working[0].roof && h("span", null, swatch(tint("fast", 1)), "nearer the device's limit");
+  return [
+    h("span", null, swatch(tint("slow", 0.8)), "slower"),
+    h("span", null, swatch(), "same speed"),
+    h("span", null, swatch(tint("fast", 0.8)), "faster"),
+    h("span", null, h("b", null, "bold"), "the row's fastest"),
+  ];
+}
+
+function overview() {
+  let now = standings();
+  const [answer, ranking, key] = [h("div.answer"), h("div"), h("div")];
+  const isShared = (row) => Boolean(now.rival && now.speed(row, now.rival));
+  function group(row) {
+    if (!now.rival) return "";
+    const { problems, median } = now.matchOf(now.rival);
+    const figureText = `${now.rival.label} is ${relation(median)} than ${now.baseline.label}`;
+    return isShared(row)
+      ? `${figureText} over ${problems > 1 ? `these ${problems} problems` : "this problem"}`
+      : "Other problems";
+  }
+  const deviceColumn = (device) => ({
+    head: device.label,
+    device,
+    showHead: () => [deviceName(device, false), device === now.baseline && working.length > 1 && small("baseline")],
+    descending: true,
+    value: (row) => (device === now.baseline ? row.cells[device.at]?.median : now.speed(row, device)?.median),
+    show: (row) => heatTile(row, device, now),
+    fields: (row) => ({
+      [`${device.label} median_s`]: row.cells[device.at]?.median ?? row.cells[device.at]?.status,
+      [`${device.label} speed`]: now.speed(row, device)?.median,
+    }),
+  });
+  const heat = table({
+    id: "heat",
+    title: working.length > 1 ? "Speed against the baseline" : "Median time",
+    kind: "heat",
+    noun: "problem",
+    items: () => [...rows.filter(isShared), ...rows.filter((row) => !isShared(row))],
+    group,
+    menus: { Program: programMenu(rows, (row) => row) },
+    columns: [
+      { head: "Problem", value: rowText, show: rowName },
+      ...data.ranking.order.map((at) => deviceColumn(devices[at])),
+    ],
+    above: key,
+    below: note("Select any result for its interval, its trials and the commands that reproduce it."),
+  });
+
+  function drawAround() {
+    put(answer, answerView(now.answer));
+    put(ranking, rankingView(now, showRows));
+    put(
+      key,
+      heatKey(
+        rows.flatMap((row) => devices.map((device) => heatLook(row, device, now))),
+        colourKey(),
+      ),
+    );
+  }
+
+  function update() {
+    now = standings();
+    drawAround();
     heat.draw();
   }
 
-  update();
-  const recorded = devices.filter((device) => device.recorded).length;
-  const days = devices
-    .flatMap((device) => (device.recorded ? [] : device.dates.split(" to ")))
-    .filter(Boolean)
-    .sort();
-  const baseline = choice(
-    "Baseline",
-    working.map((device) => device.label),
-    (at) => update({ baseline: working[at] }),
-    0,
-    "baseline",
-  );
+  function showRows(device) {
+    address.set("rival", device.id);
+    address.set("heat-sort", "");
+    update();
+    heat.card.querySelector(".group").scrollIntoView({ block: "nearest" });
+  }
+
+  function leaveOut({ target }) {
+    address.set("alike", target.checked ? "1" : "");
+    update();
+  }
+
+  drawAround();
+  if (working.length < 2) return [answer, h("div.stack", null, models(), heat.card)];
+  const baseline = menu("baseline", "Baseline", deviceOptions(working), update, devices[data.ranking.order[0]].id);
   const alike = h("input", {
     type: "checkbox",
     id: "alike",
-    onchange: (event) => update({ alikeOnly: event.target.checked }),
+    checked: Boolean(address.get("alike")),
+    onchange: leaveOut,
   });
-  return [
-    title,
-    note(
-      `${count(devices.length, "device")}${recorded ? ` (${recorded} recorded)` : ""}, ${count(rows.length, "problem")}`,
-      days.length > 0 && `, measured ${[...new Set([days[0], days.at(-1)])].join(" to ")}`,
-      ". Select any result for its interval and the command that reproduces it.",
-    ),
-    working.length > 1 &&
-      h(
-        "div.controls",
-        null,
-        baseline,
-        rows.some((row) => row.differs.length) && h("label", null, alike, "Leave out rows that differ"),
-      ),
+  const rankingCard = figureCard(
+    "Ranking",
+    null,
     h(
-      working.length > 1 && devices.length <= BESIDE ? "div.beside" : "div.stack",
+      "div.controls",
       null,
-      working.length > 1 && h("div.card", null, h("h3", null, "Ranking"), list),
-      h(
-        "div.card",
-        null,
-        h(
-          "div.controls",
-          null,
-          h("h3", null, working.length > 1 ? "Speed against the baseline" : "Median time"),
-          scaleKey,
-          heat.filter,
-        ),
-        heat.view,
-        note(
-          working.length > 1 && "Bold is the row's fastest; ≈ means that the 95% intervals overlap. ",
-          working.length === 1 && working[0].roof && "A deeper colour is nearer the device's limit. ",
-          won.some((cell) => cell.special) && SPECIAL,
-          won.some((cell) => cell.doubts.length) && "? A noisy or drifting time, or an overflow or underflow.",
-        ),
-      ),
+      baseline.view,
+      data.alikeRanking && h("label", null, alike, "Leave out results that differ (≠)"),
+    ),
+    ranking,
+    note(
+      "Each figure is the geometric mean over all the problems that the device shares with the baseline, with its 95% interval.",
+    ),
+  );
+  return [
+    answer,
+    h(
+      "div.stack",
+      null,
+      models(),
+      h(devices.length <= BESIDE ? "div.beside" : "div.stack.wide", null, rankingCard, heat.card),
     ),
   ];
 }
+
+const models = () => null;

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,18 +14,23 @@ from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.files import read_source
 from cksweep.report import cells, portability
+from cksweep.report.answer import RECORDED, answer
 from cksweep.report.grid import Grid, differences
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.importance import Effect
 from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
-from cksweep.report.ranking import Ranking, Standing, common_rows
+from cksweep.report.ranking import comparable, ranked
+from cksweep.report.roofline import SHARE
 from cksweep.report.studies.bests import library_runs, variant_bests
-from cksweep.report.tables import ADVICE, Table, trial_counts
-from cksweep.store.models import Record, Transferred, Trial
+from cksweep.report.tables import ADVICE, FIRST_FAILURE, Table, trial_counts
+from cksweep.store.folders import slot
+from cksweep.store.models import Record, Transferred
 
 TEMPLATES = Path(__file__).parent
 SCRIPTS = (
     "base",
+    "address",
+    "saving",
     "table",
     "chart",
     "details",
@@ -38,8 +42,8 @@ SCRIPTS = (
     "lists",
     "main",
 )
-MAX_LOG = 4000  # characters
-MAX_LOGS = 3  # for each device, problem and kind of failure
+MAX_LOG = 20_000  # characters
+MAX_LOGS = 10  # of that length, for each device and problem; the later ones get a fortieth of it
 
 
 class Cell(NamedTuple):
@@ -53,9 +57,11 @@ class Cell(NamedTuple):
     replay: list[int]
     run: list[int]
     conditions: int
+    exhausted: bool  # whether the search tried every configuration
     median: float | None = None
     low: float | None = None
     high: float | None = None
+    likeness: int | None = None  # equal for a row's results that were made alike; None if it is not ranked
     variant: str = ""
     special: bool = False  # the variant's arithmetic, tolerance or clock is not the usual one
     config: int = 0
@@ -89,6 +95,7 @@ def page(
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=_read("page.css"),
+        answer=answer(grid),
         tables=[table for table in fallback if table.rows],
     )
 
@@ -99,6 +106,13 @@ def _read(name: str) -> str:
 
 def _short(value: float | None, digits: int = 5) -> float | None:
     return float(f"{value:.{digits}g}") if value else value
+
+
+def _log(text: str, limit: int = MAX_LOG) -> str:
+    """Keeps a log whole, or else says that it does not."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[{len(text) - limit:,} more characters, which the replay command prints]"
 
 
 def _as_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
@@ -137,6 +151,7 @@ class _Data:
     def __init__(self, grid: Grid, results: Path) -> None:
         self._live = grid
         self._grid = grid.whole
+        self._results = results
         self._commands = ReproducingCommands(self._grid, results)
         self._columns = {device.id: at for at, device in enumerate(self._grid.devices)}
         self._texts = {"": 0}
@@ -144,21 +159,19 @@ class _Data:
     def document(
         self, effects: Mapping[tuple[str, str], list[Effect]], text_tables: Sequence[Table]
     ) -> dict[str, Any]:
-        common = common_rows(self._live)
-        common_ids = {id(row) for row in common}
-        alike = [row for row in common if not differences(row)]
-        rankings = self._rankings(common)
+        is_alike = not any(any(numbers.values()) for numbers in self._grid.likeness)
         return {
             "fields": Cell._fields,
             "advice": ADVICE,
+            "wording": {"recorded": RECORDED, "share": SHARE},
+            "results": str(self._results),
             "devices": [self._device(device) for device in self._grid.devices],
-            "rows": [self._row(row) | {"common": id(row) in common_ids} for row in self._grid.rows],
-            "rankings": {
-                "all": rankings,
-                "alike": self._rankings(alike) if len(alike) < len(common) else rankings,
-            },
+            "rows": [*map(self._row, self._grid.rows, self._grid.likeness)],
+            "ranking": self._ranking(alike_only=False),
+            "alikeRanking": None if is_alike else self._ranking(alike_only=True),
             "networks": [self._network(network) for network in timed_networks(self._live)],
             "transfers": self._transfers(),
+            "transfersInWords": portability.in_words(self._live.basis),
             "effects": [
                 {"device": self._columns[id_], "program": program, "found": [e._asdict() for e in found]}
                 for (id_, program), found in effects.items()
@@ -171,23 +184,19 @@ class _Data:
         """Returns a text's place in the list of texts, which holds each one once."""
         return self._texts.setdefault(text, len(self._texts))
 
-    def _rankings(self, rows: Sequence[Sequence[Record]]) -> list[dict[str, Any]]:
-        """Ranks the devices over these rows once for each baseline that the reader can choose."""
-        ranking = Ranking(self._live, rows)
-        result = []
-        for baseline in self._grid.devices:
-            standings = ranking.against(baseline)
-            leaders = [standing.device for standing in standings if standing.is_ranked][:2]
-            is_clear = len(leaders) == 2 and ranking.is_surely_faster(leaders[0], leaders[1], baseline)
-            result.append({"entries": [*map(self._standing, standings)], "clear": is_clear})
-        return result
+    def _ranking(self, *, alike_only: bool) -> dict[str, Any]:
+        """Gives the answer, the devices from the leader on, and how each does against each other."""
+        ranking, devices = ranked(self._live, alike_only), self._grid.devices
 
-    def _standing(self, standing: Standing) -> dict[str, Any]:
-        speed = None
-        if slowdown := standing.slowdown:
-            speed = {"median": 1 / slowdown.median, "low": 1 / slowdown.high, "high": 1 / slowdown.low}
-        about = {"done": standing.done, "ranked": standing.is_ranked, "wins": standing.wins}
-        return {"device": self._columns[standing.device.id], "speed": speed, **about}
+        def versus(device: Device, other: Device) -> dict[str, Any] | None:
+            match = ranking.match(device, other)
+            return match._asdict() | match.speed._asdict() if match else None
+
+        return {
+            "answer": [finding._asdict() for finding in answer(self._live, alike_only=alike_only)],
+            "order": [self._columns[device.id] for device in ranking.order],
+            "matches": [[versus(device, other) for other in devices] for device in devices],
+        }
 
     def _device(self, device: Device) -> dict[str, Any]:
         grid = self._grid
@@ -197,12 +206,12 @@ class _Data:
         probes = [probe for probe in grid.probes if probe.task.device.id == device.id]
         states = [r.best.conditions for r in own if r.best and r.best.conditions]
         degrees = [state.temperature_c for state in states if state.temperature_c is not None]
-        shown = {"id", "type", "platform", "version", "transport", "compute_units", "max_group_size"}
+        shown = {"id", "name", "type", "version", "transport", "compute_units", "max_group_size"}
         shown |= {"local_bytes", "global_bytes", "max_buffer_bytes", "environment", "node"}
         return device.model_dump(include=shown) | {
-            "name": device.generation or device.name,
+            "label": grid.label(device),
+            "platform": cells.driver(device),
             "drivers": list(dict.fromkeys(record.task.device.driver for record in own)),
-            "model": device.host.model if device.host else "",
             "host": cells.host(device) if device.host else "",
             "origin": origin.name,
             "recorded": origin.recorded,
@@ -217,12 +226,16 @@ class _Data:
     def _probe(self, probe: Record) -> dict[str, Any]:
         problem = probe.task.problem
         cell = self._cell(probe)
-        return {"name": problem.name, "flops": problem.flops, "cell": cell, "bytes": problem.bytes_moved}
+        about = {"key": slot(probe.task)[:8], "name": problem.name, "title": cells.title(probe)}
+        return about | {"flops": problem.flops, "bytes": problem.bytes_moved, "cell": cell}
 
-    def _row(self, row: Sequence[Record]) -> dict[str, Any]:
+    def _row(self, row: Sequence[Record], likeness: Mapping[str, int]) -> dict[str, Any]:
         problem = row[0].task.problem
-        by_device = {record.task.device.id: record for record in row}
+        by_device = {record.task.device.id: self._cell(record) for record in row}
+        for id_ in comparable(row):
+            by_device[id_] = by_device[id_]._replace(likeness=likeness[id_])
         return {
+            "key": f"{slot(row[0].task)[:8]}-{problem.seed}",  # names the row in the page's address
             "title": cells.title(row[0]),
             "program": problem.program,
             "name": problem.name,
@@ -230,7 +243,7 @@ class _Data:
             "flops": problem.flops,
             "bytes": problem.bytes_moved,
             "differs": differences(row),
-            "cells": [self._cell(by_device[id_]) if id_ in by_device else None for id_ in self._columns],
+            "cells": [*map(by_device.get, self._columns)],
         }
 
     def _cell(self, record: Record) -> Cell:
@@ -238,13 +251,14 @@ class _Data:
         unit = best.median_s if best else 1
         cell = Cell(
             status=record.status,
-            message=self._text(record.message[:MAX_LOG]),
+            message=self._text(_log(record.message.partition(FIRST_FAILURE)[0])),
             trials=[round(t.median_s / unit, 3) if t.median_s else t.status for t in record.trials],
             counts=trial_counts(record),
-            failures=self._failures(record.trials),
+            failures=self._failures(record),
             replay=[*map(self._text, self._commands.replay(record))],
             run=[*map(self._text, self._commands.run(record))],
             conditions=self._text(_conditions(record)),
+            exhausted=record.ended_by == "space",
         )
         if not best:
             return cell
@@ -275,21 +289,18 @@ class _Data:
         ]
         return [(self._text(name), _short(time, 3), _short(error, 2)) for name, time, error in found if error]
 
-    def _failures(self, trials: Sequence[Trial]) -> list[list[Any]]:
-        """Lists the first few distinct logs of each status as [status, trial's number, name, log, count]."""
+    def _failures(self, record: Record) -> list[list[Any]]:
+        """Lists each distinct log as [status, log, [[a trial's number, its name, its command], ...]]."""
         found: dict[tuple[str, str], list[Any]] = {}
-        distinct: Counter[str] = Counter()
-        for number, trial in enumerate(trials, 1):
+        for number, trial in enumerate(record.trials, 1):
             if not trial.failed:
                 continue
             key = (trial.status, trial.message)
             if key not in found:
-                distinct[trial.status] += 1
-                if distinct[trial.status] > MAX_LOGS:
-                    continue
-                name = f"{trial.variant} {config_text(trial.config)}"
-                found[key] = [trial.status, number, name, self._text(trial.message[:MAX_LOG]), 0]
-            found[key][-1] += 1
+                limit = MAX_LOG if len(found) < MAX_LOGS else MAX_LOG // 40
+                found[key] = [trial.status, self._text(_log(trial.message, limit)), []]
+            name = self._text(f"{trial.variant} {config_text(trial.config)}")
+            found[key][-1].append([number, name, [*map(self._text, self._commands.run(record, trial))]])
         return list(found.values())
 
     def _network(self, network: Timed) -> dict[str, Any]:

@@ -1,48 +1,38 @@
 // Time against size, the rooflines, and how the search went.
 
-const SIZES = [
-  { title: "operations (FLOP)", of: (row) => row.flops, format: (value) => metric(value, "", plain) },
-  { title: "least bytes moved", of: (row) => row.bytes, format: (value) => metric(value, "B", plain) },
-];
+const SIZES = {
+  flops: { title: "operations (FLOP)", format: (value) => metric(value, "", plain) },
+  bytes: { title: "least bytes moved", format: (value) => metric(value, "B", plain) },
+};
 const wonPrograms = programs.filter((program) => won.some((cell) => cell.row.program === program));
 
 function sizes() {
   if (!won.length) return null;
-  const hidden = new Set();
-  let size = SIZES[0];
-  const point = (cell) => ({ x: size.of(cell.row), y: cell.median, low: cell.low, high: cell.high, cell });
+  const choices = Object.entries(SIZES).map(([name, { title }]) => [name, title]);
+  const size = menu("size", "Size", choices, () => charts.forEach((each) => each.draw()));
+  const point = (cell) => ({ x: cell.row[size.value], y: cell.median, low: cell.low, high: cell.high, cell });
   const charts = wonPrograms.map((program) =>
-    chart(() => ({
+    chart(`sizes-${program}`, () => ({
       title: program,
-      x: size,
+      x: SIZES[size.value],
       y: TIME,
-      series: devices.filter((d) => !hidden.has(d)).map((d) => ({ at: d.at, points: wonOn(d, program).map(point) })),
+      series: devices.map((device) => ({
+        at: device.at,
+        name: device.label,
+        points: wonOn(device, program).map(point),
+      })),
     })),
   );
-  const redraw = () => charts.forEach((each) => each.draw());
-  function resize(at) {
-    size = SIZES[at];
-    redraw();
-  }
   return [
     h("h2", null, "Time against size"),
     note(
       "Lower is faster. Where the points lie flat, the launch costs more than the work. Whiskers are 95% intervals.",
     ),
-    h(
-      "div.controls",
-      null,
-      choice(
-        "Size",
-        SIZES.map((each) => each.title),
-        resize,
-      ),
-    ),
-    deviceLegend(hidden, redraw),
+    h("div.controls", null, size.view),
     h(
       "div.cards.fit",
       null,
-      charts.map((each, at) => h("div.card", null, h("h3", null, wonPrograms[at]), each)),
+      charts.map((each, at) => figureCard(wonPrograms[at], null, each)),
     ),
   ];
 }
@@ -52,7 +42,7 @@ function rooflineCard(device) {
     const { median, low, high } = per(cell.row.flops / 1e9, cell);
     return { x: cell.row.flops / cell.row.bytes, y: median, low, high, cell };
   };
-  const series = programs.map((program, at) => ({ at, points: wonOn(device, program).map(point) }));
+  const series = programs.map((program, at) => ({ at, name: program, points: wonOn(device, program).map(point) }));
   const { roof } = device;
   if (roof) {
     const ridge = roof.gflops / roof.gbps;
@@ -64,11 +54,10 @@ function rooflineCard(device) {
     x: { title: "FLOP for each byte", format: plain },
     y: { title: "GFLOP/s", format: (v) => WHOLE.format(v) },
   };
-  return h(
-    "div.card",
+  return figureCard(
+    device.label,
     null,
-    h("h3", null, deviceName(device)),
-    chart(() => ({ title: device.label, ...axes, series })),
+    chart(`roofline-${device.id}`, () => ({ title: device.label, ...axes, series })),
     note(
       roof
         ? `Limits: ${limits(device)
@@ -99,11 +88,6 @@ const rooflines = () =>
       "The line is the device's measured limit: main memory on the slope, plain float32 on the flat. ",
       "Caches and matrix units can lift a problem above it.",
     ),
-    h(
-      "div.legend",
-      null,
-      programs.map((program, at) => h("span", null, key(at), program)),
-    ),
     h("div.cards.fit", null, working.map(rooflineCard)),
   ];
 
@@ -123,9 +107,19 @@ function progress(device, program) {
   });
 }
 
+// Says why no parameter's share is known.
+function whyNoEffects(device, program) {
+  const own = cells.filter((cell) => cell.device === device && cell.row.program === program);
+  if (!own.some((cell) => cell.trials.length)) return `${device.label} did not run ${program}.`;
+  if (!own.some((cell) => cell.median)) return `No trial of ${program} passed on ${device.label}.`;
+  if (own.every((cell) => cell.exhausted || !cell.median))
+    return "Every configuration was tried, and too few share a value to tell.";
+  return `Too few trials repeat a value to tell.${device.recorded ? "" : " A larger budget will show it."}`;
+}
+
 function effectBars(device, program) {
   const found = data.effects.find((each) => each.device === device.at && each.program === program)?.found;
-  if (!found) return note("Too few trials repeat a value to tell. A larger budget will show it.");
+  if (!found) return note(whyNoEffects(device, program));
   return found
     .slice(0, 10)
     .map(({ variant, parameter, share, trials }) =>
@@ -141,25 +135,32 @@ function effectBars(device, program) {
 
 function tuning() {
   if (!won.length) return null;
-  const [chosen, hidden, bars] = [{ program: wonPrograms[0], device: working[0] }, new Set(), h("div")];
-  const curves = chart(() => ({
+  const bars = h("div");
+  const program = menu("tuning-program", "Program", plainOptions(wonPrograms), update);
+  const device = menu("tuning-device", "Device", deviceOptions(working), update);
+  const curves = chart("progress", () => ({
     title: "Progress",
     x: TRIAL,
     y: { title: "best so far, against the best in the end", format: (value) => `${plain(value)}×` },
-    series: working
-      .filter((device) => !hidden.has(device))
-      .flatMap((device) => {
-        const points = progress(device, chosen.program);
-        return [
-          { at: device.at, line: true, points },
-          { at: device.at, points: points.slice(0, 1) },
-        ];
-      }),
+    series: working.flatMap((each) => {
+      const [about, points] = [{ at: each.at, name: each.label }, progress(each, program.value)];
+      return [
+        { ...about, line: true, points },
+        { ...about, points: points.slice(0, 1) },
+      ];
+    }),
   }));
-  function update(change) {
-    Object.assign(chosen, change);
+  const captions = [h("span"), h("span")];
+  function update() {
     curves.draw();
-    put(bars, effectBars(chosen.device, chosen.program));
+    put(
+      bars,
+      effectBars(
+        working.find(({ id }) => id === device.value),
+        program.value,
+      ),
+    );
+    captions.forEach((caption) => put(caption, program.value));
   }
   update();
   return [
@@ -167,38 +168,19 @@ function tuning() {
     note(
       "A curve that still falls at its end says that a larger budget may pay. Select a result to see its own trials.",
     ),
-    h(
-      "div.controls",
-      null,
-      choice("Program", wonPrograms, (at) => update({ program: wonPrograms[at] })),
-    ),
+    h("div.controls", null, program.view),
     h(
       "div.cards.fit",
       null,
-      h(
-        "div.card",
-        null,
-        h("h3", null, "Progress"),
-        deviceLegend(hidden, curves.draw),
-        curves,
-        note("Geometric mean over the program's problems."),
-      ),
-      h(
-        "div.card",
-        null,
-        h(
-          "div.controls",
-          null,
-          h("h3", null, "Which parameters mattered"),
-          choice(
-            "Device",
-            working.map((d) => d.label),
-            (at) => update({ device: working[at] }),
-          ),
-        ),
+      figureCard("Progress", null, curves, note("Geometric mean over the problems of ", captions[0], ".")),
+      figureCard(
+        "Which parameters mattered",
+        device.view,
         bars,
         note(
-          "The share of the variance in log time that each explains by itself, among the trials made. Shares overlap, and few trials make them rough.",
+          "The share of the variance in log time that each explains by itself, among the trials of ",
+          captions[1],
+          ". Shares overlap, and few trials make them rough.",
         ),
       ),
     ),

@@ -1,106 +1,227 @@
-// A table that sorts by any column, filters by words, and draws only a page of a long list.
+// A table that sorts by any column, filters by menus and words, and draws only a page of a long list.
 
 const PAGE = 30;
-const DENSE = 11; // with more columns, a heat map drops its tiles' second line to fit a laptop
+const DENSE = 10; // with more devices, a heat map drops its tiles' second line to fit a laptop
+const ON_A_PHONE = 5; // with more, each tile names its device
+const ON_PAPER = 6; // with more, a printed table comes in several parts
 const IN_ORDER = new Intl.Collator("en", { numeric: true });
 
-// A column is {head, value(item), show(item), kind, descending}. `value` sorts; nothing sorts last.
-// `text(item)` is what the filter searches. Gives {filter, view, draw}; `items` may be a function.
-function table({ columns, items, text, kind = "", noun = "row", page = PAGE }) {
-  const state = { by: null, sign: 1, wanted: [], shown: page };
-  const [body, more] = [h("tbody"), h("div.more")];
-  const heads = columns.map((column) =>
-    h("th", { class: column.kind, scope: "col" }, h("button", { onclick: () => sortBy(column) }, column.head)),
-  );
-  text ??= (item) =>
-    columns
-      .map((column) => column.value(item))
-      .filter((v) => typeof v === "string")
-      .join(" ");
+// Marks a table that is wider than its card, which then scrolls and says so.
+const overflowing = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    const box = target.closest(".scroll");
+    requestAnimationFrame(() => box?.classList.toggle("over", box.firstChild.offsetWidth > box.clientWidth + 1));
+  }
+});
+
+// The words of an element, as a reader sees them.
+const wordsOf = (node) => (node instanceof Text ? node.data : [...node.childNodes].map(wordsOf).join(" "));
+
+// A column is {head, value(item), show(item), fields(item), kind, descending, device}. `value` sorts, and
+// nothing sorts last. `fields` gives its CSV columns. A `device` column is one of many alike.
+// `menus` maps a label to {options, of(item)}. `items` may be a function. `group(item)` heads runs of rows.
+// Gives {card, draw}.
+function table({ id, title, columns, items, menus = {}, controls, above, below, group, ...options }) {
+  const { kind = "list", noun = "row", page = PAGE } = options;
+  const [box, more, tally] = [h("div.scroll"), h("div.more"), h("span.tally")];
+  const many = columns.filter((column) => column.device);
+  const keyOf = (column) => column.device?.id ?? slug(column.head);
+  const cellOf = (column, item) =>
+    h("td", { class: column.kind, "data-label": column.head }, (column.show ?? column.value)(item));
+  let [shown, searched] = [page, new Map()];
+
+  const chosen = Object.entries(menus)
+    .filter(([, { options }]) => options.length > 1)
+    .map(([label, { options, of }]) => [menu(`${id}-${slug(label)}`, label, [ALL, ...options], list), of]);
+  const filter = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": `Filter ${noun}s`,
+    value: address.get(`${id}-filter`),
+    oninput: () => change("filter", filter.value),
+  });
+
+  function change(name, value) {
+    address.section = box.closest("section").id;
+    address.set(`${id}-${name}`, value);
+    list();
+  }
+
+  // The column that the address sorts by, and 1 or -1.
+  function sorting() {
+    const [, minus, name] = address.get(`${id}-sort`).match(/^(-?)([^]*)$/);
+    return [columns.find((column) => name && keyOf(column) === name), minus ? -1 : 1];
+  }
 
   function sortBy(column) {
-    state.sign = state.by === column ? -state.sign : column.descending ? -1 : 1;
-    state.by = column;
-    heads.forEach((head) => head.removeAttribute("aria-sort"));
-    heads[columns.indexOf(column)].setAttribute("aria-sort", state.sign > 0 ? "ascending" : "descending");
-    draw();
+    const [by, sign] = sorting();
+    const isDescending = by === column ? sign > 0 : column.descending;
+    change("sort", (isDescending ? "-" : "") + keyOf(column));
+    box.querySelector("[aria-sort] button").focus({ preventScroll: true });
   }
 
-  function compare([a], [b]) {
-    if (a == null || b == null) return (a == null) - (b == null);
-    return state.sign * (typeof a === "string" ? IN_ORDER.compare(a, b) : a - b);
+  function textOf(item) {
+    if (!searched.has(item))
+      searched.set(
+        item,
+        columns
+          .map((column) => wordsOf(cellOf(column, item)))
+          .join(" ")
+          .toLowerCase(),
+      );
+    return searched.get(item);
   }
 
-  function matches(item) {
-    const lower = text(item).toLowerCase();
-    return state.wanted.every((word) => lower.includes(word));
+  function matching(all) {
+    const wanted = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const found = all
+      .filter((item) => chosen.every(([{ value }, of]) => !value || of(item) === value))
+      .filter((item) => wanted.every((word) => textOf(item).includes(word)));
+    const [by, sign] = sorting();
+    function compare([a], [b]) {
+      if (a == null || b == null) return (a == null) - (b == null);
+      return sign * (typeof a === "string" ? IN_ORDER.compare(a, b) : a - b);
+    }
+    return by
+      ? found
+          .map((item) => [by.value(item), item])
+          .sort(compare)
+          .map(([, item]) => item)
+      : found;
   }
 
-  function draw() {
-    let list = typeof items === "function" ? items() : items;
-    if (state.wanted.length) list = list.filter(matches);
-    if (state.by)
-      list = list
-        .map((item) => [state.by.value(item), item])
-        .sort(compare)
-        .map((pair) => pair[1]);
-    const line = (item) =>
+  function grid(part, lines) {
+    const [by, sign] = sorting();
+    const head = (column) =>
+      h(
+        "th",
+        { class: column.kind, scope: "col", "aria-sort": column === by && (sign > 0 ? "ascending" : "descending") },
+        // Chromium repeats no button on the later pages of a printed table.
+        h(paper.printing ? "div" : "button", { onclick: () => sortBy(column) }, column.showHead?.() ?? column.head),
+      );
+    const heading = (item) => (by ? "" : (group?.(item) ?? ""));
+    const line = (item, at) => [
+      heading(item) !== (at ? heading(lines[at - 1]) : "") &&
+        h("tr.group", null, h("th", { colspan: part.length }, heading(item))),
       h(
         "tr",
         null,
-        columns.map((column) => h("td", { class: column.kind }, (column.show ?? column.value)(item))),
-      );
-    put(body, list.slice(0, state.shown).map(line));
-    const [left, step] = [list.length - state.shown, Math.max(100, state.shown)];
-    const extend = () => {
-      state.shown += step;
-      draw();
-    };
-    put(
-      more,
-      left > 0 && [
-        `${state.shown} of ${count(list.length, noun)}`,
-        h("button.button", { onclick: extend }, `Show ${Math.min(left, step)} more`),
-      ],
-      !list.length && `No ${noun} matches.`,
+        part.map((column) => cellOf(column, item)),
+      ),
+    ];
+    const width = part.filter((column) => column.device).length;
+    const classes = [kind, width > DENSE && "dense", width > ON_A_PHONE && "named"].filter(Boolean).join(" ");
+    const body = h("tbody", null, lines.map(line));
+    return h(
+      "table",
+      { class: classes, style: `--devices:${width}` },
+      h("thead", null, h("tr", null, part.map(head))),
+      body,
     );
-    more.hidden = !more.firstChild;
   }
 
-  function refilter(event) {
-    state.wanted = event.target.value.toLowerCase().split(/\s+/).filter(Boolean);
-    draw();
+  // The columns of each table that is drawn: all of them, unless paper is too narrow.
+  function parts() {
+    if (!paper.printing || many.length <= ON_PAPER) return [columns];
+    const number = Math.ceil(many.length / ON_PAPER);
+    const partOf = (column) => Math.floor((many.indexOf(column) * number) / many.length);
+    return Array.from({ length: number }, (_, at) =>
+      columns.filter((column) => !column.device || partOf(column) === at),
+    );
+  }
+
+  const everything = () => (typeof items === "function" ? items() : items);
+
+  function list() {
+    const all = everything();
+    const found = matching(all);
+    const lines = paper.printing ? found : found.slice(0, shown);
+    if (box.firstChild) overflowing.unobserve(box.firstChild);
+    put(
+      box,
+      parts().map((part) => grid(part, lines)),
+    );
+    [box, box.firstChild].forEach((each) => overflowing.observe(each));
+    const matched = found.length < all.length ? `${WHOLE.format(found.length)} matching, of ` : "";
+    put(
+      tally,
+      lines.length < found.length && `first ${WHOLE.format(lines.length)} of `,
+      matched,
+      count(all.length, noun),
+    );
+    const step = Math.min(found.length - lines.length, Math.max(100, shown));
+    function extend() {
+      shown += step;
+      list();
+    }
+    put(
+      more,
+      step > 0 && h("button.button", { onclick: extend }, `Show ${step} more`),
+      !found.length && `No ${noun} matches.`,
+    );
+  }
+
+  function draw() {
+    searched = new Map();
+    list();
+  }
+
+  function csvLines() {
+    const fieldsOf = (item) =>
+      columns.flatMap((column) => Object.entries(column.fields?.(item) ?? { [column.head]: column.value(item) }));
+    const lines = matching(everything()).map(fieldsOf);
+    return [(lines[0] ?? []).map(([name]) => name), ...lines.map((line) => line.map(([, value]) => value))];
   }
 
   draw();
-  const dense = columns.length > DENSE ? " dense" : "";
-  const grid = h(
-    "table",
-    { class: kind + dense, style: `--devices:${columns.length - 1}` },
-    h("thead", null, h("tr", null, heads)),
-    body,
-  );
-  return {
-    filter: h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${noun}s`, oninput: refilter }),
-    view: [h("div.scroll", null, grid), more],
-    draw,
-  };
+  paper.redraws.push(list);
+  const buttons = h("span.buttons", null, csvButton(title, csvLines), kind === "heat" && svgButton(title));
+  const tools = [controls, chosen.map(([{ view }]) => view), filter, buttons];
+  const top = h("div.controls", null, h("h3", null, title, " ", tally), tools);
+  return { draw, card: h("div.card.table", { id }, top, above, box, more, below) };
 }
 
-function tableCard(title, options, ...after) {
-  const { filter, view } = table(options);
-  return h("div.card", null, h("div.controls", null, h("h3", null, title), filter), view, after);
+const programMenu = (list, rowOf) => ({
+  options: plainOptions(distinct(list.map((item) => rowOf(item).program))),
+  of: (item) => rowOf(item).program,
+});
+
+// The menus of a table of results.
+const cellMenus = (list) => ({
+  Device: {
+    options: deviceOptions(devices.filter((device) => list.some((cell) => cell.device === device))),
+    of: (cell) => cell.device.id,
+  },
+  Program: programMenu(list, (cell) => cell.row),
+});
+
+// The number that a text starts with, in seconds or joules if it has such a unit.
+function amountIn(text) {
+  const [, number, prefix] = text.replaceAll(",", "").match(/^([\d.]+(?:e[-+]?\d+)?)(?: ([mµ])[sJ]\b)?/) ?? [];
+  return number ? number * ({ m: 1e-3, µ: 1e-6 }[prefix] ?? 1) : null;
 }
 
 // One of the tables of report.md, whose cells are text.
 function textTable({ title, header, rows: items, numeric, note: remark }) {
-  const columns = header.map((head, at) => ({
-    head,
-    kind: numeric.includes(at) ? "number" : null,
-    show: (item) => item[at],
-    value: (item) => (numeric.includes(at) ? parseFloat(item[at].replaceAll(",", "")) || null : item[at]),
-  }));
-  return tableCard(title, { columns, items, page: 12 }, note(remark));
+  const columns = header.map((head, at) => {
+    const device = devices.find((each) => each.label === head);
+    return {
+      head,
+      device,
+      kind: numeric.includes(at) ? "number" : null,
+      show: (item) => item[at],
+      value: (item) => (numeric.includes(at) || device ? amountIn(item[at]) : item[at]),
+      fields: (item) => ({ [head]: item[at] }),
+    };
+  });
+  const [deviceAt, problemAt] = [header.indexOf("device"), header.findIndex((head) => /^pro(blem|gram)$/.test(head))];
+  const menus = {
+    Device: { options: plainOptions(distinct(items.map((item) => item[deviceAt]))), of: (item) => item[deviceAt] },
+    Program: programMenu(items, (item) => ({ program: item[problemAt]?.split(" ")[0] })),
+  };
+  const filled = columns.filter((_, at) => items.some((item) => item[at]));
+  return table({ id: `table-${slug(title)}`, title, columns: filled, items, menus, page: 12, below: note(remark) })
+    .card;
 }
 
 // The tables that sections.py puts under this heading.

@@ -2,13 +2,19 @@
 
 import html
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from cksweep.errors import printable
+from cksweep.report.answer import Finding
 from cksweep.report.tables import Table
 
 # An underscore inside a word is no markup.
 MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+
+
+def markdown_answer(findings: Sequence[Finding]) -> str:
+    return "".join(f"- **{_text(finding.claim)}.** {_text(finding.basis)}\n" for finding in findings)
 
 
 def markdown_table(table: Table) -> str:

@@ -1,10 +1,12 @@
 """The tables of a study: factors, variants and libraries across devices, and time against an objective."""
 
+import itertools
 import math
-import statistics
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from cksweep.catalog.candidate import Setting, config_text
+from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.report.studies.bests import library_runs, variant_bests
@@ -12,27 +14,59 @@ from cksweep.report.tables import Table, row_title, shared_rows
 from cksweep.store.folders import shape
 from cksweep.store.models import Record, Trial, Winner
 from cksweep.store.objective import contenders, cost, value_of
+from cksweep.support.stats import Summary
 
 MOST_ROWS = 1000
 
 
+class FactorEffect(NamedTuple):
+    """The time at one level of a factor as a multiple of the time at its first, where all else is equal."""
+
+    factor: str
+    level: str
+    against: str
+    device: Device
+    time: Summary
+    pairs: int
+    is_checked: bool
+
+
 def study_summary(grid: Grid) -> list[Table]:
     """Returns the tables that the terminal shows too. Outside a study they have no rows."""
-    return [factors(grid), libraries(grid), trade_off(grid)]
+    return [libraries(grid), factors(grid), trade_off(grid)]
 
 
-def factors(grid: Grid) -> Table:
-    """Makes the table of each level's time against its factor's first level, where all else is equal."""
+def factor_effects(grid: Grid) -> Iterator[FactorEffect]:
+    """Yields the effect of each level on each device that has any pair of results to show it."""
     levels: dict[str, dict[Setting, None]] = {}
     for record in grid.records:
         for name, level in record.task.treatment.factors.items():
             levels.setdefault(name, {})[level] = None
-    rows = []
     for name, (first, *others) in levels.items():
-        columns = [_matched(grid.on(device), name) for device in grid.devices]
-        for level in others:
-            effects = [_effect(groups, level, first) for groups in columns]
-            rows.append([name, str(level) or "none", str(first) or "none", *effects])
+        columns = [(device, _matched(grid.on(device), name)) for device in grid.devices]
+        for level, (device, groups) in itertools.product(others, columns):
+            pairs = [(group[level], group[first]) for group in groups if level in group and first in group]
+            if pairs:
+                time = cells.mean(_ratio(*pair) for pair in pairs)
+                is_checked = all(best.is_checked for pair in pairs for best in pair)
+                about = name, str(level) or "none", str(first) or "none"
+                yield FactorEffect(*about, device, time, len(pairs), is_checked)
+
+
+def _ratio(own: Winner, other: Winner) -> Summary:
+    return Summary(
+        own.median_s / other.median_s, own.ci_low_s / other.ci_high_s, own.ci_high_s / other.ci_low_s
+    )
+
+
+def factors(grid: Grid) -> Table:
+    """Makes the table of the factors' effects."""
+    texts: dict[tuple[str, ...], dict[str, str]] = {}  # by row and device id
+    for effect in factor_effects(grid):
+        text = f"{cells.figure(effect.time.median)}x ({cells.bounds(effect.time)}; {effect.pairs})"
+        row = texts.setdefault((effect.factor, effect.level, effect.against), {})
+        row[effect.device.id] = text if effect.is_checked else f"{text}, unchecked"
+    rows = [[*about, *(own.get(device.id, "") for device in grid.devices)] for about, own in texts.items()]
     note = (
         "The time at one level as a multiple of the time at the other: the geometric mean over the pairs "
         "that differ in nothing else. In brackets: the bounds that their intervals allow, "
@@ -55,16 +89,6 @@ def _matched(records: Sequence[Record], factor: str) -> list[dict[Setting, Winne
     return list(groups.values())
 
 
-def _effect(groups: Sequence[dict[Setting, Winner]], level: Setting, first: Setting) -> str:
-    pairs = [(group[level], group[first]) for group in groups if level in group and first in group]
-    if not pairs:
-        return ""
-    ratios = [(a.median_s / b.median_s, a.ci_low_s / b.ci_high_s, a.ci_high_s / b.ci_low_s) for a, b in pairs]
-    median, low, high = (cells.figure(statistics.geometric_mean(each)) for each in zip(*ratios, strict=True))
-    unchecked = "" if all(a.is_checked and b.is_checked for a, b in pairs) else ", unchecked"
-    return f"{median}x ({low} to {high}; {len(pairs)}){unchecked}"
-
-
 def variants(grid: Grid) -> Table:
     """Makes the table of each variant's best time on each device, for the problems that have several."""
     rows: list[list[str]] = []
@@ -78,6 +102,7 @@ def variants(grid: Grid) -> Table:
             title = row_title(shared[0])
             rows += ([title, name, *(own.get(d.id, "") for d in grid.devices)] for name, own in texts.items())
     note = "Each variant's best time. In brackets: that time as a multiple of the device's best."
+    note += " A blank means that the device did not try the variant."
     if len(rows) >= MOST_ROWS:
         note += " These are only the first problems; variants.csv has them all."
     return Table("Variants", ["problem", "variant", *map(grid.label, grid.devices)], rows, note)
@@ -102,11 +127,15 @@ def _variant_cells(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
 def libraries(grid: Grid) -> Table:
     """Makes the table of each library's time beside the winner's."""
     rows = []
+    absences: dict[str, None] = {}
     for record in grid.records:
         for run in library_runs(record):
+            if run.status == "unsupported":
+                absences[f" Not timed with {run.name}: {run.message}."] = None
+                continue
             row = [cells.title(record), grid.label(record.task.device), f"{run.name} {run.version}".strip()]
             if not run.time:
-                rows.append([*row, "", "", "", "", f"{run.status}: {run.message[:300]}"])
+                rows.append([*row, "", "", "", "", f"{run.status}: {run.message}"])
                 continue
             speedup = "{}x ({} to {})".format(*map(cells.figure, run.speedup)) if run.speedup else ""
             notes = [f"tolerance x{run.tolerance:g}"] if run.tolerance != 1 else []
@@ -121,7 +150,9 @@ def libraries(grid: Grid) -> Table:
         "Both sides are timed alike and in turns, with the cost of a call. "
         "A speed-up over 1 means that the winner is faster; its 95% interval is in brackets."
     )
-    return Table("Libraries", header, rows, note, {3, 4, 5, 6})
+    if not rows:
+        return Table("Libraries", ["note"], [[absence.strip()] for absence in absences])
+    return Table("Libraries", header, rows, note + "".join(absences), {3, 4, 5, 6}, ends_in_message=True)
 
 
 def pareto_front(record: Record) -> list[Trial]:

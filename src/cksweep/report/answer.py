@@ -1,0 +1,168 @@
+"""What the results say, in a few sentences: the top of both reports, and the end of the terminal's output."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cksweep.devices.device import Device
+from cksweep.report import cells
+from cksweep.report.cells import counted
+from cksweep.report.grid import Grid
+from cksweep.report.networks import timed_networks
+from cksweep.report.ranking import Pairing, Ranking, ranked
+from cksweep.report.studies.bests import library_runs
+from cksweep.report.studies.tables import factor_effects
+from cksweep.report.tables import some_names
+from cksweep.support.stats import Summary
+
+MOST_OF_A_KIND = 3  # of networks, libraries and factors; the sections have the rest
+RECORDED = "Recorded runs are earlier results, kept for comparison."
+
+
+class Finding(NamedTuple):
+    """One claim, and what it rests on."""
+
+    claim: str
+    basis: str
+    section: str = "Overview"  # of report.html, where its details are
+
+
+def answer(grid: Grid, *, alike_only: bool = False) -> list[Finding]:
+    """Lists the findings, from the headline on. They are about the live devices, and mostly their leader."""
+    ranking = ranked(grid, alike_only)
+    leader = ranking.leader
+    if not leader:
+        return [Finding("No problem has a result", _causes(grid), "Failures")]
+    return [
+        *[*_networks(grid)][:MOST_OF_A_KIND],
+        _devices(grid, ranking, leader),
+        *[*_libraries(grid, leader)][:MOST_OF_A_KIND],
+        *[*_factors(grid, leader)][:MOST_OF_A_KIND],
+        *_recorded(grid, ranking, leader),
+        *_failures(grid),
+    ]
+
+
+def _speed(ratio: float) -> str:
+    return f"{cells.figure(ratio)} times the speed of"
+
+
+def _over(match: Pairing) -> str:
+    """Says what a comparison of two devices rests on."""
+    text = f"Over the {counted(match.problems, 'problem')} that both completed"
+    text += f" (95% interval {cells.bounds(match.speed)})."
+    if match.unlike:
+        text += f" In {match.unlike} the kernels, seed, method or budget differ."
+    if match.unchecked:
+        text += f" In {match.unchecked} the answers are unchecked."
+    return text
+
+
+def _devices(grid: Grid, ranking: Ranking, leader: Device) -> Finding:
+    """Holds the leader against its nearest live rival."""
+    if not ranking.rivals:
+        return _alone(grid, leader)
+    match = ranking.match(leader, ranking.rivals[0])
+    if not match:
+        lack = "were measured alike on no problem" if ranking.alike_only else "have no problem in common"
+        return Finding(f"The devices {lack}", "Run the same experiment on each to compare them.")
+    name, rival = grid.label(leader), grid.label(ranking.rivals[0])
+    basis = _over(match)
+    if apart := [grid.label(device) for device in ranking.rivals if not ranking.match(leader, device)]:
+        basis += f" It has nothing to compare with {some_names(apart)}."
+    comparison = f"{name} has {_speed(match.speed.median)} {rival}."
+    if not match.is_clear:
+        return Finding(f"{name} and {rival} are too close to call", f"{comparison} {basis}")
+    if match.speed.median < 1:
+        return Finding("No device beats every other on the problems that they share", f"{comparison} {basis}")
+    fastest = "your fastest device" if grid.records else "fastest"
+    return Finding(f"{name} is {fastest}, at {_speed(match.speed.median)} {rival}", basis)
+
+
+def _alone(grid: Grid, device: Device) -> Finding:
+    """Sums up the only device that has any result."""
+    records, name = grid.basis.on(device), grid.label(device)
+    if len(records) == 1 and (best := records[0].best):
+        claim = f"{cells.title(records[0])} takes {cells.duration(best.median_s)} on {name}"
+        basis = (
+            f"That is {cells.speed(best)}, with {cells.variant(best)} (95% interval {cells.interval(best)})."
+        )
+        return Finding(claim, basis)
+    times = [record.best.median_s * record.task.problem.repeats for record in records if record.best]
+    claim = f"{name} completed {len(times)} of {counted(len(records), 'problem')}"
+    return Finding(claim, f"Their times add up to {cells.duration(sum(times))}, with repeats counted.")
+
+
+def _recorded(grid: Grid, ranking: Ranking, leader: Device) -> Iterator[Finding]:
+    """Holds the fastest recorded device against the live leader."""
+    others = [device for device in ranking.order if grid.records and grid.whole.origin(device).recorded]
+    if others and (match := ranking.match(others[0], leader)):
+        claim = f"{grid.label(others[0])} has {_speed(match.speed.median)} {grid.label(leader)}"
+        yield Finding(claim, f"{_over(match)} {RECORDED}")
+
+
+def _networks(grid: Grid) -> Iterator[Finding]:
+    """Gives each network's least total on a live device."""
+    for network in timed_networks(grid):
+        totals = [total for total in network.totals if total.device in grid.basis.devices]
+        if not totals:
+            continue
+        total = min(totals, key=lambda total: (len(total.lacks), total.time.median))
+        time = ("at least " if total.lacks else "") + cells.duration(total.time.median)
+        basis = f"Each is timed alone (95% interval {cells.bounds(total.time, cells.duration)}). "
+        basis += f"The total covers {total.coverage}."
+        if network.tokens:
+            basis += f" Tokens a second: {network.token_rate(total)}."
+        yield Finding(
+            f"The layers of {network.name} take {time} on {grid.label(total.device)}", basis, "Networks"
+        )
+
+
+def _libraries(grid: Grid, leader: Device) -> Iterator[Finding]:
+    """Holds the winners against each library, on the leader or else on the first device that ran it."""
+    speedups: dict[str, dict[str, list[Summary]]] = {}  # by library and device
+    for record in sorted(grid.basis.records, key=lambda record: record.task.device.id != leader.id):
+        for run in library_runs(record):
+            if run.speedup:
+                by_device = speedups.setdefault(run.name, {})
+                by_device.setdefault(grid.label(record.task.device), []).append(run.speedup)
+    for library, by_device in speedups.items():
+        device, found = next(iter(by_device.items()))
+        mean = cells.mean(found)
+        basis = (
+            f"Over the {counted(len(found), 'problem')} that both ran (95% interval {cells.bounds(mean)})."
+        )
+        if len(found) > 1:
+            losses = sum(speedup.median < 1 for speedup in found)
+            basis += (
+                f" {library} is faster on {losses or 'none'}; the worst is {cells.figure(min(found).median)}."
+            )
+        yield Finding(f"On {device}, the tuned kernels have {_speed(mean.median)} {library}", basis, "Study")
+
+
+def _factors(grid: Grid, leader: Device) -> Iterator[Finding]:
+    """Gives each factor's largest effect, on the leader if it has any."""
+    largest = {}
+    effects = factor_effects(grid.basis)
+    for effect in sorted(effects, key=lambda e: (e.device == leader, abs(math.log(e.time.median)))):
+        largest[effect.factor] = effect
+    for factor, effect in largest.items():
+        claim = f"On {grid.label(effect.device)}, {factor}={effect.level} takes "
+        claim += f"{cells.figure(effect.time.median)} times as long as {factor}={effect.against}"
+        basis = f"Over {counted(effect.pairs, 'pair')} of results (95% interval {cells.bounds(effect.time)})."
+        yield Finding(claim, basis + ("" if effect.is_checked else " Some answers are unchecked."), "Study")
+
+
+def _failures(grid: Grid) -> Iterator[Finding]:
+    rows = grid.basis.rows
+    if lacking := sum(not all(record.best for record in row) for row in rows):
+        where = " on some device" if len(grid.basis.devices) > 1 else ""
+        claim = f"{lacking} of {counted(len(rows), 'problem')} {'has' if lacking == 1 else 'have'} no result"
+        yield Finding(claim + where, _causes(grid), "Failures")
+
+
+def _causes(grid: Grid) -> str:
+    """Counts the problems without a result by their status."""
+    rows = [{record.status for record in row if not record.best} for row in grid.basis.rows]
+    counts = {status: sum(status in row for row in rows) for status in sorted(set().union(*rows))}
+    return ", ".join(f"{count} {status.replace('_', ' ')}" for status, count in counts.items()) + "."

@@ -1,0 +1,39 @@
+"""How a command that has measured or merged ends: its tables, the answer, and what to open."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from cksweep.errors import printable
+from cksweep.report.answer import answer
+from cksweep.report.grid import Grid
+from cksweep.report.output.terminal import GAP, console, say, show
+from cksweep.report.sections import summary
+from cksweep.report.tables import Table
+from cksweep.support import layout
+
+MAX_SHOWN_ROWS = 100  # a longer table is only in the files
+
+
+def end_report(grid: Grid, results: Path, said: str = "") -> None:
+    """Ends a command that has written the reports. `said` has the messages that it has printed already."""
+    show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
+    files = f"{layout.MARKDOWN_REPORT} and {layout.MAIN_TABLE}"
+    _conclude(grid, f"Open {results / layout.HTML_REPORT}. Beside it are {files}.")
+
+
+def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
+    """Ends a command that only stores its results. The tables of `first` come before the usual ones."""
+    show(*first, *summary(grid))
+    option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
+    _conclude(grid, f"For the charts, run `cksweep report{option}` and open {results / layout.HTML_REPORT}.")
+
+
+def _conclude(grid: Grid, next_step: str) -> None:
+    out = console()
+    for at, finding in enumerate(answer(grid)):
+        say(out, f"{finding.claim}.", "" if at else "bold", rest=GAP)
+        say(out, finding.basis, "dim", GAP, GAP)
+    out.print(Text(f"\n{printable(next_step)}"), soft_wrap=True)  # a path must stay whole

@@ -1,0 +1,70 @@
+"""Says what a plan is about to run, and roughly how long that takes."""
+
+from collections.abc import Mapping, Sequence
+
+from cksweep.devices.device import Device
+from cksweep.experiments.plan import Plan, Task
+from cksweep.report import cells
+from cksweep.report.cells import counted
+from cksweep.report.tables import some_names
+from cksweep.store.folders import slot
+
+# Rough costs on a CPU with two cores, where the compiler takes most of a trial's time.
+TRIAL_S = 0.75
+FINALS_S = 1.0
+PROBE_S = 5.0
+TRANSFER_S = 2.0  # of one problem on one device
+LONG_S = 1e5  # a time limit beyond this stands for none
+
+
+def tuning_s(task: Task, *, is_probe: bool) -> float:
+    """Guesses how long a task takes, from its budget alone."""
+    if is_probe:
+        return PROBE_S
+    if fixed := task.restriction.configurations:
+        return len(fixed) * TRIAL_S + FINALS_S
+    return min(task.budget.trials * TRIAL_S, task.budget.seconds) + FINALS_S
+
+
+def roughly(seconds: float) -> str:
+    """Words a time that is only a guess."""
+    if seconds < 50:
+        return f"{max(5, 5 * round(seconds / 5))} s"
+    if seconds < 100 * 60:
+        return counted(round(seconds / 60), "minute")
+    return counted(round(seconds / 3600), "hour")
+
+
+def wall_s(seconds: Mapping[str, float], devices: Sequence[Device], *, side_by_side: bool) -> float:
+    """Adds up the devices' times, by id. Side by side, only a CPU keeps the others waiting."""
+    alone = [seconds[d.id] for d in devices if d.type == "cpu" or not side_by_side]
+    together = [seconds[d.id] for d in devices if d.type != "cpu" and side_by_side]
+    return sum(alone) + max(together, default=0)
+
+
+def forecast(plan: Plan, pending: Sequence[Task], seconds: float, *, transfers: bool) -> str:
+    """Words what the pending tasks are, and that all of it takes about `seconds`."""
+    probes = {probe.key for probe in plan.probes}
+    tasks = [task for task in pending if task.key not in probes]
+    names = cells.device_names(plan.devices)
+    devices = some_names([*dict.fromkeys(names[task.device.id] for task in pending)])
+    if tasks:
+        problems = len({(slot(task), task.problem.seed) for task in tasks})
+        text = f"Tuning {counted(problems, 'problem')} on {devices}, with {_budget(tasks[0])} each."
+    else:
+        text = f"Measuring the limits of {devices}."
+    if stored := sum(task.key not in probes for task in plan.runnable) - len(tasks):
+        text += f" Already stored: {counted(stored, 'result')}."
+    later = ["measuring the limits of each device"] if tasks and len(tasks) < len(pending) else []
+    if transfers:
+        later.append("trying each winner on the other devices and shapes")
+    if later:
+        text += f" Then {' and '.join(later)}."
+    return f"{text} Expect about {roughly(seconds)}."
+
+
+def _budget(task: Task) -> str:
+    if fixed := task.restriction.configurations:
+        return counted(len(fixed), "fixed configuration")
+    seconds = f" or {task.budget.seconds:g} s" if task.budget.seconds < LONG_S else ""
+    return f"up to {counted(task.budget.trials, 'trial')}{seconds}"

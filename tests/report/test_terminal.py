@@ -1,0 +1,119 @@
+"""What a sweep, `cksweep run` and `cksweep report` print into a pipe, and the answer that they end with."""
+
+import re
+from pathlib import Path
+
+import made_up
+import pytest
+from helpers import edit
+from made_up import record, task
+
+from cksweep.experiments.plan import Restriction
+from cksweep.files import DATA_ROOT
+from cksweep.report.answer import answer
+from cksweep.report.cells import device_names
+from cksweep.report.grid import Grid
+from cksweep.report.html.commands import ReproducingCommands
+from cksweep.report.output import progress
+
+
+def widest(text):
+    return max(map(len, text.splitlines()))
+
+
+@pytest.mark.slow
+def test_a_first_sweep_says_what_will_run_and_for_how_long_and_ends_with_the_answer(here, demo):
+    here.experiment("problems: [{program: demo, width: [100, 200]}]\nbudget: {trials: 1}\nroofline: true\n")
+    here.copy_program("common")
+    edit(here.copy_program("roofline") / "program.py", "p.width", "max(1, p.width >> 10)")  # quick probes
+    forecast = (
+        r"Tuning 2 problems on .+, with up to 1 trial or 60 s each\. Then measuring .+ Expect about \d+ s\."
+    )
+    assert re.search(forecast, " ".join(here.snakemake("all", "-n").err.split()))
+    done = here.snakemake("all")
+    profile, *ours = done.err.splitlines()
+    assert profile.startswith("Using workflow specific profile")  # printed before any Snakefile is read
+    assert re.match(forecast, " ".join(ours))
+    assert re.findall(r"(\d+/\d+): (\w+)", done.err) == [("1/2", "demo"), ("2/2", "demo")]
+    assert widest(done.out + done.err) <= 100
+    *_, claim, _, _, last = done.out.splitlines()
+    assert claim.endswith("completed 2 of 2 problems.")
+    assert last.startswith("Open results/report.html")
+
+
+@pytest.mark.slow
+def test_a_piped_run_shows_progress_and_says_an_error_once(here, demo, monkeypatch):
+    monkeypatch.setattr(progress, "INTERVAL_S", 0.02)
+    monkeypatch.setattr(progress, "SILENCE_S", 0)
+    edit(demo / "kernel.cl", "2.0f", "3.0f")
+    done = here.cksweep("run", "demo", "--trials", 3, status=1)
+    assert re.search(r"^\.\.\. demo width=1000: \d tried; .*(left|expected)$", done.err, re.MULTILINE)
+    assert done.out.count("elements of y are wrong") == 1
+    assert len(re.findall(r"WG=\d+ +wrong", done.out)) == 3
+    assert widest(done.out + done.err) <= 100
+    assert done.out.endswith("run `cksweep report` and open results/report.html.\n")
+
+
+def test_many_devices_fit_100_columns_and_none_is_lost(here):
+    devices = [made_up.device(f"graphics-processor-{at}") for at in range(9)]
+    records = [record(task(d, width=9), 1 + at) for at, d in enumerate(devices)]
+    failures = [record(task(device, width=8), None) for device in devices]
+    made_up.sweep(Path("results"), records + failures)
+    out = here.cksweep("report", "--no-recorded").out
+    assert widest(out) <= 100
+    comparison = out.partition("Ranking")[0]
+    assert [comparison.count(f"{at}.00 s") for at in range(1, 10)] == [1] * 9
+    assert out.count("no trial passed") == 1
+    assert (
+        "Graphics-Processor-0 is your fastest device, at 2.00 times the speed of Graphics-Processor-1." in out
+    )
+
+
+@pytest.mark.parametrize(
+    "times, claim",
+    [
+        ({"a": {1: 1}, "b": {1: 1.01}}, "A and B are too close to call"),
+        ({"a": {1: 1}, "b": {2: 1}}, "The devices have no problem in common"),
+        ({"a": {1: 1}, "b": {2: 2}, "c": {2: 1}}, "C is your fastest device, at 2.00 times the speed of B"),
+        ({"a": {1: 1, 2: 2}, "b": {2: 1, 3: 2}, "c": {3: 1, 1: 2}}, "No device beats every other"),
+        ({"a": {1: 0.5}}, "softmax 1x256x1 takes 500 ms on A"),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_results_show(times, claim):
+    records = [
+        record(task(made_up.device(name), width=width), s)
+        for name, own in times.items()
+        for width, s in own.items()
+    ]
+    assert answer(Grid(records))[0].claim.startswith(claim)
+
+
+def test_no_two_devices_have_one_name():
+    twins = [made_up.device("card", id=id_) for id_ in ("card-111111", "card-222222", "other-222222")]
+    cpu = made_up.device(
+        "cpu", name="Intel(R) Core(TM) i7 CPU @ 1.90GHz", type="cpu", platform="Intel(R) OpenCL"
+    )
+    assert list(device_names([*twins, cpu], {cpu.id: "recorded"}).values()) == [
+        "Card (111111)",
+        "Card (card-222222)",
+        "Card (other-222222)",
+        "Intel Core i7 (Intel OpenCL, recorded)",
+    ]
+
+
+def test_the_command_of_a_failed_search_keeps_its_restriction():
+    failed = record(
+        task(made_up.device("a")).model_copy(
+            update={"restriction": Restriction(fixed={"WG": 16}, plain=True)}
+        ),
+        None,
+    )
+    assert "--set WG=16 --plain --trials 4" in ReproducingCommands(Grid([failed]), Path("results")).run(
+        failed
+    )
+
+
+def test_the_readme_opens_with_two_commands_and_the_picture():
+    opening = (DATA_ROOT / "README.md").read_text().partition("(docs/report.png)")[0]
+    assert len(opening.splitlines()) <= 12
+    assert len(re.findall("^env/run ", opening, re.MULTILINE)) == 2
