@@ -88,7 +88,8 @@ def defaults(p: Inputs, variant: str, device: Device) -> list[Config]:
     if variant == "baseline":
         return [{"WG": min(64, group_limit(device))}]
     if variant == "teams":
-        return [_team_start(p, device, held) for held in (16, 32, 8)]
+        sizes = (32, 16, 8) if p.dtype == "float16" and not device.is_mobile_gpu else (16, 8, 32)
+        return [_team_start(p, device, held) for held in sizes]
     most = max(1, p.batch * p.height // (4 * device.compute_units))
     band = max(each for each in (1, 4, 16, 64) if each <= most)
     return [{"VW": vw, "BAND": band} for vw in (cpu_vector_width(device), 8)]

@@ -2,24 +2,46 @@
 //   HOLD  1 keeps the row in registers. With 0, each pass reads it again, mostly from the cache
 #include "norm.h"
 
-#define TURNS CEIL_DIV(WIDTH / VW, LANES)
-
 // Runs `body` with each of this work-item's vectors `v`, which starts at `at`.
-#define FOR_OWN_VECTORS(fetch, body)                                \
-    UNROLL_TURNS for (int turn = 0; turn < TURNS; turn++) {         \
-        const int at = (turn * LANES + lane) * VW;                  \
-        if (WIDTH % (LANES * VW) == 0 || at < WIDTH) {              \
-            const floatv v = fetch;                                 \
-            body                                                    \
-        }                                                           \
-    }
-
 #if HOLD
-#define UNROLL_TURNS UNROLL
+#define TURNS CEIL_DIV(WIDTH / VW, LANES)
+#define FOR_OWN_VECTORS(fetch, body)                     \
+    UNROLL for (int turn = 0; turn < TURNS; turn++) {    \
+        const int at = (turn * LANES + lane) * VW;       \
+        if (WIDTH % (LANES * VW) == 0 || at < WIDTH) {   \
+            const floatv v = fetch;                      \
+            body                                         \
+        }                                                \
+    }
 #define AGAIN held[turn]
 #else
-#define UNROLL_TURNS UNROLL_BY(2)
+// Mesa's compiler unrolls a loop whose length it knows, and then spills.
+#define FOR_OWN_VECTORS(fetch, body)                                      \
+    UNROLL_BY(2) for (int at = lane * VW; at < WIDTH; at += LANES * VW) { \
+        const floatv v = fetch;                                           \
+        body                                                              \
+    }
 #define AGAIN LOADV(x, at)
+#endif
+
+#if PTX
+// On NVIDIA, the lanes of a warp add by shuffles, and only the warps' sums pass through local memory.
+INLINE float team_sum(float value, __local float *shared, int lane) {
+    UNROLL for (int other = 1; other < MIN(LANES, 32); other *= 2) {
+        float theirs;
+        asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(theirs) : "f"(value), "r"(other));
+        value += theirs;
+    }
+    if (LANES <= 32) return value;
+    if (lane % 32 == 0) shared[lane / 32] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    value = shared[0];
+    UNROLL for (int warp = 1; warp < LANES / 32; warp++) value += shared[warp];
+    return value;
+}
+#define TEAM_SUM(value, shared) value = team_sum(value, shared, lane);
+#else
+#define TEAM_SUM(value, shared) TEAM_REDUCE(value, ADD, shared, lane)
 #endif
 
 __kernel __attribute__((reqd_work_group_size(LANES * TEAMS, 1, 1)))
@@ -38,16 +60,16 @@ void teams(NORM_PARAMETERS(restrict)) {
 #if LAYER
     FOR_OWN_VECTORS(AGAIN, sums += v;)
     FOLD_LANES(centre, ADD, sums)
-    TEAM_REDUCE(centre, ADD, shared[0][team], lane)
+    TEAM_SUM(centre, shared[0][team])
     centre /= WIDTH;
     sums = 0.0f;
 #endif
     FOR_OWN_VECTORS(AGAIN - centre, sums += v; square_sums += v * v;)
     FOLD_LANES(squares, ADD, square_sums)
-    TEAM_REDUCE(squares, ADD, shared[1][team], lane)
+    TEAM_SUM(squares, shared[1][team])
 #if LAYER
     FOLD_LANES(distances, ADD, sums)
-    TEAM_REDUCE(distances, ADD, shared[2][team], lane)
+    TEAM_SUM(distances, shared[2][team])
 #endif
 
     CONCLUDE(distances, squares)

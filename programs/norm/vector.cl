@@ -5,21 +5,25 @@
 #define IN_CHAINS (WIDTH - WIDTH % (CHAINS * VW))
 #define IN_VECTORS (WIDTH - WIDTH % VW)
 
+#define ADD_VECTOR(chain, at)                                \
+    {                                                        \
+        const floatv distance = LOADV_ANY(x, at) - centre;   \
+        sums[chain] += distance;                             \
+        squares[chain] += distance * distance;               \
+    }
+
 // Returns the sum of the row's distances from `centre`, and the sum of their squares.
 INLINE float2 sums_about(__global const real *x, float centre) {
     floatv sums[CHAINS], squares[CHAINS];
     UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = squares[i] = 0.0f;
     for (int at = 0; at < IN_CHAINS; at += CHAINS * VW) {
-        UNROLL for (int i = 0; i < CHAINS; i++) {
-            const floatv distance = LOADV_ANY(x, at + i * VW) - centre;
-            sums[i] += distance;
-            squares[i] += distance * distance;
-        }
+        UNROLL for (int i = 0; i < CHAINS; i++) ADD_VECTOR(i, at + i * VW)
     }
+    UNROLL for (int i = 0; i < (IN_VECTORS - IN_CHAINS) / VW; i++) ADD_VECTOR(i, IN_CHAINS + i * VW)
     float sum, square;
     FOLD_LANES(sum, ADD, (sums[0] + sums[1]) + (sums[2] + sums[3]))
     FOLD_LANES(square, ADD, (squares[0] + squares[1]) + (squares[2] + squares[3]))
-    for (int at = IN_CHAINS; at < WIDTH; at++) {
+    for (int at = IN_VECTORS; at < WIDTH; at++) {
         const float distance = LOAD(x, at) - centre;
         sum += distance;
         square += distance * distance;
