@@ -85,7 +85,16 @@ GPU_SHAPES = [
     attention(6, 197, 197, 64, batch=2, **HALF),
     attention(8, 300, 333, 128, kv_heads=2, causal=True),
     attention(8, 1, 4099, 128, kv_heads=2, cache=True, **HALF),
+    attention(20, 900, 900, 128, kv_heads=5, causal=True, batch=2, **HALF),
+    attention(12, 128, 136, 64, mask=True, batch=30, layout="bshd", **HALF),
+    attention(6, 77, 333, 80, kv_heads=2, causal=True, mask=True, cache=True, layout="bshd", **HALF),
+    attention(3, 300, 129, 32, causal=True, scale=-0.2, **HALF),
+    attention(2, 70, 200, 192, **HALF),
+    attention(6, 197, 197, 64, mask=True, batch=2, layout="bshd"),
+    attention(3, 130, 70, 80, kv_heads=1, causal=True, cache=True),
+    attention(6, 2, 2500, 96, kv_heads=2, causal=True, mask=True, batch=2, layout="bshd"),
     flat("norm", 300, 4096, kind="rms", **HALF),
+    flat("norm", 301, 768),
     flat("norm", 7, 50257),
 ]
 SHAPES = [

@@ -23,10 +23,10 @@
 #endif
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
-#define ATTENTION_PARAMETERS(kind)                                                                               \
-    __global const real *kind q, __global const real *kind k, __global const real *kind v,                       \
-        __global const real *kind mask, __global const int *kind used, __global real *kind y, __global float *kind parts, \
-        float scale
+#define ATTENTION_PARAMETERS(kind)                                                             \
+    __global const real *kind q, __global const real *kind k, __global const real *kind v,     \
+        __global const real *kind mask, __global const int *kind used, __global real *kind y,  \
+        __global float *kind parts, float scale
 #define ATTENTION_NAMES q, k, v, mask, used, y, parts, scale
 
 #define IN_USE(g) (CACHE ? clamp(used[(g) / KV_HEADS], 0, KEYS) : KEYS)
@@ -62,19 +62,37 @@ INLINE void deliver(ATTENTION_PARAMETERS(), int part, int g, int row, int d, flo
     }
 }
 
+// Declares all_weighted, all_top and all_sum, for element d of the `count` parts that lie together from `first` on.
+#define JOIN(first, count, d)                                                                \
+    float all_top = NO_TOP, all_sum = 0.0f, all_weighted = 0.0f;                             \
+    UNROLL_BY(JOINED) for (int at_ = 0; at_ < (count) * (SIZE + 2); at_ += SIZE + 2) {       \
+        const float own_top = (first)[at_ + SIZE], higher = HIGHER(own_top, all_top);        \
+        const float decay = exp(all_top - higher), factor = exp(own_top - higher);           \
+        all_sum = all_sum * decay + factor * (first)[at_ + SIZE + 1];                        \
+        all_weighted = all_weighted * decay + factor * (first)[at_ + (d)];                   \
+        all_top = higher;                                                                    \
+    }
+#if PTX
+#define JOINED 16  // parts in flight
+#else
+#define JOINED 2
+#endif
+
+INLINE void store_joined(__global real *y, __global const float *parts, int g, int row, int d) {
+    JOIN(parts + PART_AT(0, g, row), SPLIT, d)
+    STORE(y, ROW_AT(g, row) + d, all_weighted * SHARE(all_sum));
+}
+
 #if SPLIT > 1
 __kernel void join_parts(__global const float *restrict parts, __global real *restrict y) {
     const int id = get_global_id(0);
-    if (id >= MATRICES * ROWS * SIZE) return;
-    parts += PART_AT(0, 0, id / SIZE);
-    float top = NO_TOP, sum = 0.0f, weighted = 0.0f;
-    UNROLL_BY(4) for (int part = 0; part < SPLIT; part++) top = HIGHER(parts[PART_AT(part, 0, 0) + SIZE], top);
-    UNROLL_BY(4) for (int part = 0; part < SPLIT; part++) {
-        __global const float *own = parts + PART_AT(part, 0, 0);
-        const float factor = exp(own[SIZE] - top);
-        sum += factor * own[SIZE + 1];
-        weighted += factor * own[id % SIZE];
-    }
-    STORE(y, ROW_AT(id / SIZE / ROWS, id / SIZE % ROWS) + id % SIZE, weighted * SHARE(sum));
+    if (id < MATRICES * ROWS * SIZE) store_joined(y, parts, id / (ROWS * SIZE), id / SIZE % ROWS, id % SIZE);
+}
+#endif
+
+#if PTX
+INLINE float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
 }
 #endif

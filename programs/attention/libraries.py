@@ -10,6 +10,7 @@ from cksweep.api import Inputs
 from .definition import heads_first, reordered, scale
 
 BACKENDS = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
+TOLERANCES = {"torch": 2}  # its fused kernels take the same shortcuts as ours on the matrix units
 Call = Callable[[], Any]
 
 
@@ -45,17 +46,17 @@ def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Call]:
         mask = later if mask is None else mask + later
     # PyTorch's flag aligns the first query with the first key.
     hiding = {"is_causal": True} if hides_later and p.queries == used and not p.mask else {"attn_mask": mask}
-    grouped = p.heads != p.kv_heads
+    grouped, ignored = p.heads != p.kv_heads, q.new_zeros(1)
 
     def as_rows() -> Any:
         """Returns the queries of all heads that share a kv head as one matrix."""
         return q.reshape(p.batch, p.kv_heads, -1, p.head_size)
 
     def in_three_calls() -> Any:
-        scores = (scale(p) * as_rows()) @ k.mT
+        scores = torch.baddbmm(ignored, as_rows().flatten(0, 1), k.flatten(0, 1).mT, beta=0, alpha=scale(p))
         if mask is not None:
             scores.view(p.batch, p.heads, p.queries, used).add_(mask)
-        return (torch.softmax(scores, -1) @ v).reshape(q.shape)
+        return torch.bmm(torch.softmax(scores, -1), v.flatten(0, 1)).reshape(q.shape)
 
     forms: list[Call] = [lambda: fused(q, k, v, enable_gqa=grouped, **hiding)]
     if grouped and mask is None:

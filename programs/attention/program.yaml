@@ -1,12 +1,11 @@
 summary: Fused attention, y = softmax(scale q k' + mask) v, with grouped heads
 tensors: >-
   q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. In the layout
-  bshd, the two middle axes of each change places. Head h uses the
-  kv head h // (heads / kv_heads). With mask, the tensor mask is [batch, queries, keys] and is added to every head's
-  scores; -inf hides a key. With cache, the int32 tensor used is [batch], and says at run time how many of the keys
-  are in use; the others are never read. It is clamped to the range from 0 to keys, and timed at keys. With causal,
-  query i sees the keys up to i + used - queries. A query that sees no key gives zeros. The values of keys in use
-  must be finite, even where they are hidden.
+  bshd, the two middle axes of each change places. Head h uses the kv head h // (heads / kv_heads). With mask, the
+  tensor mask is [batch, queries, keys] and is added to every head's scores; -inf hides a key. With cache, the int32
+  tensor used is [batch], and says at run time how many of the keys are in use; the others are never read. It is
+  clamped to the range from 0 to keys, and timed at keys. With causal, query i sees the keys up to i + used - queries.
+  A query that sees no key gives zeros. q, and the keys and values in use, must be finite, even where they are hidden.
 label: "{batch}x{heads} heads of {head_size}, {queries}x{keys}"
 dtypes: [float32, float16]
 
@@ -33,6 +32,68 @@ inputs:
     variables: [CK_ATTENTION_LAYOUT]
 
 variants:
+  hopper_f16:
+    summary: float16 on Hopper's copy engine and matrix units, with float sums; the head size must be a multiple of 16.
+    source: hopper_f16.cl
+    devices: [gpu]
+    needs: [nv_sm_90a]
+    arithmetic: half shares
+    tolerance: 2
+    parameters:
+      BM: [64, 128, 192, 256]
+      BN: [64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]
+      STAGES: [2, 3, 4]
+      TURNS: [0, 1]
+      RESIDENT: [1, 2, 3]
+  hopper_tf32_bf16:
+    summary: >-
+      float32 on Hopper's matrix units; each product is one in TF32 and its correction in bfloat16. The head size must
+      be a multiple of 16.
+    source: hopper_tf32.cl
+    devices: [gpu]
+    needs: [nv_sm_90a]
+    arithmetic: tf32_bf16
+    tolerance: 2
+    parameters:
+      BM: [64, 128, 192, 256]
+      BN: [16, 32, 48, 64, 80, 96, 112, 128]
+  mma_f16:
+    summary: float16 on NVIDIA's matrix units, with float sums; the head size must be a multiple of 8.
+    source: mma.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    arithmetic: half shares
+    tolerance: 2
+    parameters:
+      BM: [16, 32, 64, 128]
+      BN: [32, 48, 64, 128]
+      WM: [16, 32]
+      SPLIT: &splits [1, 2, 4, 8, 16, 32, 64]
+  tf32_bf16:
+    summary: >-
+      float32 on NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16. The head size must
+      be a multiple of 4.
+    source: mma.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    arithmetic: tf32_bf16
+    tolerance: 2
+    parameters:
+      BM: [16, 32, 64, 112, 128, 224, 256]
+      BN: [16, 24, 32, 40, 48, 64]
+      WM: [16, 32]
+      SPLIT: *splits
+  decode:
+    summary: For decoding on NVIDIA; a team of LANES reads HELD keys for TM queries, and the keys may be SPLIT.
+    source: decode.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    parameters:
+      WG: [128, 256, 512, 1024]
+      LANES: [1, 2, 4, 8, 16, 32]
+      TM: [1, 2, 3, 4, 6, 8]
+      HELD: [1, 2, 4, 8]
+      SPLIT: *splits
   tiled:
     summary: Tiles of keys in local memory; a team of LANES takes TM queries, and the keys may be SPLIT.
     source: tiled.cl
@@ -42,7 +103,7 @@ variants:
       TEAMS: [1, 2, 4, 8, 16, 32]
       TM: [1, 2, 4, 8]
       TN: [1, 2, 4]
-      SPLIT: &splits [1, 2, 4, 8, 16, 32, 64]
+      SPLIT: *splits
   across:
     summary: Vectors run across queries, so that neither k nor v is packed and no lanes are folded.
     source: across.cl

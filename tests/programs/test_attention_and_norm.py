@@ -1,8 +1,15 @@
 """attention and norm against onnxruntime, and their kernels on hard inputs."""
 
+import subprocess
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
+from helpers import variables
 from references import by_onnxruntime, reference
+
+from cksweep.catalog.loading import Catalog
 
 
 @pytest.mark.parametrize("more", [{}, {"causal": 1}, {"mask": 1, "scale": 0.3}])
@@ -39,26 +46,78 @@ def test_norm_is_onnxs(pocl, kind, operator):
     assert y == pytest.approx(by_onnxruntime(operator, arrays, epsilon=0.1), abs=1e-5)
 
 
-def is_right(here, program, variant, arrays, *options, **variables):
+def is_right(here, program, variant, arrays, *options, **settings):
     np.savez("in.npz", **arrays)
-    result = here.run(
-        program, "--input", "in.npz", "--variant", variant, "--trials", 1, *options, **variables
-    )
+    result = here.run(program, "--input", "in.npz", "--variant", variant, "--trials", 1, *options, **settings)
     return [trial["status"] for trial in result["trials"]] == ["ok"]
 
 
+@contextmanager
+def using(request, driver, variant):
+    """Makes the commands inside use this driver, if its device can run the variant of attention."""
+    device = request.getfixturevalue(driver)
+    if not Catalog().description("attention").variants[variant].runs_on(device):
+        pytest.skip(f"this device cannot run {variant}")
+    with variables(OCL_ICD_VENDORS=device.library):
+        yield
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("variant", "split"), [("tiled", 2), ("along", 4), ("across", 0), ("baseline", 0)])
-def test_keys_that_are_not_in_use_are_not_read(here, variant, split):
+@pytest.mark.parametrize(
+    ("driver", "variant", "dtype", "split"),
+    [
+        ("pocl", "tiled", "float32", 2),
+        ("pocl", "along", "float32", 4),
+        ("pocl", "across", "float32", 0),
+        ("pocl", "baseline", "float32", 0),
+        ("gpu", "hopper_f16", "float16", 0),
+        ("gpu", "hopper_tf32_bf16", "float32", 0),
+        ("gpu", "mma_f16", "float16", 2),
+        ("gpu", "tf32_bf16", "float32", 1),
+        ("gpu", "decode", "float16", 4),
+    ],
+)
+def test_keys_that_are_not_in_use_are_not_read(request, here, driver, variant, dtype, split):
     rng = np.random.default_rng(0)
-    used = np.int32([0, 1, 37, 130])
-    k, v = rng.uniform(-1, 1, (2, 4, 1, 130, 16)).astype(np.float32)
+    used = np.int32([0, 1, 137, 300])
+    k, v = rng.uniform(-1, 1, (2, 4, 1, 300, 16)).astype(dtype)
     for item, count in enumerate(used):
         k[item, :, count:] = v[item, :, count:] = np.nan
-    q = rng.uniform(-60, 60, (4, 2, 3, 16)).astype(np.float32)  # e to such scores overflows a float
+    q = rng.uniform(-60, 60, (4, 2, 3, 16)).astype(dtype)  # e to such scores overflows a float
     options = ["--set", f"SPLIT={split}"] if split else []
+    settings = {"CK_ATTENTION_CAUSAL": 1, "CK_ATTENTION_SCALE": 1, "CK_DTYPE": dtype}
     arrays = {"q": q, "k": k, "v": v, "used": used}
-    assert is_right(here, "attention", variant, arrays, *options, CK_ATTENTION_CAUSAL=1, CK_ATTENTION_SCALE=1)
+    with using(request, driver, variant):
+        assert is_right(here, "attention", variant, arrays, *options, "--save", "out.npz", **settings)
+    y = np.load("out.npz")["y"]
+    assert not y[0].any(), "no key is in use"
+    assert not y[1, :, :2].any(), "only the last query sees the one key"
+    assert y[1, 0, 2] == pytest.approx(v[1, 0, 0], rel=1e-3)
+
+
+GROWING = """
+import numpy as np, pyopencl.array
+from cksweep.runtime import Kernels, open_queue
+queue, rng = open_queue(), np.random.default_rng(0)
+kernels, kept = Kernels(queue), []
+for used in range(1, 600, 83):
+    k, v = rng.uniform(-1, 1, (2, 1, 2, 600, 64)).astype(np.float16)
+    arrays = {"q": np.zeros((1, 2, 1, 64), np.float16), "k": k, "v": v, "used": np.int32([used])}
+    kept.append({name: pyopencl.array.to_device(queue, array) for name, array in arrays.items()})
+    y = kernels.run("attention", **kept[-1]).get()
+    np.testing.assert_allclose(y, v[:, :, :used].astype(float).mean(axis=2, keepdims=True), atol=5e-4)
+    pyopencl.Program = None  # a later build would fail
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", ["hopper_f16", "decode"])
+def test_kernels_that_keep_state_follow_a_cache_that_grows_and_moves(request, here, variant):
+    sizes = {"CK_WIDTH": 600, "CK_HEIGHT": 1, "CK_ATTENTION_HEADS": 2, "CK_DTYPE": "float16"}
+    with using(request, "gpu", variant):
+        here.run("attention", "--variant", variant, "--trials", 1, CK_ATTENTION_CACHE=1, **sizes)
+        done = subprocess.run([sys.executable, "-c", GROWING], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow
