@@ -127,10 +127,17 @@ GPU_ATTENTION = [
     {"program": "attention", "batch": 4, "heads": 32, "head_size": 128, "keys": 2048, "causal": True},
     {"program": "attention", "heads": 32, "head_size": 128, "keys": 4096, "queries": 1},
 ]
-NORMS = [
-    {"program": "norm", "width": width, "height": (1 << 26) // width, "kind": kind}
-    for width, kind in ((768, "layer"), (4096, "rms"))
+BERT_ATTENTION = [
+    {"program": "attention", "batch": 32, "heads": 12, "keys": 128, "layout": "bshd", "mask": mask} | HALF
+    for mask in (False, True)
 ]
+
+
+def norm(height: int, width: int, kind: str = "layer") -> Shape:
+    return {"program": "norm", "width": width, "height": height, "kind": kind}
+
+
+NORMS = [norm((1 << 26) // 768, 768), norm((1 << 26) // 4096, 4096, "rms")]
 
 
 def quantised(m: int, blocks: str, **more: Any) -> list[Shape]:
@@ -239,7 +246,9 @@ WORKLOADS = [
         "attention-float16", "attention, float16", [each | HALF for each in GPU_ATTENTION], {"PyTorch": 0.8}
     ),
     on_gpu("attention", "attention, float32", GPU_ATTENTION, {"PyTorch": 1.5}),
+    on_gpu("attention-bert", "BERT's attention, float16", BERT_ATTENTION, {"PyTorch": None}),
     on_gpu("norm", "norm, 256 MiB", NORMS, {"copy": 0.9}),
+    on_gpu("norm-small", "BERT's norm, float16", [norm(4096, 768) | HALF], {"PyTorch": None}),
     on_gpu("launch", "a launch with next to no work", vectors("add", float32=256), {"copy": None}),
     on_cpu(
         "sgemm",
@@ -278,6 +287,7 @@ WORKLOADS = [
     ),
     on_cpu("qgemm-prompt", "the same at M = 128", quantised(128, "nbits"), {"onnxruntime": 1.0}),
     on_cpu("attention", "attention: ViT, a causal 2048, decoding at 4096", ATTENTION, {"PyTorch": 1.0}),
+    on_cpu("norm-small", "norm, 128x384 and 1x576", [norm(128, 384), norm(1, 576, "rms")], {"PyTorch": None}),
     *(
         on_cpu(
             name,
