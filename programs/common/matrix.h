@@ -1,5 +1,5 @@
 // The matrix core's view of a problem: MATRICES products of M x K by K x N, then
-//     c = alpha * product + beta * c + bias[g * M + m], rectified if RELU.
+//     c = alpha * product + beta * c + bias[g * M + m], and the activation of activation.h.
 // READS_C and HAS_BIAS switch those terms on. All sizes are defines.
 //
 // A program says only where the elements are, in macros that take `n` as an int or a vector:
@@ -16,7 +16,7 @@
 //     SCALED(x, g, m, n, load)      in place of alpha * x + bias; `load` reads as many columns as x has
 //     MORE_PARAMETERS(kind), MORE_NAMES    further arguments for that, each after a comma
 #pragma once
-#include "element.h"
+#include "activation.h"
 
 #ifndef B_K_RUNS_ALIGNED
 #define B_K_RUNS_ALIGNED (B_K_RUN == K)
@@ -50,7 +50,7 @@
         const int at = C_AT(g, m, n);                                         \
         type x = SCALED(*sum, g, m, n, load);                                 \
         if (READS_C) x += beta * load(c, at);                                 \
-        if (RELU) x = RECTIFY(x);                                             \
+        x = ACTIVATED(x);                                                     \
         store(c, at, x);                                                      \
     }
 

@@ -1,9 +1,10 @@
-"""What follows a layer's sums: the bias, scales, added output and ReLU, and for int8 the rounding.
+"""What follows a layer's sums: the bias, scales, added output and activation, and for int8 the rounding.
 
 `p` has the inputs that ip's program.yaml describes. The output channel is the last axis of every array.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,28 @@ import numpy as np
 from cksweep.api import Array, Arrays, Config, Inputs, Tensor
 
 INT32 = np.iinfo(np.int32)
+ERFC = np.vectorize(math.erfc, otypes=[float])
+
+
+def _gated(gate: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Returns x gate(x), with its limit of 0 at minus infinity."""
+    return lambda x: np.where(x == -np.inf, 0, x * gate(x))
+
+
+# In the order of their numbers in activation.h.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "none": lambda x: x,
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "hard_swish": _gated(lambda x: np.clip(x / 6 + 0.5, 0, 1)),
+    "silu": _gated(lambda x: 1 / (1 + np.exp(-x))),
+    "gelu": _gated(lambda x: ERFC(-x / math.sqrt(2)) / 2),
+    "gelu_tanh": _gated(lambda x: (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))) / 2),
+}
+
+
+def activation_defines(p: Inputs) -> Config:
+    """Returns the define that activation.h takes."""
+    return {"ACTIVATION": [*ACTIVATIONS].index(p.activation)}
 
 
 def out_type(p: Inputs) -> str:
@@ -18,6 +41,8 @@ def out_type(p: Inputs) -> str:
 
 
 def unsupported(name: str, p: Inputs) -> str | None:
+    if p.activation != "none" and (p.relu or p.dtype == "int8" or p.direction != "forward"):
+        return f"{name} has an activation only forward, in floats, and without relu"
     if p.dtype == "int8":
         if p.direction != "forward":
             return f"{name} in int8 has only the forward direction"
@@ -76,7 +101,7 @@ def _after_bias(p: Inputs, biased: Array, data: Arrays) -> Array:
         y = np.maximum(y, 0)
     if p.sum:
         y = y + real(p.sum) * data["y"].astype(real)
-    return np.maximum(y, 0) if p.relu and not p.relu_first else y
+    return np.maximum(y, 0) if p.relu and not p.relu_first else ACTIVATIONS[p.activation](y)
 
 
 def completed(p: Inputs, sums: Array, data: Arrays) -> Array:

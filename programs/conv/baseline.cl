@@ -23,7 +23,7 @@ __kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, TAR
         sums = (float4)(sums.yzw, sum);
     }
     const int2 at = (int2)(id % OW, id / OW);
-    WRITE(IN_IMAGES, y, OW, at, completed(sums, bias, quad));
+    WRITE(IN_IMAGES, y, OW, at, completed(WITH_RESIDUAL(sums, y, at), bias, quad));
 }
 #elif defined(OUT_BYTES)
 #include "matrix_int8.h"

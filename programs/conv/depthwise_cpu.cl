@@ -44,7 +44,7 @@ void depthwise_cpu(__global const real *restrict a, MATRIX_ARGUMENTS) {
                 __local const float *under = &band[i * SH + tap / KW * DH][across % SW][j + across / SW];
                 sum.all += weights[tap] * *(__local const loose_floatv *)under;
             }
-            if (RELU) sum.all = RECTIFY(sum.all);
+            sum.all = ACTIVATED(sum.all);
             if (OW >= VW) {
                 STOREV_ANY(y, j, sum.all);
             } else {

@@ -48,11 +48,17 @@ def implied_sizes(p: Inputs, shapes: dict[str, tuple[int, ...]], name: str) -> d
     return {"batch": batch, "channels": channels, "height": height, "width": width}
 
 
-def x_to_nchw(p: Inputs, x: Array) -> Array:
+def to_nchw(p: Inputs, array: Array, shape: tuple[int, ...]) -> Array:
+    """Takes x or y out of the problem's layout. `shape` is its shape in NCHW."""
     if not is_in_quads(p):
-        return np.moveaxis(x, AXES[p.layout].index("channels"), 1)
-    planes = np.moveaxis(x.reshape(p.batch, -1, p.height, p.width, QUAD), -1, 2)
-    return planes.reshape(p.batch, -1, p.height, p.width)[:, : p.channels]
+        return np.moveaxis(array, AXES[p.layout].index("channels"), 1)
+    batch, channels, height, width = shape
+    planes = np.moveaxis(array.reshape(batch, -1, height, width, QUAD), -1, 2)
+    return planes.reshape(batch, -1, height, width)[:, :channels]
+
+
+def x_to_nchw(p: Inputs, x: Array) -> Array:
+    return to_nchw(p, x, (p.batch, p.channels, p.height, p.width))
 
 
 def from_nchw(p: Inputs, array: Array) -> Array:

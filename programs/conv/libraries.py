@@ -52,6 +52,8 @@ def with_onnxruntime(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable
 def _calls(p: Inputs, given: dict[str, Any], torch: Any, *, channels_last: bool) -> Calls:
     if p.dtype == "int8" or p.layout not in ("nchw", "nhwc") or p.scale != 1 or p.scale_mode != "common":
         raise BadInput("PyTorch convolves only floats in NCHW or NHWC, without scales")
+    if p.residual or p.activation != "none":
+        raise BadInput("it has no single call for a layer with a residual or an activation")
     for axis in axes(p):
         if (axis.size + 2 * axis.pad - axis.span(1)) // axis.stride + 1 != axis.outputs:
             raise BadInput("PyTorch pads both sides alike")

@@ -9,7 +9,7 @@ import numpy as np
 from cksweep.api import Argument, Config, Inputs, ceil_div, round_up
 
 from ..common.matrix import Product, Runs
-from ..common.post_operations import int8_defines
+from ..common.post_operations import activation_defines, int8_defines
 from .definition import Axis, axes
 
 
@@ -49,7 +49,7 @@ def is_pointwise(p: Inputs) -> bool:
 
 def with_post_operations(p: Inputs) -> Inputs:
     """The inputs as post_operations.py takes them."""
-    return Inputs(**vars(p), sum=0.0, relu_first=False)
+    return Inputs(**vars(p), sum=float(p.residual), relu_first=False)
 
 
 def _geometry(p: Inputs, reading: Reading) -> Config:
@@ -118,7 +118,7 @@ def _on_copy(p: Inputs) -> tuple[Inputs, Config]:
 
 def _forward(p: Inputs, reading: Reading) -> Product:
     in_place, y_nhwc = _reads_in_place(p, reading), p.layout == "nhwc"
-    defines: Config = {"Y_NHWC": y_nhwc}
+    defines: Config = {"Y_NHWC": y_nhwc} | activation_defines(p)
     if not in_place:
         p, copying = _on_copy(p)
         defines |= copying
@@ -143,6 +143,7 @@ def _forward(p: Inputs, reading: Reading) -> Product:
         b_image=(ceil_div(depth, 4) * p.width, p.batch * p.groups * p.height),
         bias="bias" if p.bias else None,
         alpha=p.scale,
+        beta=float(p.residual),
         relu=p.relu,
         constant_a=True,
         more=more,

@@ -39,6 +39,8 @@ def unsupported(p: Inputs) -> str | None:
         return f"conv in {p.layout} takes no images; only nc4hw4 does"
     if p.dtype != "int8" and (p.scale != 1 or p.scale_mode != "common"):
         return f"conv in {p.dtype} has no scales"
+    if p.residual and (p.direction != "forward" or p.dtype == "int8" or p.storage == "image"):
+        return "conv has a residual only forward, in floats, and in buffers"
     return post_operations.unsupported("conv", p)
 
 
@@ -55,7 +57,8 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
     if p.direction == "backward_weights":
         dbias = {"dbias": Tensor(bias, "out")} if p.bias else {}
         return {"x": x, "dy": y, "dw": Tensor(w, "out"), **dbias}
-    return post_operations.forward_tensors(p, x, Tensor(w), replace(y, role="out"), math.prod(w[1:]))
+    result = replace(y, role="inout" if p.residual else "out")
+    return post_operations.forward_tensors(p, x, Tensor(w), result, math.prod(w[1:]))
 
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int | str]:
@@ -87,6 +90,8 @@ def reference(p: Inputs, data: Arrays) -> Arrays:
     if p.direction != "forward":
         return dict(getattr(definition, p.direction)(p, data))
     sums = definition.forward(p, data | {"x": layouts.x_to_nchw(p, data["x"])})["y"]
+    if p.residual:
+        data = data | {"y": np.moveaxis(layouts.to_nchw(p, data["y"], sums.shape), 1, -1)}
     y = post_operations.completed(with_post_operations(p), np.moveaxis(sums, 1, -1), data)
     return {"y": layouts.from_nchw(p, np.moveaxis(y, -1, 1))}
 
@@ -94,7 +99,8 @@ def reference(p: Inputs, data: Arrays) -> Arrays:
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     if p.dtype == "int8":  # exact but for the last steps, which the reference rounds alike
         return {"y": np.zeros(tensors(p)["y"].shape)}
-    return reference(p, {name: np.abs(array) for name, array in data.items()})
+    linear = Inputs(**vars(p) | {"activation": "none"})
+    return reference(linear, {name: np.abs(array) for name, array in data.items()})
 
 
 def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:

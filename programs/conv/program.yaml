@@ -1,4 +1,4 @@
-summary: 2D convolution in NCHW, NHWC or NC4HW4, with groups, bias and an optional ReLU; forward or backward
+summary: 2D convolution in NCHW, NHWC or NC4HW4, with groups, bias, a residual and an activation; forward or backward
 tensors: >-
   x is [batch, channels, height, width], w is [out_channels, channels / groups, kernel_h, kernel_w] and bias is
   [out_channels]; they give y. backward_data takes dy and w, and gives dx. backward_weights takes x and dy, and
@@ -45,6 +45,17 @@ inputs:
   groups: {help: channel groups; as many as channels is depthwise, default: 1, variables: [CK_CONV_GROUPS]}
   bias: {help: add a bias or give its gradient, type: bool, default: true, variables: [CK_CONV_BIAS]}
   relu: {help: clamp at zero; forward only, type: bool, default: false, variables: [CK_CONV_RELU]}
+  activation:
+    help: a function in place of the ReLU, for floats; forward only
+    type: choice
+    choices: [none, relu6, hard_swish, silu, gelu, gelu_tanh]
+    spellings: {hardswish: hard_swish, swish: silu}
+    default: none
+    variables: [CK_CONV_ACTIVATION]
+    optional: true
+  residual:
+    {help: add the old y before the ReLU or the activation; forward only, type: bool, default: false,
+     variables: [CK_CONV_RESIDUAL], optional: true}
   direction:
     help: which pass; with benchdnn's spellings too, only `bias` says whether there is one
     type: choice

@@ -97,11 +97,18 @@ INLINE float4 quad_of_weights(__global const real *w, int quad, int channel, int
     return gathered(w, (4 * quad * CG + channel) * (KH * KW) + tap, CG * KH * KW, filters);
 }
 
+// Adds the old texel of y, if READS_C. Then y is a buffer.
+#if READS_C
+#define WITH_RESIDUAL(sum, grid, at) ((sum) + LOAD4(grid, 4 * ((at).y * OW + (at).x)))
+#else
+#define WITH_RESIDUAL(sum, grid, at) (sum)
+#endif
+
 // The texel of y for a quad of sums.
 INLINE float4 completed(float4 sum, __global const real *bias, int quad) {
     if (HAS_BIAS && MATRICES * FG % 4 == 0) sum += LOAD4(bias, 4 * quad);
     if (HAS_BIAS && MATRICES * FG % 4 != 0) sum += gathered(bias, 4 * quad, 1, MATRICES * FG - 4 * quad);
-    if (RELU) sum = RECTIFY(sum);
+    sum = ACTIVATED(sum);
     CLEAR_FILLING(sum, quad, MATRICES * FG)
     return sum;
 }

@@ -7,7 +7,7 @@
 //     IN_IMAGE, IN_WIDTH, OUT_IMAGE, OUT_WIDTH      the kind and width of the two grids
 //     INPUT_AT(g, place, tap), QUAD_STEP            the first quad of a run, and the rows from one quad to the next
 //     READ_INPUT, IN_CHANNELS                       READ or READ_PADDED, and the channels of a run that count
-//     OUTPUT_AT(g, place, quad), RESULT(sum, g, quad)
+//     OUTPUT_AT(g, place, quad), RESULT(sum, g, quad, at)
 #pragma once
 #include "quads.h"
 
@@ -69,6 +69,7 @@ __kernel WAVE_SIZE void multiply(SOURCE(IN_IMAGE) in, SOURCE(TEXTURES) weights, 
     FOR_BLOCK(i, j) {
         const uint place = first + j * SPACING, quad = top + i;
         const int2 output_at = OUTPUT_AT(g, place, quad);
-        if (place < PLACES && quad < OUT_QUADS) WRITE(OUT_IMAGE, out, OUT_WIDTH, output_at, RESULT(sum[i][j], g, quad));
+        if (place < PLACES && quad < OUT_QUADS)
+            WRITE(OUT_IMAGE, out, OUT_WIDTH, output_at, RESULT(sum[i][j], g, quad, output_at));
     }
 }

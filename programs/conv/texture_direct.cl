@@ -20,7 +20,7 @@
 #define OUT_IMAGE IN_IMAGES
 #define OUT_WIDTH OW
 #define OUTPUT_AT(g, place, quad) (int2)((place) % OW, Y_ROW((place) / PIXELS, (g) * OUT_QUADS + (quad), (place) % PIXELS / OW))
-#define RESULT(sum, g, quad) completed(sum, bias, (g) * OUT_QUADS + (quad))
+#define RESULT(sum, g, quad, at) completed(WITH_RESIDUAL(sum, out, at), bias, (g) * OUT_QUADS + (quad))
 
 INLINE int2 window_at(int g, uint place, uint tap) {
     const int image = place / PIXELS, quad = g * CEIL_DIV(CG, 4);

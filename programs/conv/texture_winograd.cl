@@ -22,7 +22,7 @@
 #define OUT_IMAGE TEXTURES
 #define OUT_WIDTH PLACES
 #define OUTPUT_AT(g, place, quad) (int2)(place, (g) * OUT_QUADS + (quad))
-#define RESULT(sum, g, quad) (sum)
+#define RESULT(sum, g, quad, at) (sum)
 
 #include "quads_product.h"
 
@@ -88,7 +88,8 @@ __kernel void transform_outputs(SOURCE(TEXTURES) sums, TARGET(IN_IMAGES) y, __gl
         UNROLL for (int j = 0; j < 2; j++) {
             const float4 sum = output_pixel(i, across[0][j], across[1][j], across[2][j], across[3][j]);
             const int2 at = (int2)(left + j, Y_ROW(image, quad, top + i));
-            if (top + i < OH && left + j < OW) WRITE(IN_IMAGES, y, OW, at, completed(sum, bias, quad));
+            if (top + i < OH && left + j < OW)
+                WRITE(IN_IMAGES, y, OW, at, completed(WITH_RESIDUAL(sum, y, at), bias, quad));
         }
     }
 }

@@ -33,7 +33,7 @@ class Traits:
             and p.layout in self.layouts
             and (is_pointwise(p) or self.only != "pointwise")
             and (not is_pointwise(p) or self.only != "windows")
-            and (is_depthwise(p) or self.only != "depthwise")
+            and ((is_depthwise(p) and not p.residual) or self.only != "depthwise")
             and (self.only != "winograd" or winograd.serves(p))
         )
 

@@ -139,26 +139,48 @@ INLINE void read_pixels(__global const real *x, __local floatv *pixels, Block bl
     }
 }
 
+// Adds a row of the old y in NCHW to its first `end` pixels, before any of that row is overwritten.
+INLINE void add_residual(__global const real *row, __local floatv *pixels, int end) {
+    for (int next = 0; next < end; next += VW) {
+        const int j = end < VW ? 0 : MIN(next, end - VW);
+        floatv v[VW];
+        FOR(lane, VW) {
+            Lanes line = {(floatv)0.0f};
+            if (end >= VW) line.all = LOADV_ANY(row, lane * PIXELS + j);
+            for (int column = 0; end < VW && column < end; column++) line.lane[column] = LOAD(row, lane * PIXELS + column);
+            v[lane] = line.all;
+        }
+        transpose(v);
+        FOR(column, VW) if (j + column >= next) pixels[j + column] += v[column];
+    }
+}
+
 // Stores pixels[row][column] as a block's outputs, for VW filters from `filter` on.
-INLINE void write_pixels(__global real *y, __local const floatv *pixels, Block block, int filter) {
+INLINE void write_pixels(__global real *c, __local floatv *pixels, Block block, int filter) {
     const int end = MIN(TW * TILE, OW - block.left);
     for (int i = 0; i < MIN(TH * TILE, OH - block.top); i++, pixels += PIXELS_PITCH) {
         const int first = C_AT(block.g, filter, block.image * PIXELS + (block.top + i) * OW + block.left);
 #if Y_NHWC
-        for (int j = 0; j < end; j++) STOREV_ANY(y, first + j * MATRICES * FG, pixels[j]);
+        for (int j = 0; j < end; j++) {
+            floatv output = pixels[j];
+            if (READS_C) output += LOADV_ANY(c, first + j * MATRICES * FG);
+            output = ACTIVATED(output);
+            STOREV_ANY(c, first + j * MATRICES * FG, output);
+        }
 #else
+        if (READS_C) add_residual(c + first, pixels, end);
         for (int next = 0; next < end; next += VW) {
             const int j = end < VW ? 0 : MIN(next, end - VW);  // the last vector overlaps the one before
             floatv v[VW];
             FOR(column, VW) v[column] = pixels[j + column];
             transpose(v);
             FOR(lane, VW) {
-                const Lanes line = {v[lane]};
+                const Lanes line = {ACTIVATED(v[lane])};
                 if (end >= VW) {
-                    STOREV_ANY(y, first + lane * PIXELS + j, line.all);
+                    STOREV_ANY(c, first + lane * PIXELS + j, line.all);
                 } else {
                     for (int column = 0; column < end; column++)
-                        STORE(y, first + lane * PIXELS + column, line.lane[column]);
+                        STORE(c, first + lane * PIXELS + column, line.lane[column]);
                 }
             }
         }
@@ -211,10 +233,7 @@ INLINE void finish_block(__local const floatv *sums, __local floatv *pixels, con
         }
         FOR(i, TILE) {
             transform_sums(m + i * SIDE, 1);
-            FOR(j, TILE) {
-                const floatv output = HAS_BIAS ? m[i * SIDE + j] + *biases : m[i * SIDE + j];
-                TILE_AT(pixels, tile)[i * PIXELS_PITCH + j] = RELU ? RECTIFY(output) : output;
-            }
+            FOR(j, TILE) TILE_AT(pixels, tile)[i * PIXELS_PITCH + j] = m[i * SIDE + j] + *biases;
         }
     }
 }

@@ -10,8 +10,8 @@ from ..common.post_operations import out_type
 
 
 def _require_plain_layer(p: Inputs) -> None:
-    if p.sum or p.scale != 1 or p.scale_mode != "common":
-        raise BadInput("it has no single call for a layer with scales or an added output")
+    if p.sum or p.scale != 1 or p.scale_mode != "common" or p.activation != "none":
+        raise BadInput("it has no single call for a layer with scales, an added output or an activation")
 
 
 def _gradients(p: Inputs, t: dict[str, Any], library: Any) -> Callable[[], Any]:

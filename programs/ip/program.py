@@ -51,7 +51,7 @@ def reference(p: Inputs, data: Arrays) -> Arrays:
 def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     if p.dtype == "int8":  # exact but for the last steps, which the reference rounds alike
         return {"y": np.zeros((p.batch, p.out_channels))}
-    positive = Inputs(**vars(p) | {"scale": abs(p.scale), "sum": abs(p.sum)})
+    positive = Inputs(**vars(p) | {"scale": abs(p.scale), "sum": abs(p.sum), "activation": "none"})
     return reference(positive, {name: np.abs(array) for name, array in data.items()})
 
 
@@ -82,6 +82,7 @@ def _as_product(p: Inputs, variant: str = "") -> Product:
     product = dense.product((1, m, n, k), names, p.dtype, names[2] == "dw", forward and not ahead)
     per_channel, early = forward and p.scale_mode == "per_oc", forward and p.relu and p.relu_first
     defines = product.defines | {"PER_CHANNEL": per_channel, "RELU_FIRST": early}
+    defines |= post_operations.activation_defines(p)
     if p.dtype == "int8":
         defines |= post_operations.int8_defines(p) | {"A_IS_WEIGHTS": False}
     more = ("scales" if per_channel else product.b,)

@@ -1,7 +1,7 @@
 summary: Inner product (a fully connected layer), with scales and post-operations; forward or backward
 tensors: >-
   x is [batch, channels], w is [out_channels, channels], and bias and scales are [out_channels]; they give
-  y = (x w' + bias) * scale + sum * y, then the ReLU. backward_data takes dy and w, and gives dx. backward_weights
+  y = (x w' + bias) * scale + sum * y, then the ReLU or the activation. backward_data takes dy and w, and gives dx. backward_weights
   takes x and dy, and gives dw and dbias. Scales and post-operations are forward only, and so is int8. There x is
   uint8, w is int8, and the sums and bias are int32; scales and post-operations are computed in float32, and an
   integer y is rounded to nearest even and saturated.
@@ -24,6 +24,14 @@ inputs:
   sum: {help: factor of the old y; at 0 y is not read, type: float, default: 0, variables: [CK_IP_SUM]}
   relu: {help: clamp at zero, type: bool, default: false, variables: [CK_IP_RELU]}
   relu_first: {help: the ReLU comes before the sum, type: bool, default: false, variables: [CK_IP_RELU_FIRST]}
+  activation:
+    help: a function in place of the ReLU, for floats; forward only
+    type: choice
+    choices: [none, relu6, hard_swish, silu, gelu, gelu_tanh]
+    spellings: {hardswish: hard_swish, swish: silu}
+    default: none
+    variables: [CK_IP_ACTIVATION]
+    optional: true
   out_type:
     help: the type of y; auto is the dtype, and int32 for int8, which alone has a choice
     type: choice
