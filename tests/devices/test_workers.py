@@ -99,6 +99,16 @@ def test_it_builds_launches_and_times(worker):
         assert np.frombuffer(worker.read(x, 16), np.float32).tolist() == [1.5] * 4
 
 
+def test_it_runs_batches_with_no_events(worker):
+    program, x = worker.build(SOURCE, "-DSCALE=1"), worker.allocate(32)
+    worker.fill(x, 32, 0)
+    calls = [Call(program, "add", [x, struct.pack("<i", n)], [4, 2], None) for n in (1, 10)]
+    assert len(worker.run(calls, [[0, 1, 0], [1]])) == 2
+    assert np.frombuffer(worker.read(x, 32), np.int32).tolist() == [22] * 8
+    with pytest.raises(Refused):
+        worker.run([calls[0]._replace(local_size=[3, 1])], [[0]])
+
+
 def test_a_programs_binary_loads_again(worker):
     source = "__kernel void one(__global int *x) { *x = 1; }"
     program, x = worker.load(worker.binary(worker.build(source, ""))), worker.allocate(4)

@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -154,19 +154,18 @@ class Worker:
 
     def launch(self, calls: Sequence[Call], order: Sequence[int] | None = None) -> Stamps:
         """Queues `calls` once each, or by the indices in `order`, and waits for all."""
-        fields: list[Field | str] = [len(calls)]
-        for call in calls:
-            axes = len(call.global_size)
-            fields += [call.program, call.kernel, axes, len(call.args)]
-            fields += map(int, call.global_size)
-            fields += map(int, call.local_size or [0] * axes)
-            for arg in call.args:
-                fields += [b"", int(arg.nbytes)] if isinstance(arg, Local) else [arg]
-        fields += order or range(len(calls))
-        wall, *stamps = self.link.call(Code.LAUNCH, fields)
+        wall, *stamps = self.link.call(Code.LAUNCH, [*_fields(calls), *(order or range(len(calls)))])
         if self.clock != "event":
             stamps = [int(stamp * TICK_NS[self.clock]) for stamp in stamps]
         return Stamps(wall, list(zip(stamps[::2], stamps[1::2], strict=True)))
+
+    def run(self, calls: Sequence[Call], batches: Iterable[Iterable[int]]) -> list[int]:
+        """Queues each batch of indices into `calls` with no events, and waits for it before the next.
+
+        Returns each batch's wall time in nanoseconds.
+        """
+        order = [index for batch in batches for index in (*batch, len(calls))]
+        return self.link.call(Code.RUN, [*_fields(calls), *order])
 
     def release(self, *handles: int) -> None:
         self.link.call(Code.RELEASE, handles)
@@ -188,6 +187,19 @@ class Worker:
         self.link.call(code, [handle, *fields])
         self._held.add(handle)
         return handle
+
+
+def _fields(calls: Sequence[Call]) -> list[Field | str]:
+    """Returns the count and the launches with which LAUNCH and RUN begin."""
+    fields: list[Field | str] = [len(calls)]
+    for call in calls:
+        axes = len(call.global_size)
+        fields += [call.program, call.kernel, axes, len(call.args)]
+        fields += map(int, call.global_size)
+        fields += map(int, call.local_size or [0] * axes)
+        for arg in call.args:
+            fields += [b"", int(arg.nbytes)] if isinstance(arg, Local) else [arg]
+    return fields
 
 
 @cache

@@ -48,6 +48,7 @@ class Code(IntEnum):
     BINARY = 16
     LOAD = 17
     PIXELS = 18
+    RUN = 19
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The local worker: serves the protocol with pyopencl on one driver, and decides nothing."""
 
+import ctypes
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import Any
 
@@ -128,9 +129,36 @@ class Server:
                 reply += [0, 0]
         return reply
 
+    def run(self, count: int, *fields: Any) -> Reply:
+        """Does what `launch` does with no events. The index `count` waits, and replies with a wall time."""
+        rest = iter(fields)
+        bound = [self._bind(rest, place) for place in range(count)]
+        launches = [self._without_event(*each) for each in bound]
+        reply: Reply = []
+        began = time.perf_counter_ns()
+        for index in rest:
+            if index == count:
+                self.queue.finish()
+                ended = time.perf_counter_ns()
+                reply.append(ended - began)
+                began = ended
+            elif status := launches[index]():
+                raise ValueError(f"clEnqueueNDRangeKernel failed ({status})")
+        return reply
+
     def release(self, *handles: int) -> None:
         for handle in handles:
             self.objects.pop(handle, None)
+
+    def _without_event(
+        self, kernel: Any, global_size: tuple[int, ...], local_size: tuple[int, ...] | None
+    ) -> Callable[[], int]:
+        """Returns a function that queues the launch. pyopencl's own always asks for an event."""
+        handles = [ctypes.c_void_p(each.int_ptr) for each in (self.queue, kernel)]
+        sizes = [size and (ctypes.c_size_t * len(size))(*size) for size in (global_size, local_size)]
+        return partial(
+            _loader().clEnqueueNDRangeKernel, *handles, len(global_size), None, *sizes, 0, None, None
+        )
 
     def _bind(self, fields: Iterator[Any], place: int) -> tuple[Any, tuple[int, ...], tuple[int, ...] | None]:
         """Reads one launch from the fields, sets its arguments, and returns its kernel and sizes."""
@@ -152,7 +180,13 @@ def _platforms() -> list[Any]:
     return list(dict.fromkeys(cl.get_platforms()))
 
 
-@lru_cache(maxsize=256)
+@cache
+def _loader() -> ctypes.CDLL:
+    """Returns the OpenCL loader that pyopencl is linked to, for the calls that pyopencl lacks."""
+    return ctypes.CDLL(cl._cl.__file__)
+
+
+@lru_cache(maxsize=4096)
 def _kernel(program: Any, name: bytes, place: int = 0, arguments: int = 0) -> Any:
     """Returns a cached kernel, since pyopencl is slow to make one, and slower with each.
 
@@ -163,15 +197,12 @@ def _kernel(program: Any, name: bytes, place: int = 0, arguments: int = 0) -> An
 
 
 def _uuid(device: Any) -> str:
-    """Reads the device's UUID from the loader that pyopencl is linked to, since pyopencl has no getter."""
+    """Reads the device's UUID, for which pyopencl has no getter."""
     if "cl_khr_device_uuid" not in device.extensions.split():
         return ""
-    import ctypes
-
     uuid = ctypes.create_string_buffer(16)
     size = ctypes.c_size_t(16)
-    loader = ctypes.CDLL(cl._cl.__file__)
-    failed = loader.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), DEVICE_UUID, size, uuid, None)
+    failed = _loader().clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), DEVICE_UUID, size, uuid, None)
     return "" if failed else uuid.raw.hex()
 
 

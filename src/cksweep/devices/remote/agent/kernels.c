@@ -129,17 +129,28 @@ static void put_stamps(Id event) {
     put_number(end);
 }
 
-static void run(const Launch *const *order, uint32_t count) {
+static bool enqueue(const Launch *one, Id *event) {
+    const size_t *local = one->grouped ? one->local : NULL;
+    return CALL(EnqueueNDRangeKernel, queue, one->kernel, one->axes, NULL, one->global, local, 0, NULL, event);
+}
+
+// Waits at each NULL, and replies with the time since the wait before.
+static void queue_in_batches(const Launch *const *order, uint32_t count) {
+    uint64_t began = now();
+    for (uint32_t i = 0; i < count; i++) {
+        if (order[i] ? !enqueue(order[i], NULL) : !CALL(Finish, queue)) return;
+        if (order[i]) continue;
+        const uint64_t ended = now();
+        put_number(ended - began);
+        began = ended;
+    }
+}
+
+static void queue_with_events(const Launch *const *order, uint32_t count) {
     Id *events = temporary(count * sizeof(Id));
     uint32_t queued = 0;
     const uint64_t began = now();
-    for (; queued < count; queued++) {
-        const Launch *one = order[queued];
-        const size_t *local = one->grouped ? one->local : NULL;
-        if (!CALL(EnqueueNDRangeKernel, queue, one->kernel, one->axes, NULL, one->global, local, 0, NULL,
-                  &events[queued]))
-            break;
-    }
+    while (queued < count && enqueue(order[queued], &events[queued])) queued++;
     if (queued && CALL(WaitForEvents, queued, events) && !refused()) {
         put_number(now() - began);
         for (uint32_t i = 0; i < queued; i++) put_stamps(events[i]);
@@ -147,7 +158,7 @@ static void run(const Launch *const *order, uint32_t count) {
     for (uint32_t i = 0; i < queued; i++) cl.ReleaseEvent(events[i]);
 }
 
-void launch(void) {
+static void take_and_queue(bool with_events) {
     const uint64_t count = take_number();
     if (!require(count <= MAX_LAUNCHES, "too many launches")) return;
     Launch *launches = temporary(count * sizeof(Launch));
@@ -157,10 +168,15 @@ void launch(void) {
         const Launch **order = temporary(length * sizeof *order);
         for (size_t i = 0; i < length; i++) {
             const uint64_t index = take_number();
-            if (require(index < count, "no such launch")) order[i] = &launches[index];
+            const bool waits = index == count && !with_events;
+            if (require(index < count || waits, "no such launch")) order[i] = waits ? NULL : &launches[index];
         }
-        if (!refused()) run(order, (uint32_t)length);
+        if (!refused()) (with_events ? queue_with_events : queue_in_batches)(order, (uint32_t)length);
     }
     for (size_t i = 0; i < count; i++)
         if (launches[i].kernel) cl.ReleaseKernel(launches[i].kernel);
 }
+
+void launch(void) { take_and_queue(true); }
+
+void run(void) { take_and_queue(false); }

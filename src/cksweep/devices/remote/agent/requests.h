@@ -6,7 +6,7 @@
 void describe(void), open_device(void);                                         // device.c
 void new_buffer(void), new_view(void), new_image(void), paint(void);            // memory.c
 void write_buffer(void), read_buffer(void), fill_buffer(void), copy_buffer(void), copy_pixels(void);
-void build(void), binary(void), load(void), inspect(void), launch(void);        // kernels.c
+void build(void), binary(void), load(void), inspect(void), launch(void), run(void);  // kernels.c
 void release(void);                                                             // objects.c
 
 extern Id device, context, queue;
