@@ -135,6 +135,12 @@ int clWaitForEvents(uint32_t count, void *events) {
     return REAL(clWaitForEvents)(count, events);
 }
 
+int clFinish(void *queue) {
+    if (queued) note("queued", queued);
+    queued = 0;
+    return REAL(clFinish)(queue);
+}
+
 int clEnqueueWriteBuffer(void *queue, void *buffer, uint32_t wait, size_t offset, size_t size, void *data,
                          uint32_t waits, void *after, void *event) {
     note("written", (long)size);

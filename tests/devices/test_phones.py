@@ -67,6 +67,20 @@ def test_a_phone_is_one_more_column(here, attach, pocl):
     assert phone.notes("hints") == [0x40C3] and max(phone.notes("queued")) <= 16
 
 
+def test_a_whole_model_runs_on_a_phone_within_its_limits(here, phone):
+    layers = ['input: "x" input_shape { dim: [1, 6, 5, 5] }']
+    layers += [
+        f'layer {{ name: "c{at}" type: "Convolution" bottom: "x" top: "x" '
+        "convolution_param { num_output: 6 kernel_size: 3 pad: 1 } }"
+        for at in range(20)
+    ]
+    net = here.write("net.prototxt", "\n".join(layers))
+    (result,) = json.loads(here.cksweep("infer", net, "--trials", 1, "--json").out)["results"]
+    assert (result["status"], result["layout"]) == ("ok", "nc4hw4")
+    assert result["launches"] > 20
+    assert max(phone.notes("queued")) == 16
+
+
 def test_a_half_precision_texture_runs_on_a_phone(here, phone):
     sizes = {"CK_WIDTH": 24, "CK_HEIGHT": 9, "CK_DTYPE": "float16"}
     assert here.run("sgemm", "--variant", "image", "--trials", 1, **sizes)["best"]["schedule"]["images"]

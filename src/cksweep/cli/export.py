@@ -12,6 +12,7 @@ from cksweep.cli.problems import add_reading, reading_of
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, DeviceError, printable, warn
+from cksweep.experiments.experiment import whole_models
 from cksweep.export import results
 from cksweep.export.layers import Selection, of_device, of_network, outdated, with_fastest_plain
 from cksweep.export.results import export_results
@@ -31,6 +32,7 @@ def add_commands(commands: Commands) -> None:
     add = command.add_argument
     add("target", type=Path, nargs="?", default=Path("export"), metavar="DIR", help="default: export")
     add("--network", type=Path, metavar="FILE", help="only this network's layers (default: every winner)")
+    add("--whole", action="store_true", help="all of --network as `cksweep infer` ran it, with its weights")
     add("--binaries", action="store_true", help="also the device's compiled programs; it must be reachable")
     add("--plain", action="store_true", help="the winners with plain arithmetic")
     add("--prefix", metavar="NAME", help="start the header's names with NAME_ instead of tuned_")
@@ -50,7 +52,7 @@ def export(args: Namespace) -> int:
     """Write a device's winners as .cl files, a manifest and a C header, or results as T4 or CK JSON."""
     if args.target.exists() and not args.target.is_dir():
         raise BadInput(f"{args.target} is not a folder")
-    for option in ("binaries", "prefix", "embed"):
+    for option in ("binaries", "prefix", "embed", "whole"):
         if getattr(args, option) and args.kind != "kernels":
             raise BadInput(f"--{option} does not go with --format {args.kind}")
     folder = read_folder(args.results)
@@ -60,17 +62,49 @@ def export(args: Namespace) -> int:
     devices = select(stored, args.device or variables.devices, variables.platform_id, variables.device_id)
     if args.plain:
         folder = with_fastest_plain(folder)
+    if args.whole:
+        return _write_model(args, folder, _only(devices), catalog, variables)
     selections = _selections(args, folder, devices, catalog, variables)
     for selection in selections:
         for line in outdated(selection, catalog):
             warn(line)
     if args.kind != "kernels":
         return _write_results(args, selections)
+    return _write_kernels(args, selections[0], _only(devices), variables)
+
+
+def _only(devices: list[Device]) -> Device:
     if len(devices) > 1:
         raise BadInput(
             f"kernels are for one device; choose with --device: {', '.join(d.id for d in devices)}"
         )
-    return _write_kernels(args, selections[0], devices[0], variables)
+    return devices[0]
+
+
+def _write_model(
+    args: Namespace, folder: Folder, device: Device, catalog: Catalog, variables: Variables
+) -> int:
+    if not args.network:
+        raise BadInput("--whole goes with --network FILE")
+    problem, *others = whole_models(args.network, reading_of(args), variables)
+    if others:
+        raise BadInput("--whole takes one value for each size of --input-shape, not a list")
+    from cksweep.export.header import PREFIX, parse_prefix
+    from cksweep.export.whole_model import checked_record, export_model  # the other commands need no onnx
+
+    prefix = PREFIX if args.prefix is None else parse_prefix(args.prefix)
+    record = checked_record(folder, device, problem, plain=args.plain)
+    reached = _reach(device, variables) if args.binaries else None
+    manifest = export_model(record, args.target, catalog, builder=reached, prefix=prefix, embed=args.embed)
+    if args.json:
+        print((args.target / "manifest.json").read_text(), end="")
+    else:
+        (operation,) = manifest["operations"]
+        figures = f"{len(operation['launches'])} launches, in {cells.duration(manifest['total_s'])}"
+        print(printable(f"Wrote {args.target} for {device.id}: all of {problem.label}, as {figures}."))
+        if operation["arithmetic"]:
+            print(f"With other arithmetic, which `cksweep infer --plain` avoids: {operation['arithmetic']}")
+    return 0
 
 
 def _write_kernels(args: Namespace, selection: Selection, device: Device, variables: Variables) -> int:

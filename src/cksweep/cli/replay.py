@@ -39,11 +39,13 @@ def replay(args: Namespace) -> int:
     record = load_record(path)
     with located(path):
         result = choose(record, args.trial, plain=args.plain)
+        if args.bundle and record.task.is_model:
+            raise BadInput("a reproducer holds one layer; for a whole model, use `cksweep export --whole`")
         if args.bundle or holds_launches(record, result):
             stored = stored_operation(record, result)
     with located("--timeout"):
         timeout_s = validate(Budget, {"timeout": args.timeout}).timeout
-    if record.task.problem.own_data:
+    if record.task.problem.own_data and not record.task.is_model:
         warn("a record does not hold the tensors of --input, so this uses seeded ones of the same shapes")
     if args.bundle:
         from cksweep.reproduce.bundle import write_bundle
@@ -92,7 +94,7 @@ def _devices(args: Namespace, recorded: Device) -> list[Device]:
 
 def _lacking(record: Record, variant_name: str, device: Device) -> list[str]:
     """Lists the extensions that the installed program says the variant needs, and the device lacks."""
-    with suppress(BadInput):  # it may be gone, or half edited
+    with suppress(BadInput, KeyError):  # it may be gone, or half edited
         variants = Catalog().description(record.task.problem.program).variants
         if variant := variants.get(variant_name):
             return variant.unmet_needs(device)

@@ -10,6 +10,7 @@ from cksweep.api import Arrays
 from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
+from cksweep.cli.budgets import add_budget, budget_of, require_place_to_save
 from cksweep.cli.problems import add_reading, listed_work, reading_of
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
@@ -49,12 +50,9 @@ def add_commands(commands: Commands) -> None:
         metavar="TUNES",
         help="compare these in place of a search, as in '(a=(MNt=4:4),b=(MNt=8:8))'",
     )
-    add("--trials", metavar="N", help="most trials on each device (default 40)")
-    add("--seconds", metavar="S", help="most search time on each device (default 60; none with --trials)")
-    add("--timeout", metavar="SECONDS", help="deadline of a trial's build, and its run (default 20 and up)")
+    add_budget(command, Budget(), "on each device")
     add("--variant", metavar="NAME", help="only this variant")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="fix a parameter (repeatable)")
-    add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
     add("--strategy", metavar="NAME", help=f"how to search: {', '.join(STRATEGIES)} or one in ./strategies")
     add("--no-warm-start", action="store_true", help="start from no stored winner")
     add("--objective", metavar="NAME", help="time (the default), energy, or a metric of the program")
@@ -69,8 +67,6 @@ def add_commands(commands: Commands) -> None:
     )
     add("--input", type=Path, metavar="F.npz", help="your own tensors, which set the sizes")
     add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
-    add("--fresh", action="store_true", help="measure again")
-    add("--retry-failed", action="store_true", help="retry the trials that failed")
     about = "a program, optional with --problems or descriptors; then benchdnn's options and descriptors"
     add_reading(command, "[PROGRAM] [DESCRIPTOR ...]", about)
 
@@ -128,13 +124,10 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[
     problems = work.problems
     if args.save and len(problems) > 1:
         raise BadInput(f"--save writes one problem's tensors, and there are {len(problems)} problems")
-    if args.save and args.save.is_dir():
-        raise BadInput(f"--save {args.save}: that is a folder")
-    if args.save and args.input and args.save.resolve() == args.input.resolve():
-        raise BadInput(f"--save {args.save}: that is the input file")
+    require_place_to_save(args)
     experiment = Experiment(
         devices=args.device or variables.devices,
-        budget=_budget(args),
+        budget=budget_of(args, Budget()),
         caches=args.caches,
         results=str(args.results),
         roofline=False,
@@ -217,16 +210,6 @@ def _names_a_program(word: str, catalog: Catalog) -> bool:
     if Path(word).is_file():
         raise BadInput(f"{word} is a file; write --problems {word}")
     return not (word.startswith("-") or START.match(word))
-
-
-def _budget(args: Namespace) -> Budget:
-    limits = {name: getattr(args, name) for name in Budget.model_fields}
-    if args.trials is not None and args.seconds is None:
-        limits["seconds"] = 1e6  # who asks for N trials wants N
-    try:
-        return validate(Budget, limits)
-    except BadInput as error:
-        raise BadInput(f"--{error}") from None
 
 
 def _restriction(args: Namespace, work: Work, catalog: Catalog) -> Restriction:

@@ -43,7 +43,7 @@ class Design:
             self.factors = _factors(experiment, list(programs.values()), only)
         is_compared = experiment.repetitions > 1 or bool(self.factors.keys() & {"strategy", "seed"})
         warm_start = not is_compared if experiment.warm_start is None else experiment.warm_start
-        self._only = only.model_copy(update={"warm_start": warm_start})
+        self.restriction = only.model_copy(update={"warm_start": warm_start})
         self._shared = _configurations(experiment.configurations, list(programs.values()))
         objectives = ["time", "energy", *(name for p in programs.values() for name in p.description.metrics)]
         if experiment.objective not in objectives:
@@ -79,7 +79,7 @@ class Design:
     def _condition(
         self, program: Program, problem: Problem, levels: Settings, configurations: Sequence[Candidate]
     ) -> Condition:
-        only = self._only
+        only = self.restriction
         objective = self._experiment.objective
         strategy = str(levels.get("strategy", only.strategy))
         update: dict[str, Any] = {"strategy": strategy, "strategy_digest": strategy_digest(strategy)}

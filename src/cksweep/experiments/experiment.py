@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -52,6 +53,7 @@ class NetworkFile(Reading):
     file: str = Field(min_length=1)
     name: str = ""  # of the network
     program: str | None = None  # the only one to keep
+    infer: bool = False  # whether to run the whole model
     dtype: Annotated[str, BeforeValidator(parse_dtype)] | None = None
 
 
@@ -133,7 +135,7 @@ def _from_flags(config: Mapping[str, Any]) -> Experiment:
     """Reads an experiment in which the budget, and the options of `network`, may stand at the top level."""
     flags = plain_keys(config)
     limits = {name: flags.pop(name) for name in Budget.model_fields if name in flags}
-    reading = {name: flags.pop(name) for name in Reading.model_fields if name in flags}
+    reading = {name: flags.pop(name) for name in (*Reading.model_fields, "infer") if name in flags}
     if reading and "network" not in flags:
         raise BadInput(
             f"{next(iter(reading))} goes with network=FILE; in an experiment, put it beside `file`"
@@ -211,7 +213,7 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
                     problems[first:] = [
                         each.model_copy(update={"configurations": own}) for each in problems[first:]
                     ]
-        problems = [problem for problem in problems if problem.program in names]
+        problems = [problem for problem in problems if problem.program in names or problem.source]
     if not problems and networks:
         raise BadInput(f"{networks[0].name} has no problems for {only or 'the programs asked for'}")
     if not problems:
@@ -266,10 +268,25 @@ def _read(entry: dict[str, Any], catalog: Catalog, variables: Variables) -> Work
         only = programs[0] if programs else None
         typed = replace(variables, dtype=variables.dtype or stated.dtype)
         path = Path(stated.file).expanduser()
+        if stated.infer:
+            if only:
+                raise BadInput(f"infer runs the whole model, so it cannot keep only {only}")
+            reading = Reading(**stated.model_dump(include=set(Reading.model_fields), exclude_defaults=True))
+            work.problems.extend(whole_models(path, reading, typed, stated.name))
+            continue
         for found in network_problems_by_size(path, catalog, stated, typed, only, name=stated.name):
             work.problems.extend([*found.problems, *found.refused])
             work.networks.append(found.network)
     return work
+
+
+def whole_models(path: Path, reading: Reading, variables: Variables, name: str = "") -> list[Problem]:
+    """Returns the problems of running a whole model: one, or one for each of its lists of sizes."""
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise BadInput(f"{path}: running a whole model needs the onnx extra: pip install 'cksweep[onnx]'")
+    from cksweep.graphs.problems import model_problems
+
+    return [*model_problems(path, reading, variables, name)]
 
 
 def _told_apart(networks: Iterable[Network]) -> list[Network]:

@@ -92,6 +92,7 @@ class Refusal(Frozen):
 
     status: Status
     reason: str
+    operators: list[str] = Field(default_factory=list)  # those of a whole model that cannot run
 
 
 class Task(Frozen):
@@ -106,6 +107,14 @@ class Task(Frozen):
     refusal: Refusal | None = None  # set if the task is not to be run
     treatment: Treatment = Treatment()
     libraries: list[Library] = Field(default_factory=list)  # to be timed beside the winner
+    layers: dict[str, str] = Field(
+        default_factory=dict
+    )  # of a whole model: each one's record, by its problem's key
+
+    @property
+    def is_model(self) -> bool:
+        """Says whether it runs a whole model, and not a program."""
+        return bool(self.problem.source)
 
     @property
     def timeout_s(self) -> float:

@@ -96,6 +96,11 @@ def make_plan(
     Both `snakemake all` and `cksweep run` come here. `only` takes the place of the experiment's restriction.
     """
     only = only or Restriction(plain=experiment.plain, strategy=experiment.strategy)
+    models = [problem for problem in work.problems if problem.source]
+    work = work._replace(problems=[problem for problem in work.problems if not problem.source])
+    is_study = experiment.factors or experiment.configurations or experiment.objective != "time"
+    if models and (is_study or any(model.configurations for model in models)):
+        raise BadInput("infer does not go with factors, configurations or an objective")
     programs = {problem.program: catalog.program(problem.program) for problem in work.problems}
     design = Design(experiment, work, programs, only)
     if "seed" in design.factors and variables.seed is not None:
@@ -110,7 +115,7 @@ def make_plan(
     found = cluster.devices(remotes) if cluster else usable_devices(remotes)
     devices = select(found, experiment.devices, variables.platform_id, variables.device_id)
     design.require_within_limit(len(devices))
-    needs_energy = all(
+    needs_energy = programs and all(
         program.description.needs_energy(experiment.objective) for program in programs.values()
     )
     if needs_energy and not any(device.has_energy_counter for device in devices):
@@ -131,9 +136,17 @@ def make_plan(
         asked = experiment.budget, condition.restriction, caches, treatment, condition.obstacle
         task = plan_task(programs[problem.program], problem, device, *asked)
         tasks.append(task.model_copy(update={"libraries": libraries[problem.program]}))
+    if models:
+        from cksweep.experiments.models import model_tasks  # other sweeps need no onnx
+
+        for model, device, repetition in itertools.product(models, devices, range(experiment.repetitions)):
+            tasks += model_tasks(experiment, catalog, model, device, design.restriction, repetition + 1)
+        # Models may share layers with each other, and with the other problems.
+        distinct = {task.record_path(Path()): task for task in reversed(tasks)}
+        tasks = [task for task in tasks if distinct[task.record_path(Path())] is task]
     return Plan(
         results=Path(experiment.results),
-        tasks=tasks,
+        tasks=sorted(tasks, key=lambda task: task.treatment.repetition),
         probes=_probes(catalog, devices) if experiment.roofline else [],
         networks=work.networks,
         portability=experiment.portability,

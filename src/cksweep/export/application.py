@@ -1,6 +1,6 @@
 """A device's winners as a folder that an application builds against."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from cksweep.problems.network import Coverage, Layer
 from cksweep.report.tables import some_names
 from cksweep.store.models import Record, Winner
 from cksweep.store.operations import StoredOperation, stored_operation
-from cksweep.tuning.running.builders import build
+from cksweep.tuning.running.builders import Build, build
 from cksweep.tuning.running.workers import start_worker
 
 BUILD_S = 120
@@ -74,7 +74,7 @@ def export_kernels(
             raise BadInput(f"{message}; tune again before taking its binaries")
         warn(message)
     if builder:
-        binaries = _binaries(builder, list(operations.values()))
+        binaries = binaries_of(builder, map(_kernels_of, operations.values()))
         files |= {f"{name}.bin": binary for name, binary in zip(operations, binaries, strict=True)}
 
     layers, times = [], []
@@ -120,19 +120,24 @@ def _no_winner(record: Record) -> str:
     return f"{record.status}: {record.message}"
 
 
-def _binaries(device: Device, operations: Sequence[StoredOperation]) -> list[bytes]:
-    """Builds each operation's binary, and checks that it loads back and has the operation's kernels."""
+def _kernels_of(stored: StoredOperation) -> tuple[Build, set[str]]:
+    launches = (*stored.schedule.prepare, *stored.schedule.launches)
+    return Build(stored.source, stored.options), {launch.kernel for launch in launches}
+
+
+def binaries_of(device: Device, programs: Iterable[tuple[Build, set[str]]]) -> list[bytes]:
+    """Builds each program's binary, and checks that it loads back and has the kernels beside it."""
     binaries = []
     with reserved(device), closing(start_worker(device, True)) as worker:
         try:
             worker.open(device.library_platform, device.device_id)
-            for stored in operations:
+            for wanted, kernels in programs:
                 worker.link.allow(BUILD_S)
-                built = build(worker, stored.source, stored.options)
+                built = build(worker, *wanted)
                 binaries.append(worker.binary(built))
                 loaded = worker.load(binaries[-1])
-                for launch in (*stored.schedule.prepare, *stored.schedule.launches):
-                    worker.inspect(loaded, launch.kernel)
+                for kernel in kernels:
+                    worker.inspect(loaded, kernel)
                 worker.release(built, loaded)
         except WorkerError as error:
             raise DeviceError(

@@ -81,6 +81,7 @@ def header(manifest: Json, files: Mapping[str, bytes | memoryview] | None = None
         identity=f"0x{digest(manifest)[:7]}",
         device=manifest["device"],
         operations=operations,
+        model=manifest.get("model"),
         layers=[(layer["name"], places[layer["operation"]]) for layer in served],
         most={name: max(1, *each) for name, each in sizes.items()},
         embedded={name: data for name, data in (files or {}).items() if name in manifest.get("embedded", ())},

@@ -56,7 +56,7 @@ def _standing(folder: Folder, device: Device, *, plain: bool) -> dict[str, Recor
     restricted = by_problem(folder.others)
     found = {}
     for (device_id, work), records in by_problem(folder.records).items():
-        if device_id != device.id:
+        if device_id != device.id or records[0].task.is_model:
             continue
         chosen = fastest(records, plain=plain)
         if not chosen and any(record.best for record in records):

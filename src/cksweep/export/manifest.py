@@ -11,7 +11,7 @@ from cksweep.api import Argument, Launch, Local
 from cksweep.devices.device import Device
 from cksweep.store.models import Winner
 from cksweep.store.operations import StoredOperation
-from cksweep.tuning.running.builders import LATE
+from cksweep.tuning.running.builders import LATE, Build
 
 FORMAT = 1
 DEFINE = re.compile(r"(?<!\S)-D ?([A-Za-z_]\w*)(?:=([\w.+-]+))?(?!\S)")
@@ -46,23 +46,37 @@ def describe_device(device: Device) -> Json:
 
 def stand_alone(stored: StoredOperation) -> tuple[str, str]:
     """Returns the source with its defines written in, and the build options that remain."""
-    added = stored.record.task.device.environment.get("PYOPENCL_BUILD_OPTIONS", "")
-    options = f"{stored.options} {added}"
+    return with_defines(Build(stored.source, stored.options), stored.record.task.device)
+
+
+def with_defines(build: Build, device: Device) -> tuple[str, str]:
+    """Does what `stand_alone` does, for any build on this device."""
+    options = f"{build.options} {device.environment.get('PYOPENCL_BUILD_OPTIONS', '')}"
     defines = {}
     if not re.search(r"""["']|(?<!\S)-U""", options):  # whose meaning depends on what is around them
         defines = {name: value or "1" for name, value in DEFINE.findall(options)}
         options = DEFINE.sub("", options)
         options = " ".join(options.split())
     lines = [f"#define {name} {value}\n" for name, value in defines.items()]
-    if LATE.search(stored.source):
+    if LATE.search(build.source):
         lines.insert(0, NEEDS_EDIT)
-    return "".join(lines) + stored.source, options.strip()
+    return "".join(lines) + build.source, options.strip()
+
+
+def describe_program(name: str, build: Build, device: Device, *, binary: bool) -> Json:
+    """Returns the manifest's fields that say how to build a program from the files of this name."""
+    ptx_target = LATE.search(build.source)
+    return {
+        "source": f"{name}.cl",
+        "binary": f"{name}.bin" if binary else None,
+        "options": with_defines(build, device)[1],
+        "ptx_target": ptx_target[1] if ptx_target else None,
+    }
 
 
 def describe(name: str, stored: StoredOperation, *, binary: bool = False) -> Json:
     """Returns the manifest's entry for an operation: all that it takes to build and launch it."""
     record, result = stored.record, stored.result
-    ptx_target = LATE.search(stored.source)
     problem = record.task.problem
     return {
         "name": name,
@@ -71,14 +85,11 @@ def describe(name: str, stored: StoredOperation, *, binary: bool = False) -> Jso
         **problem.model_dump(include={"inputs", "dtype", "flops"}),
         **result.candidate.model_dump(),
         "factors": record.task.treatment.factors,
-        "source": f"{name}.cl",
-        "binary": f"{name}.bin" if binary else None,
-        "options": stand_alone(stored)[1],
-        "ptx_target": ptx_target[1] if ptx_target else None,
+        **describe_program(name, Build(stored.source, stored.options), record.task.device, binary=binary),
         "tensor_count": len(record.tensors),
         "buffers": _buffers(stored),
-        "prepare": [*map(_launch, stored.schedule.prepare)],
-        "launches": [*map(_launch, stored.schedule.launches)],
+        "prepare": [*map(describe_launch, stored.schedule.prepare)],
+        "launches": [*map(describe_launch, stored.schedule.launches)],
         "tolerance": stored.tolerance,
         "driver": record.task.device.driver,
         **(result.model_dump(include=MEASURED) if isinstance(result, Winner) else {"median_s": None}),
@@ -89,21 +100,21 @@ def _buffers(stored: StoredOperation) -> list[Json]:
     buffers = []
     for name, tensor in stored.record.tensors.items():
         pixels = tensor.model_dump(include={"image", "normalized"}) if tensor.image else {}
-        buffers.append(_buffer(name, tensor.role, tensor.dtype, tensor.shape) | pixels)
+        buffers.append(describe_buffer(name, tensor.role, tensor.dtype, tensor.shape) | pixels)
     for name, length in stored.schedule.scratch.items():
-        buffers.append(_buffer(name, "scratch", "float32", (length,)))
+        buffers.append(describe_buffer(name, "scratch", "float32", (length,)))
     channel = f"float{8 * stored.channel_bytes}"
     for name, (width, height) in stored.schedule.images.items():
-        buffers.append(_buffer(name, "image", channel, (height, width, 4)))
+        buffers.append(describe_buffer(name, "image", channel, (height, width, 4)))
     return buffers
 
 
-def _buffer(name: str, role: str, dtype: str, shape: tuple[int, ...]) -> Json:
+def describe_buffer(name: str, role: str, dtype: str, shape: tuple[int, ...]) -> Json:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return {"name": name, "role": role, "dtype": dtype, "shape": shape, "bytes": size}
 
 
-def _launch(launch: Launch) -> Json:
+def describe_launch(launch: Launch) -> Json:
     sizes = {"global_size": launch.global_size, "local_size": launch.local_size}
     return {"kernel": launch.kernel, **sizes, "args": [*map(_argument, launch.args)]}
 

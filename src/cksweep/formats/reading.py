@@ -4,17 +4,22 @@ import importlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from cksweep.api import Inputs
 from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
-from cksweep.errors import BadInput
+from cksweep.errors import BadInput, located
 from cksweep.files import uncollected
 from cksweep.formats.benchdnn import batch, descriptors
 from cksweep.formats.entries import Entry
 from cksweep.formats.text import GGUF_START, ONNX_START, decode, read_bytes
 from cksweep.problems.network import FORMATS, Reading
 from cksweep.problems.problem import with_defaults
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 NO_ONNX = "reading ONNX needs the onnx extra: pip install 'cksweep[onnx]'"
 NO_GGUF = "reading GGUF needs the gguf extra: pip install 'cksweep[gguf]'"
@@ -76,6 +81,44 @@ def read_by_size(
 
     Each key names a combination, as in "tokens=32". Without lists, the one key is empty.
     """
+    name, data, text = _opened(path, reading)
+    if options and name != "benchdnn":
+        raise BadInput(f"{path} is a {name} file, and {options[0]:.40} is one of benchdnn's options")
+    reader = _imported(path, READERS[name])
+    with uncollected():
+        if options:
+            found = {"": batch.read_words([*options, f"--batch={path}"], reading)}
+        elif name in MODELS:
+            found = reader.read_by_size(path, data, reading)
+        else:
+            found = {"": reader.read(path, text, reading)}
+        return {sizes: _checked(entries, catalog, str(path)) for sizes, entries in found.items()}
+
+
+def read_as_onnx(path: Path, reading: Reading, seed: int) -> tuple["ModelProto", Reading]:
+    """Reads a whole model, and returns it with the choices that are still to be applied to it.
+
+    A Caffe net is translated, and gets seeded weights.
+    """
+    name, data, text = _opened(path, reading.model_copy(update={"sample": None}))
+    if name == "caffe":
+        model = _imported(path, "cksweep.formats.caffe.translation").translate(path, text, reading, seed)
+        return model, Reading(fuse=reading.fuse, sample=reading.sample)
+    if name != "onnx":
+        raise BadInput(f"{path} is a {name} file, and only ONNX and Caffe files describe a whole model")
+    with located(path):
+        return _imported(path, READERS[name]).load(data), reading
+
+
+def _imported(path: Path, module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise BadInput(f"{path}: {NO_GGUF if module == READERS['gguf'] else NO_ONNX}") from None
+
+
+def _opened(path: Path, reading: Reading) -> tuple[str, bytes, str]:
+    """Returns a file's format, its bytes and any text, if the choices for reading it suit that format."""
     data = read_bytes(path)
     name: str = reading.format or next((each for each, start in MODELS.items() if data.startswith(start)), "")
     text = "" if name in MODELS else decode(path, data)
@@ -85,20 +128,7 @@ def read_by_size(
             raise BadInput(
                 f"{path} is a {name} file, and --{option.replace('_', '-')} is for {' and '.join(formats)}"
             )
-    if options and name != "benchdnn":
-        raise BadInput(f"{path} is a {name} file, and {options[0]:.40} is one of benchdnn's options")
-    try:
-        reader = importlib.import_module(READERS[name])
-    except ModuleNotFoundError:
-        raise BadInput(f"{path}: {NO_GGUF if name == 'gguf' else NO_ONNX}") from None
-    with uncollected():
-        if options:
-            found = {"": batch.read_words([*options, f"--batch={path}"], reading)}
-        elif name in MODELS:
-            found = reader.read_by_size(path, data, reading)
-        else:
-            found = {"": reader.read(path, text, reading)}
-        return {sizes: _checked(entries, catalog, str(path)) for sizes, entries in found.items()}
+    return name, data, text
 
 
 def read_descriptors(words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:

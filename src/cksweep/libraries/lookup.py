@@ -66,7 +66,7 @@ def find_libraries(
     for name in names:
         if name not in known:
             raise unknown("library", name, known)
-        library = Library(name=name, version=_version(Library(name=name).package))
+        library = installed(name)
         if not library.version:
             warn(library.absence)
         for program, own in offers.items():
@@ -74,6 +74,11 @@ def find_libraries(
             origin = {"program": file.parent.name, "digest": content_digest(file)} if file else {}
             found[program].append(library.model_copy(update=origin))
     return found
+
+
+def installed(name: str) -> Library:
+    """Returns the library of this name with its version, which is empty if it is not installed."""
+    return Library(name=name, version=_version(Library(name=name).package))
 
 
 def _offers(program: Program, catalog: Catalog) -> dict[str, Path]:

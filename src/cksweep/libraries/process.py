@@ -47,6 +47,15 @@ def start_library(library: Library, device: Device) -> Link:
     return Link([sys.executable, "-P", "-m", __name__], environment)
 
 
+def wait_until_idle() -> None:
+    """Returns once this process's threads have stopped spinning, or after half a second."""
+    for _ in range(IDLE_STEPS):
+        used = time.process_time()
+        time.sleep(IDLE_STEP_S)
+        if time.process_time() - used < IDLE_STEP_S / 5:
+            break
+
+
 class _Server:
     def load(self, text: bytes) -> Reply:
         """Prepares the job's call, or the fastest of several, and replies with its tolerance."""
@@ -85,11 +94,8 @@ class _Server:
         for _ in range(count):
             self._restore()
             reply.append(max(1, round(self._timer() * PICOSECONDS)))
-        for _ in range(IDLE_STEPS if self._job.device.type == "cpu" else 0):
-            used = time.process_time()
-            time.sleep(IDLE_STEP_S)
-            if time.process_time() - used < IDLE_STEP_S / 5:
-                break
+        if self._job.device.type == "cpu":
+            wait_until_idle()
         return reply
 
     def _restore(self) -> None:

@@ -13,6 +13,7 @@ from cksweep.errors import BadInput, located, unknown
 from cksweep.files import digest
 
 DEFAULT_SEED = 12
+MODEL = "model"  # stands for the program of a problem that is a whole model
 MAX_SEED = 2**32 - 1
 
 
@@ -41,6 +42,7 @@ class Problem(BaseModel):
     repeats: int = 1  # how often it occurs in its network
     unused: list[str] = []  # the optional inputs that are at their defaults
     solves: str = ""  # the program that defines the problem, if that is another
+    source: dict[str, Any] = Field(default_factory=dict)  # of a whole model: its file, and how to read that
     # As an experiment states them for this problem. A task holds them in its restriction.
     configurations: list[dict[Any, Any]] = Field(default_factory=list, exclude=True)
 

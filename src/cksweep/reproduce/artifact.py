@@ -45,8 +45,8 @@ def folders_of(results: Path) -> list[Folder]:
 
 
 def measured(folder: Folder) -> list[Record]:
-    """Returns the folder's records of searches that ran."""
-    return [record for record in (*folder.records, *folder.others) if record.ended_by]
+    """Returns the folder's records of searches that ran. A whole model's is none."""
+    return [r for r in (*folder.records, *folder.others) if r.ended_by and not r.task.is_model]
 
 
 def pack(results: Path, target: Path, experiment: Path | None, added: Sequence[Path]) -> int:
@@ -89,6 +89,10 @@ def _repeatable(folder: Folder, catalog: Catalog) -> Folder:
     """Leaves out the results that cannot be repeated. The last sweep's must all be there."""
     planned = set() if folder.path.parent.name == layout.MERGED.name else planned_keys(folder.path)
     dropped = set()
+    for record in (*folder.records, *folder.others):
+        if record.task.is_model:
+            warn(f"{cells.title(record)} is left out, as every whole model is; its layers are packed")
+            dropped.add(id(record))
     for record in measured(folder):
         if reason := _why_not(record, catalog):
             about = f"{cells.title(record)} on {record.task.device.id}"

@@ -100,9 +100,11 @@ def choose(record: Record, wish: str | None, *, plain: bool = False) -> Winner |
 
 
 def holds_launches(record: Record, result: Winner | Trial) -> bool:
-    """Says whether the record alone can run the result. A command needs its folder."""
-    return result.clock != "own" and not (
-        isinstance(result, Trial) and result.median_s and not record.packed_attempts
+    """Says whether the record alone can run the result. A command needs its folder, and a model its file."""
+    return (
+        result.clock != "own"
+        and not record.task.is_model
+        and not (isinstance(result, Trial) and result.median_s and not record.packed_attempts)
     )
 
 
@@ -155,13 +157,23 @@ def replay_result(
     """Replays a winner or a trial: from the record if that holds its launches, or else from its program."""
     if holds_launches(record, result):
         return replay_on(stored_operation(record, result), device, timeout_s)
+    if record.task.is_model:
+        from cksweep.tuning.models.measuring import run_again  # other records need no onnx
+
+        again = run_again(record, device, timeout_s, Catalog())
+        return _judged(record, result, again.trials[0], again.best, device, in_full=True)
     with reserved(device), installed(record, device, timeout_s) as session:
         return _replayed(session, record, result, in_full=True)
 
 
 def _replayed(session: Session, record: Record, was: Winner | Trial, *, in_full: bool) -> Replay:
     trial, now = examine(session, was.candidate, PATIENCE_S)
-    device = session.task.device
+    return _judged(record, was, trial, now, session.task.device, in_full=in_full)
+
+
+def _judged(
+    record: Record, was: Winner | Trial, trial: Trial, now: Winner | None, device: Device, *, in_full: bool
+) -> Replay:
     recorded = record.task.device
     replay = Replay(
         device=device,

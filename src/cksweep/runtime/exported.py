@@ -3,107 +3,29 @@
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import numpy as np
 import pyopencl as cl
-from pydantic import Field, PositiveInt, StringConstraints, ValidationError
+from pydantic import ValidationError
 
-from cksweep.api import Argument, Launch, Local, Schedule, Tensor
-from cksweep.catalog.candidate import Settings
-from cksweep.catalog.description import Dtype, Value
+from cksweep.api import Schedule, Tensor
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, unknown
 from cksweep.export.folder import MANIFEST
-from cksweep.export.manifest import FORMAT
 from cksweep.files import read_source
 from cksweep.problems.problem import Problem, make_problem
 from cksweep.runtime.choice import NoKernel
+from cksweep.runtime.manifest import ListedOperation, ListedProgram, Manifest
+from cksweep.runtime.model import ExportedModel
 from cksweep.runtime.operation import Compiler, Operation
 from cksweep.store.folders import shape
-from cksweep.support.documents import Frozen
-
-FileName = Annotated[str, StringConstraints(pattern=r"^\w+\.\w+$")]
-
-
-class _Buffer(Frozen):
-    name: str
-    role: Literal["in", "out", "inout", "scratch", "image"]
-    dtype: Dtype
-    shape: tuple[PositiveInt, ...]
-    image: bool = False
-    normalized: bool = False
-
-
-class _Argument(Frozen):
-    buffer: str | None = None
-    local_bytes: PositiveInt | None = None
-    size: Literal[1, 2, 4, 8] = 4
-    bits: Annotated[str, StringConstraints(pattern=r"^0x[0-9a-f]{1,16}$")] = "0x0"
-
-    def live(self) -> Argument:
-        if self.buffer is not None:
-            return self.buffer
-        if self.local_bytes:
-            return Local(self.local_bytes)
-        scalar: np.generic = np.uint64(int(self.bits, 16)).astype(f"u{self.size}")  # only its bytes matter
-        return scalar
-
-
-class _Launch(Frozen):
-    kernel: str
-    args: list[_Argument]
-    global_size: list[PositiveInt]
-    local_size: list[PositiveInt] | None
-
-    def live(self) -> Launch:
-        return Launch(self.kernel, [arg.live() for arg in self.args], self.global_size, self.local_size)
-
-
-class _Operation(Frozen):
-    name: str
-    variant: str
-    config: Settings
-    factors: Settings = Field(default_factory=dict)
-    program: str
-    problem: str
-    inputs: dict[str, Value]
-    dtype: Dtype
-    arithmetic: str = ""
-    source: FileName
-    binary: FileName | None
-    options: str
-    buffers: list[_Buffer]
-    prepare: list[_Launch]
-    launches: list[_Launch]
-
-
-class _Layer(Frozen):
-    name: str
-    operation: str | None
-    left_out: str
-
-
-class _Device(Frozen):
-    name: str
-    version: str
-    driver: str
-
-
-class _Manifest(Frozen):
-    """The part of manifest.json that it takes to run the operations."""
-
-    format: Annotated[int, Field(le=FORMAT)]
-    device: _Device
-    layers: list[_Layer]
-    operations: list[_Operation]
 
 
 class ExportedOperation(Operation):
     """An operation as a manifest describes it."""
 
-    def __init__(self, queue: Any, about: _Operation, built: Any) -> None:
+    def __init__(self, queue: Any, about: ListedOperation, built: Any) -> None:
         self.inputs, self.variant, self.config = about.inputs, about.variant, about.config
         self.tuned_for, self.rejected, self.arithmetic = about.problem, {}, about.arithmetic
         self.factors = about.factors
@@ -127,7 +49,7 @@ class Export:
     def __init__(self, queue: Any, device: Device, folder: Path, *, plain: bool) -> None:
         self._queue, self._folder, self._plain = queue, folder, plain
         try:
-            manifest = _Manifest.model_validate_json(read_source(folder / MANIFEST))
+            manifest = Manifest.model_validate_json(read_source(folder / MANIFEST))
         except ValidationError as error:
             first = error.errors()[0]
             cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
@@ -139,8 +61,8 @@ class Export:
         if not self._same_driver:
             was, now = (f"{each.driver} ({each.version})" for each in (checked_on, device))
             warnings.warn(f"{folder} was checked with the driver {was}, and this is {now}", stacklevel=3)
-        self._layers = manifest.layers
-        self._entries = {about.name: about for about in manifest.operations}
+        self._layers, self._manifest = manifest.layers, manifest
+        self._entries = {about.name: about for about in manifest.operations if about.source}
         self._built: dict[str, Operation] = {}
 
     def layer(self, name: str) -> Operation:
@@ -165,20 +87,31 @@ class Export:
             f"serves only what it was tuned for: {tuned or 'no problem of this program'}"
         )
 
-    def _operation(self, about: _Operation) -> Operation:
+    def model(self) -> ExportedModel:
+        """Builds the whole model, and loads its weights."""
+        if not (model := self._manifest.model):
+            raise NoKernel(f"{self._folder} holds no whole model; `cksweep export --whole` writes one")
+        about = self._manifest.operations[0]
+        self._require_arithmetic(about)
+        return ExportedModel(self._queue, about, model, [*map(self._build, model.programs)], self._folder)
+
+    def _require_arithmetic(self, about: ListedOperation) -> None:
         if self._plain and about.arithmetic:
             raise NoKernel(f"{about.name} has other arithmetic ({about.arithmetic}); export it with --plain")
+
+    def _operation(self, about: ListedOperation) -> Operation:
+        self._require_arithmetic(about)
         if about.name not in self._built:
             self._built[about.name] = ExportedOperation(self._queue, about, self._build(about))
         return self._built[about.name]
 
-    def _build(self, about: _Operation) -> Any:
+    def _build(self, about: ListedProgram) -> Any:
         """Loads the binary if there is one and the driver is its own, and else builds the source."""
         compiler = Compiler(self._queue)
         if about.binary and self._same_driver:
             with suppress(OSError, cl.Error):
                 return compiler.load((self._folder / about.binary).read_bytes())
-        source = self._folder / about.source
+        source = self._folder / str(about.source)
         if not source.is_file():
             raise BadInput(f"{source} is missing")
         return compiler.program(f"#define TUNED_EDITS_PTX\n{read_source(source)}", about.options)

@@ -20,6 +20,7 @@ from cksweep.problems.problem import Given, Problem, make_problem, parse_dtype, 
 from cksweep.runtime.arrays import Batch, DeviceArray, Shape, Signature, without_leading_ones
 from cksweep.runtime.choice import NoKernel, choose
 from cksweep.runtime.exported import Export
+from cksweep.runtime.model import ExportedModel
 from cksweep.runtime.operation import Operation
 from cksweep.runtime.queues import device_of
 from cksweep.store.folders import has_results, read_folder
@@ -63,6 +64,12 @@ class Kernels:
                 "layer() needs a folder that `cksweep export` wrote; with results, use operation()"
             )
         return self._export.layer(name)
+
+    def model(self) -> ExportedModel:
+        """Returns the whole model of an export, ready to run."""
+        if not self._export:
+            raise BadInput("model() needs a folder that `cksweep export --whole` wrote")
+        return self._export.model()
 
     def operation(self, program: str, /, dtype: Any = None, **inputs: Any) -> Operation:
         """Returns a program's operation for the inputs that `cksweep describe` lists.

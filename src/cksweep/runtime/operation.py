@@ -117,9 +117,7 @@ class Operation:
         for name, floats in self._schedule.scratch.items():
             self._scratch[name] = cl.Buffer(context, access, 4 * int(floats))
         for name, image in self._images.items():
-            channel = CHANNEL_TYPES[str(image.dtype), image.normalized]
-            pixel = cl.ImageFormat(CHANNEL_ORDERS[image.channels], channel)
-            self._scratch[name] = cl.create_image(context, access, pixel, _region(image))
+            self._scratch[name] = new_image(context, image)
         self._last: list[Any] = []  # the events after which the scratch memory is free
 
     def _enqueue(self, launches: Sequence[Launch], arrays: Mapping[str, DeviceArray]) -> None:
@@ -141,11 +139,7 @@ class Operation:
 
     def _launch(self, launch: Launch, memory: Mapping[str, Any]) -> None:
         kernel = self._kernels[launch.kernel]
-        for at, arg in enumerate(launch.args):
-            if isinstance(arg, Local):
-                kernel.set_arg(at, cl.LocalMemory(arg.nbytes))
-            else:
-                kernel.set_arg(at, memory[arg] if isinstance(arg, str) else np.asarray(arg).tobytes())
+        set_arguments(kernel, launch, memory)
         global_size = tuple(map(int, launch.global_size))
         local_size = tuple(map(int, launch.local_size)) if launch.local_size else None
         done = cl.enqueue_nd_range_kernel(self.queue, kernel, global_size, local_size, wait_for=self._last)
@@ -154,6 +148,19 @@ class Operation:
     def _copy_pixels(self, name: str, target: Any, source: Any) -> None:
         place = {"offset": 0, "origin": (0, 0), "region": _region(self._images[name])}
         self._last = [cl.enqueue_copy(self.queue, target, source, wait_for=self._last, **place)]
+
+
+def set_arguments(kernel: Any, launch: Launch, memory: Mapping[str, Any]) -> None:
+    for at, arg in enumerate(launch.args):
+        if isinstance(arg, Local):
+            kernel.set_arg(at, cl.LocalMemory(arg.nbytes))
+        else:
+            kernel.set_arg(at, memory[arg] if isinstance(arg, str) else np.asarray(arg).tobytes())
+
+
+def new_image(context: Any, image: Tensor) -> Any:
+    pixel = cl.ImageFormat(CHANNEL_ORDERS[image.channels], CHANNEL_TYPES[str(image.dtype), image.normalized])
+    return cl.create_image(context, cl.mem_flags.READ_WRITE, pixel, _region(image))
 
 
 def _region(image: Tensor) -> tuple[int, int]:

@@ -170,6 +170,31 @@ class StoredTensor(Frozen):
     normalized: bool = False
 
 
+class LayerTime(Frozen):
+    """One step of a whole model: a tuned problem, or a generated kernel."""
+
+    name: str
+    kind: str  # the program, or the operators of the generated kernel
+    problem: str  # its key; empty for a generated kernel
+    launches: int
+    seconds: Amount
+
+
+class ModelRun(Frozen):
+    """What the record of a whole model holds beside its time."""
+
+    layout: str  # of the convolutions
+    steps: str  # a digest of the generated kernels, and of which step reads what
+    launches: int
+    peak_bytes: int  # of device memory
+    limit: float  # on each output's error
+    winners: dict[str, Candidate]  # by the key of each layer's problem
+    build_s: Amount = 0.0
+    load_s: Amount = 0.0  # to allocate, and to upload and prepare the weights
+    errors: dict[str, float] = Field(default_factory=dict)  # by output
+    layers: list[LayerTime] = Field(default_factory=list)
+
+
 class Record(Frozen):
     """The result of tuning one problem on one device, with one budget and restriction."""
 
@@ -191,6 +216,8 @@ class Record(Frozen):
     packed_attempts: str = ""  # those of the trials that passed; see `store.operations`
     libraries: list[LibraryRun] = Field(default_factory=list)
     versions: dict[str, str] = Field(default_factory=dict)  # of cksweep and what it ran on
+    model: ModelRun | None = None
+    rests_on: str = ""  # of a whole model, the digest of its layers' winners
     # Only in memory: the records of all repetitions, if this one stands for several.
     repetitions: list["Record"] = Field(default_factory=list, exclude=True)
 

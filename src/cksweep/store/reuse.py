@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cksweep.devices.selection import reserved
 from cksweep.experiments.plan import Task
-from cksweep.files import unchanged
+from cksweep.files import digest, unchanged
 from cksweep.store.journal import Journal
 from cksweep.store.models import Attempt, Record, Trial
 from cksweep.store.records import read_record, write_record
@@ -26,7 +26,16 @@ def current_record(task: Task, results: Path) -> Record | None:
     if journal.path.exists() and any(journal.known(search, t.name) != t for t in record.trials):
         return None
     record = record.as_asked(task)
-    return record if len(record.libraries) == len(task.libraries) else None
+    if task.is_model and record.rests_on != layers_digest(task, results):
+        return None
+    has_libraries = len(record.libraries) == len(task.libraries) or (task.is_model and not record.model)
+    return record if has_libraries else None
+
+
+def layers_digest(task: Task, results: Path) -> str:
+    """Digests the winners that a whole model's layers have now."""
+    records = (read_record(results / path) for path in task.layers.values())
+    return digest([r and [best and best.name for best in (r.best, r.best_plain)] for r in records])
 
 
 def needs_tuning(record: Record | None, *, fresh: bool, retry_failed: bool) -> bool:

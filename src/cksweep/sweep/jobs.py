@@ -22,7 +22,7 @@ from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_record, reopen_all
 from cksweep.support.process import INTERRUPTED, stopping_like_ctrl_c
 from cksweep.tuning.choosing.transfer import transfer
-from cksweep.tuning.choosing.tuner import tune
+from cksweep.tuning.choosing.tuner import complete
 from cksweep.tuning.running.workers import Workers
 
 
@@ -75,7 +75,7 @@ def _serve(tasks: Sequence[Task], results: Path, position: c_int) -> None:
         for task in tasks[position.value :]:
             try:
                 _require_as_planned(catalog, task)
-                tune(catalog.program(task.problem.program), task, results, workers=workers)
+                complete(catalog, task, results, workers)
             except CksweepError as error:
                 journal = Journal(task.journal_path(results))
                 journal.note("device_error", message=str(error))
@@ -83,6 +83,8 @@ def _serve(tasks: Sequence[Task], results: Path, position: c_int) -> None:
 
 
 def _require_as_planned(catalog: Catalog, task: Task) -> None:
+    if task.is_model:  # its file is checked when it is read
+        return
     program = catalog.program(task.problem.program)
     if result_key(program, task.problem, task.device, task.caches, task.treatment) != task.key:
         raise BadInput(f"{program.folder} was edited during the sweep; run the sweep again")

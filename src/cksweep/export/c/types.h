@@ -1,4 +1,4 @@
-typedef enum { TUNED_IN, TUNED_OUT, TUNED_INOUT, TUNED_SCRATCH, TUNED_IMAGE } tuned_role;
+typedef enum { TUNED_IN, TUNED_OUT, TUNED_INOUT, TUNED_SCRATCH, TUNED_IMAGE, TUNED_WEIGHTS } tuned_role;
 
 typedef struct {
     const char *name, *dtype;

@@ -43,7 +43,7 @@ def _per_axis(block: Message, key: str, count: int, default: int | None) -> list
     return values * (count // len(values))
 
 
-def _windows(block: Message, shape: Shape) -> tuple[int, list[tuple[int, ...]]]:
+def windows_of(block: Message, shape: Shape) -> tuple[int, list[tuple[int, ...]]]:
     """Returns the channels' axis, and for each later axis its size, kernel, stride, pad and dilation."""
     axis = axis_of(shape, block.number("axis", 1, ANY))
     spatial = shape[axis + 1 :]
@@ -61,7 +61,7 @@ def _windows(block: Message, shape: Shape) -> tuple[int, list[tuple[int, ...]]]:
 def convolution(layer: Message, shape: Shape, *, depthwise: bool = False) -> tuple[Entry, Shape]:
     """Returns a Convolution layer's entry and its top's shape. A depthwise one has a group a channel."""
     block = layer.block("convolution_param")
-    at, windows = _windows(block, shape)
+    at, windows = windows_of(block, shape)
     axes = [
         sliding(size, kernel, stride, pad, pad, dilation) for size, kernel, stride, pad, dilation in windows
     ]
@@ -102,7 +102,7 @@ def softmax_loss(layer: Message, shape: Shape) -> tuple[Entry, Shape]:
 def deconvolution(layer: Message, shape: Shape) -> tuple[Entry, Shape]:
     """Returns a Deconvolution layer's entry and its top's shape."""
     block = layer.block("convolution_param")
-    at, windows = _windows(block, shape)
+    at, windows = windows_of(block, shape)
     axes = [
         Axis(stride * (size - 1) + dilation * (kernel - 1) + 1 - 2 * pad, size, kernel, stride, pad, dilation)
         for size, kernel, stride, pad, dilation in windows
@@ -143,7 +143,7 @@ def _pooling(layer: Message, bottoms: Sequence[Shape]) -> list[Shape]:
     floor = block.text("round_mode").upper() in ("FLOOR", "1")
     if block.flag("torch_pooling", False) or not block.flag("ceil_mode", True):  # the same, in forks
         floor = True
-    _, windows = _windows(block, shape)
+    _, windows = windows_of(block, shape)
     padded = any(pad for _, _, _, pad, _ in windows)
     sizes = []
     for size, kernel, stride, pad, dilation in windows:

@@ -1,8 +1,10 @@
 """Caffe's prototxt files: the inputs, the layers of one phase, and the shapes that flow through them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from cksweep.catalog.description import MAX_INT
 from cksweep.errors import BadInput, unknown, warn
@@ -36,8 +38,15 @@ DATA_BLOCKS = {
 
 def read(path: Path, text: str, reading: Reading) -> list[Entry]:
     """Reads an entry for each layer of the chosen phase and stages, other than the inputs."""
+    with located_by_line(path):
+        return Net(path, parse(text), reading).entries()
+
+
+@contextmanager
+def located_by_line(path: Path) -> Iterator[None]:
+    """Gives any `Misread` inside the block its file and line."""
     try:
-        return _Net(path, parse(text), reading).entries()
+        yield
     except Misread as error:
         raise BadInput(f"{path}, line {error.line}: {error}") from None
 
@@ -48,10 +57,28 @@ def _possible(shape: Shape | str) -> Shape | str:
     raise BadInput(f"its top would be {shape_text(shape):.200}; sizes go from 1 to {MAX_INT}")
 
 
-class _Net:
+class Blob(NamedTuple):
+    """One version of a blob. An input's is 0, and each layer that writes the blob makes the next."""
+
+    name: str
+    version: int
+    shape: Shape | str  # or why that is unknown
+
+
+class ShapedLayer(NamedTuple):
+    """A layer, with its type in lower case without `_`."""
+
+    message: Message
+    kind: str
+    bottoms: list[Blob]
+    tops: list[Blob]
+
+
+class Net:
     """Follows shapes through the layers. In Caffe's words, a layer reads bottom blobs and writes tops."""
 
     def __init__(self, path: Path, net: Message, reading: Reading) -> None:
+        self.layers: list[ShapedLayer] = []  # but for the inputs; `entries` fills it
         self._path = path
         self._net = net
         self._reading = reading
@@ -168,15 +195,19 @@ class _Net:
         for field in ignored:
             self._unknown_fields.setdefault(field, layer.line)
             found[0].remark(f"its field {field:.60} is ignored")
-        reads = [(name, self._writes[name]) for name in layer.texts("bottom")]
+        reads = [self._blob(name) for name in layer.texts("bottom")]
         self._writes.update(tops)
         for at, top in enumerate(tops):
             self._blobs[top] = _possible(results[min(at, len(results) - 1)])
+        self.layers.append(ShapedLayer(layer, kind, [*reads], [*map(self._blob, tops)]))
         if len(tops) != 1 or len(bottoms) != 1 or isinstance(results[0], str):
             return [GraphLayer(entry, reads) for entry in found]
-        output = (tops[0], self._writes[tops[0]])
+        output = self._blob(tops[0])
         axis, effect = self._fusible(kind, layer, results[0])
         return [GraphLayer(entry, reads, output, axis, effect) for entry in found]
+
+    def _blob(self, name: str) -> Blob:
+        return Blob(name, self._writes[name], self._blobs[name])
 
     def _computed(
         self, kind: str, layer: Message, bottoms: Sequence[Shape | str]

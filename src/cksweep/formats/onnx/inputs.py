@@ -95,12 +95,15 @@ def readings_by_size(graph: onnx.GraphProto, reading: Reading) -> dict[str, Read
     return readings
 
 
-def _load_sample(path: Path, inputs: Mapping[str, object]) -> Arrays:
+def _load_sample(path: Path, inputs: Mapping[str, object], graph: onnx.GraphProto) -> Arrays:
+    """Reads the inputs' arrays. The file may hold the outputs too, as one that `--save` wrote does."""
     with path.expanduser().open("rb") as file, located(f"--sample {path}"):
         try:
             arrays = dict(np.load(file).items())
         except Exception:  # a damaged archive can raise almost anything
             raise BadInput("not an .npz file of numeric arrays, as numpy.savez writes") from None
+        for name in {output.name for output in graph.output} - inputs.keys():
+            arrays.pop(name, None)
         for name, array in arrays.items():
             if name not in inputs:
                 raise unknown("input", name, [*inputs][:12])
@@ -116,7 +119,7 @@ class InputSizes:
         self._stated = _stated_inputs(graph)
         self._batch = reading.batch
         self._given = dict(reading.input_shape)
-        self.sample = _load_sample(Path(reading.sample), self._stated) if reading.sample else {}
+        self.sample = _load_sample(Path(reading.sample), self._stated, graph) if reading.sample else {}
         self.symbols: dict[str, int] = {}
         self.warnings: list[str] = []
         self.batched: dict[str, int] = {}  # the inputs whose fixed batch size was replaced, with its axis

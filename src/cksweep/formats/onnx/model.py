@@ -1,7 +1,8 @@
 """Reads an ONNX model's layers. Weights are needed only where sizes depend on the data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def read(path: Path, data: bytes, reading: Reading) -> list[Entry]:
 def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[Entry]]:
     """Reads a model's entries for each combination of the sizes that are given as lists."""
     with located(path):
-        model = _load(data)
+        model = load(data)
         readings = readings_by_size(model.graph, reading)
     found = {}
     warnings = []
@@ -56,7 +57,7 @@ def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[En
 
 
 @contextmanager
-def _at_node(path: Path, nodes: Sequence[NodeProto]) -> Iterator[None]:
+def at_node(path: Path, nodes: Sequence[NodeProto]) -> Iterator[None]:
     """Reports what a damaged model raises as bad input at the last of the nodes."""
     try:
         yield
@@ -69,10 +70,16 @@ def _place(path: Path, node: NodeProto) -> str:
     return f"{path}, node {title(node)!r:.80}"
 
 
-def _walked(path: Path, model: onnx.ModelProto, reading: Reading, observed: Observed | None) -> Shapes:
+def _walked(
+    path: Path,
+    model: onnx.ModelProto,
+    reading: Reading,
+    observed: Observed | None,
+    fixed: Collection[str] = (),
+) -> Shapes:
     passed: list[NodeProto] = []
-    with _at_node(path, passed):
-        shapes = Shapes(model, reading, observed)
+    with at_node(path, passed):
+        shapes = Shapes(model, reading, observed, fixed)
         for node in shapes.walk(model.graph):
             passed[:] = [node]
     return shapes
@@ -81,12 +88,12 @@ def _walked(path: Path, model: onnx.ModelProto, reading: Reading, observed: Obse
 def _layers(path: Path, model: onnx.ModelProto, shapes: Shapes, reading: Reading) -> list[GraphLayer]:
     layers = []
     passed: list[NodeProto] = []
-    with _at_node(path, passed):
+    with at_node(path, passed):
         origins = Origins(shapes)
         found = matches(origins, {output.name for output in model.graph.output}) if reading.fuse else ()
         # The nodes of a match become one layer, in the place of the last.
         replaced: dict[int, list[GraphLayer]] = {}
-        for entry, nodes in found:
+        for entry, nodes, *_ in found:
             replaced |= {id(node): [] for node in nodes}
             replaced[id(nodes[-1])] = [GraphLayer(entry, [name for node in nodes for name in reads(node)])]
         for node in shapes.steps:
@@ -120,6 +127,22 @@ def _settled(path: Path, model: onnx.ModelProto, reading: Reading) -> tuple[Shap
     return shapes, layers
 
 
+def fixed_shapes(path: Path, model: onnx.ModelProto, reading: Reading, fixed: Collection[str]) -> Shapes:
+    """Returns the shapes of all of a model's tensors, as far as they can be found.
+
+    Inputs that are among `fixed` become constants, if the sample has them. No If is settled by a run's data.
+    """
+    shapes = _walked(path, model, reading, None, fixed)
+    if shapes.stopped:
+        observed = replace(observe(shapes, path.absolute().parent), conditions={})
+        shapes = _walked(path, model, reading, observed, fixed)
+    if shapes.sizes.batched and reading.batch:
+        _require_batch_kept(path, model, shapes)
+    for warning in shapes.sizes.warnings:
+        warn(f"{path}: {warning}")
+    return shapes
+
+
 def _require_batch_kept(path: Path, model: onnx.ModelProto, shapes: Shapes) -> None:
     """Refuses a model of a fixed batch size in which the new one does not reach every layer."""
     old, new = shapes.sizes.batches
@@ -133,7 +156,8 @@ def _require_batch_kept(path: Path, model: onnx.ModelProto, shapes: Shapes) -> N
             raise BadInput(f"{_place(path, node)}: the batch of {new} is lost before it; {FIXED_SIZES}")
 
 
-def _load(data: bytes) -> onnx.ModelProto:
+def load(data: bytes) -> onnx.ModelProto:
+    """Parses a model, and writes out the calls of its own functions."""
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:

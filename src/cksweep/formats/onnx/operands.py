@@ -93,9 +93,9 @@ class Operands:
         """Returns an input's shape, or raises UnknownShape."""
         return self._known(self._name(at))
 
-    def output_shape(self) -> Shape:
-        """Returns the first output's shape, or raises UnknownShape."""
-        return self._known(self.node.output[0])
+    def output_shape(self, at: int = 0) -> Shape:
+        """Returns an output's shape, or raises UnknownShape."""
+        return self._known(self.node.output[at])
 
     def dtype(self, at: int) -> str:
         """Returns an input's element type."""

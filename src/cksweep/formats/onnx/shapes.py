@@ -6,17 +6,26 @@ those that a run of the model has observed.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
+from cksweep.api import Array, Arrays
 from cksweep.errors import BadInput
 from cksweep.formats.entries import Shape, ask_for, shape_text
 from cksweep.formats.onnx.inputs import InputSizes, stated_dims
-from cksweep.formats.onnx.nodes import LIGHT, RUNTIME_DOMAINS, is_standard, subgraphs, title
+from cksweep.formats.onnx.nodes import (
+    LIGHT,
+    RUNTIME_DOMAINS,
+    attributes_of,
+    is_standard,
+    operator_of,
+    subgraphs,
+    title,
+)
 from cksweep.problems.network import Reading
 
 MOST_EVALUATED = 64  # elements of a tensor; sizes come in short lists
@@ -63,7 +72,13 @@ def _shape(kind: TypeProto | None) -> Shape | None:
 class Shapes:
     """The shapes and element types of a model's tensors, which become known as `walk` passes each node."""
 
-    def __init__(self, model: onnx.ModelProto, reading: Reading, observed: Observed | None = None) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        reading: Reading,
+        observed: Observed | None = None,
+        fixed: Collection[str] = (),
+    ) -> None:
         self._model = model
         self._observed = observed or Observed()
         self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
@@ -79,6 +94,9 @@ class Shapes:
         self._declared = {info.name: info.type for info in (*model.graph.value_info, *model.graph.output)}
         self._computed: set[str] = set()  # what depends on a Shape node
         self._store(model.graph)
+        for name in self.sizes.sample.keys() & fixed:  # inputs that are to count as constants
+            self.stored.append(numpy_helper.from_array(self.sizes.sample[name], name))
+            self._constant(name, self.stored[-1])
         for info in model.graph.input:
             if info.name not in self._types:
                 self._set_input(info)
@@ -91,10 +109,14 @@ class Shapes:
         """Returns a tensor's element type as a TensorProto constant, or 0 if it is unknown."""
         return int(self._types[name].tensor_type.elem_type) if name in self._types else 0
 
+    def value(self, name: str) -> Array | None:
+        """Returns the value of a small tensor, or None if it is large or unknown."""
+        return numpy_helper.to_array(self._values[name]) if name in self._values else None
+
     def scalar(self, name: str) -> float | None:
         """Returns the value of a tensor with one element, or None if it has more or is unknown."""
-        values = numpy_helper.to_array(self._values[name]) if name in self._values else np.empty(0)
-        return float(values.item()) if values.size == 1 else None
+        values = self.value(name)
+        return float(values.item()) if values is not None and values.size == 1 else None
 
     def may_be_tensor(self, name: str) -> bool:
         """Says whether a value is a tensor, and not a sequence or the like, as far as is known."""
@@ -206,6 +228,9 @@ class Shapes:
         self, node: NodeProto, inputs: list[str], values: dict[str, TensorProto]
     ) -> tuple[Mapping[str, TypeProto], str]:
         """Returns the outputs' types, and the reason to give for any that lacks a shape."""
+        if operator_of(node) == "MatMulNBits" and (rows := self.shape(node.input[0])):
+            result = (*rows[:-1], attributes_of(node)["N"])
+            return {node.output[0]: helper.make_tensor_type_proto(self.element(node.input[0]), result)}, ""
         domain = "" if is_standard(node) else node.domain
         opset = self.opsets.get(domain, 1)
         if not domain:
@@ -280,13 +305,9 @@ class Shapes:
                 results = [np.array(math.prod(measured), np.int64)]
             self._computed.update(node.output)
         elif node.op_type in ARITHMETIC and values.keys() == set(inputs):
-            from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none
-
             try:
-                with np.errstate(all="ignore"):
-                    evaluator = ReferenceEvaluator(_alone(node, inputs), opsets={"": self.opsets.get("", 1)})
-                    arrays = {name: numpy_helper.to_array(tensor) for name, tensor in values.items()}
-                    results = [np.asarray(result) for result in evaluator.run(None, arrays)]
+                arrays = {name: numpy_helper.to_array(tensor) for name, tensor in values.items()}
+                results = [*evaluated(node, arrays, self.opsets).values()]
             except Exception:  # what needed this value will say that its shape is unknown
                 return
         else:
@@ -305,7 +326,13 @@ def _is_doubted(node: NodeProto, values: Mapping[str, TensorProto]) -> bool:
     return False
 
 
-def _alone(node: NodeProto, inputs: list[str]) -> onnx.GraphProto:
-    """Wraps the node in a graph, since a lone node is evaluated at the newest opset."""
-    untyped = helper.make_empty_tensor_value_info
-    return helper.make_graph([node], "alone", [*map(untyped, inputs)], [*map(untyped, node.output)])
+def evaluated(node: NodeProto, inputs: Arrays, opsets: Mapping[str, int]) -> Arrays:
+    """Computes a node's outputs with the onnx package's reference implementation."""
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none
+
+    # It is wrapped in a graph, since a lone node is evaluated at the newest opset.
+    untyped, outputs = helper.make_empty_tensor_value_info, [*filter(None, node.output)]
+    graph = helper.make_graph([node], "alone", [*map(untyped, inputs)], [*map(untyped, outputs)])
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(graph, opsets={"": opsets.get("", 1)}).run(None, inputs)
+    return dict(zip(outputs, map(np.asarray, results), strict=True))

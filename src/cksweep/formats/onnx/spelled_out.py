@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from types import MappingProxyType
 from typing import NamedTuple
 
 from onnx import NodeProto
@@ -23,14 +24,16 @@ class Match(NamedTuple):
 
     entry: Entry
     nodes: list[NodeProto]  # the last gives the result
+    operands: Mapping[str, str] = MappingProxyType({})  # for a norm, the tensors x, weight and bias
+    scale: float = 1.0  # for attention, the factor that these nodes give the scores
 
 
 class _Mismatch(Exception):
     """The nodes are not the pattern that was looked for."""
 
 
-class _Graph:
-    """Steps from node to node. A step that the graph does not have raises _Mismatch."""
+class Neighbours:
+    """Steps from node to node. `results` are the model's outputs."""
 
     def __init__(self, origins: Origins, results: Collection[str]) -> None:
         self.origins, self._results = origins, results
@@ -63,8 +66,9 @@ class _Graph:
             for name in node.output
         )
 
-    def readers(self, node: NodeProto, operator: str) -> list[NodeProto]:
-        return [each for each in self._readers[node.output[0]] if operator_of(each) == operator]
+    def reading(self, name: str) -> list[NodeProto]:
+        """Lists the nodes that read a tensor's elements."""
+        return self._readers[name]
 
 
 def _needed(node: NodeProto | None) -> NodeProto:
@@ -83,12 +87,12 @@ def _other(node: NodeProto, earlier: NodeProto) -> str:
     return str(node.input[1] if node.input[0] == earlier.output[0] else node.input[0])
 
 
-def _averages_rows(graph: _Graph, node: NodeProto) -> bool:
+def _averages_rows(graph: Neighbours, node: NodeProto) -> bool:
     op = graph.op(node)
     return op.output_shape() == (*op.shape(0)[:-1], 1)
 
 
-def _norm(graph: _Graph, mean: NodeProto) -> Match:
+def _norm(graph: Neighbours, mean: NodeProto) -> Match:
     """Matches x / sqrt(mean(x^2) + epsilon) at its mean, with any centring, weight and bias."""
     scalar = graph.origins.shapes.scalar
     square = _needed(graph.writer(mean.input[0], "Pow", "Mul"))
@@ -114,20 +118,22 @@ def _norm(graph: _Graph, mean: NodeProto) -> Match:
     if centred and centre and centre.input[0] == centred.input[0] and _averages_rows(graph, centre):
         kind, nodes = "layer", [centre, centred, *nodes]
     shape = graph.op(square).shape(0)
+    operands = {"x": nodes[0].input[0]}
     for operator in ("Cast", "Mul", "Add")[: 3 if kind == "layer" else 2]:
         following = graph.after(nodes[-1], operator)
         if following and operator != "Cast":
             factor = _other(following, nodes[-1])
             if factor not in graph.origins.constants or graph.origins.shapes.shape(factor) != shape[-1:]:
                 break
+            operands["weight" if operator == "Mul" else "bias"] = factor
         nodes += [following] if following else []
     entry = entries.norm(shape, len(shape) - 1, kind, epsilon)
     entry.dtype = graph.origins.dtype(nodes[-1].output[0])
     entry.name = title(nodes[0])
-    return Match(entry, nodes)
+    return Match(entry, nodes, operands)
 
 
-def _sharing(graph: _Graph, name: str) -> tuple[int, bool]:
+def _sharing(graph: Neighbours, name: str) -> tuple[int, bool]:
     """Follows the keys back. Returns how many heads get a copy of each, and whether they extend a cache."""
     copies = 1
     while node := graph.writer(name, *BEFORE_KEYS):
@@ -141,7 +147,7 @@ def _sharing(graph: _Graph, name: str) -> tuple[int, bool]:
     return copies, name != whole and name in graph.origins.shapes.sizes.shapes
 
 
-def _attention(graph: _Graph, scores: NodeProto) -> Match:
+def _attention(graph: Neighbours, scores: NodeProto) -> Match:
     """Matches softmax(scale q k' + mask) v at its first product."""
     nodes, mask = [scores], False
     scale = float(graph.op(scores).attributes.get("alpha", 1))
@@ -155,8 +161,9 @@ def _attention(graph: _Graph, scores: NodeProto) -> Match:
         nodes.append(node)
     softmax = _needed(graph.after(nodes[-1], "Softmax"))
     nodes.append(softmax)
-    for test in graph.readers(softmax, "IsNaN"):  # PyTorch gives zeros so to a query that sees no key
-        nodes += [test, _needed(graph.after(test, "Where"))]
+    for test in graph.reading(softmax.output[0]):
+        if test.op_type == "IsNaN":  # PyTorch gives zeros so to a query that sees no key
+            nodes += [test, _needed(graph.after(test, "Where"))]
     while node := graph.after(nodes[-1], *PASSING):
         nodes.append(node)
     mixing = _needed(graph.after(nodes[-1], "MatMul"))
@@ -177,21 +184,22 @@ def _attention(graph: _Graph, scores: NodeProto) -> Match:
     )
     entry.dtype = first.dtype(0)
     entry.name = title(scores)
-    return Match(entry, nodes)
+    return Match(entry, nodes, scale=scale)
 
 
 def matches(origins: Origins, results: Collection[str]) -> Iterator[Match]:
     """Yields each spelled-out norm and attention. `results` are the model's outputs, which stay."""
-    graph = _Graph(origins, results)
+    graph = Neighbours(origins, results)
     taken: set[str] = set()
     for node in origins.shapes.steps:
         operator = operator_of(node)
         if operator != "ReduceMean" and operator not in PRODUCTS:
             continue
         with suppress(_Mismatch, UnknownShape):
-            entry, nodes = _norm(graph, node) if operator == "ReduceMean" else _attention(graph, node)
+            match = _norm(graph, node) if operator == "ReduceMean" else _attention(graph, node)
+            entry, nodes = match.entry, match.nodes
             written = {each.output[0] for each in nodes}
             if graph.is_closed(nodes) and taken.isdisjoint(written):
                 taken |= written
                 entry.fused = tuple(title(each) for each in nodes[1:])
-                yield Match(entry, nodes)
+                yield match

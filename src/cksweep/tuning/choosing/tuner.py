@@ -23,6 +23,7 @@ from cksweep.experiments.task_space import NO_CONFIGURATION, TaskSpace
 from cksweep.libraries.lookup import Library
 from cksweep.search.space import OutOfTime
 from cksweep.search.strategies import BLIND, Search
+from cksweep.store.journal import Journal
 from cksweep.store.models import Attempt, LibraryRun, Record, Step, Trial, Winner
 from cksweep.store.objective import contenders, cost
 from cksweep.store.operations import pack_attempts
@@ -96,6 +97,32 @@ def tune(
     return Tuned(record, reused=not runner.measured)
 
 
+def complete(
+    catalog: Catalog, task: Task, results: Path, workers: Workers, own: Arrays | None = None
+) -> Tuned:
+    """Does what `tune` does, for a program's task or for a whole model's, which follows its layers'."""
+    if not task.is_model:
+        return tune(catalog.program(task.problem.program), task, results, own, workers=workers)
+    from cksweep.tuning.models.measuring import run_model  # other tasks need no onnx
+
+    if task.refusal:
+        return Tuned(outcome(task, results), reused=False)
+    if record := current_record(task, results):
+        return Tuned(record, reused=True)
+    workers.reserve()
+    task.record_path(results).unlink(missing_ok=True)
+    journal = Journal(task.journal_path(results))
+    try:
+        record = run_model(catalog, task, results, workers)
+    except DeviceError as error:
+        journal.note("device_error", message=str(error))
+        return Tuned(outcome(task, results), reused=False)
+    for trial in record.trials:
+        journal.note_trial(trial)
+    write_record(record, results)
+    return Tuned(record, reused=False)
+
+
 def tune_all(
     catalog: Catalog, tasks: Sequence[Task], results: Path, own: Arrays | None = None
 ) -> list[Tuned]:
@@ -108,8 +135,7 @@ def tune_all(
             stack.callback(workers.close, wait=device is not devices[-1])
             for at, task in enumerate(tasks):
                 if task.device.id == device.id:
-                    program = catalog.program(task.problem.program)
-                    outcomes[at] = tune(program, task, results, own, workers=workers)
+                    outcomes[at] = complete(catalog, task, results, workers, own)
     return [outcomes[at] for at in range(len(tasks))]
 
 

@@ -1,7 +1,7 @@
 """One configuration, built and ready to launch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -34,6 +34,17 @@ def on_fresh_data() -> Iterator[None]:
         yield
     except Rejected as rejection:
         raise Rejected(rejection.status, f"{FRESH}, after the timed runs: {rejection}") from None
+
+
+def bound(program: int, launch: Launch, handles: Mapping[str, int]) -> Call:
+    """Returns a launch as a worker takes it. `handles` has its buffers and images by name."""
+
+    def field(arg: Argument) -> int | bytes | Local:
+        if isinstance(arg, str):
+            return handles[arg]
+        return arg if isinstance(arg, Local) else np.asarray(arg).tobytes()
+
+    return Call(program, launch.kernel, [*map(field, launch.args)], launch.global_size, launch.local_size)
 
 
 class LoadedKernels:
@@ -79,22 +90,7 @@ class LoadedKernels:
             launches = self.recipe.schedule.launches
         handles = {name: buffer.handle for name, buffer in (buffers.by_name | self._scratch).items()}
         handles |= self._images | buffers.images
-
-        def bound(arg: Argument) -> int | bytes | Local:
-            if isinstance(arg, str):
-                return handles[arg]
-            return arg if isinstance(arg, Local) else np.asarray(arg).tobytes()
-
-        return [
-            Call(
-                self._program,
-                launch.kernel,
-                [*map(bound, launch.args)],
-                launch.global_size,
-                launch.local_size,
-            )
-            for launch in launches
-        ]
+        return [bound(self._program, launch, handles) for launch in launches]
 
     def run_clean(self, buffers: Buffers) -> Stamps:
         """Runs once from poisoned outputs and scratch memory."""

@@ -1,0 +1,103 @@
+"""`cksweep infer`."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from cksweep.catalog.loading import Catalog
+from cksweep.cli.arguments import Commands
+from cksweep.cli.budgets import add_budget, budget_of, require_place_to_save
+from cksweep.cli.problems import add_reading, reading_of
+from cksweep.errors import BadInput, warn
+from cksweep.experiments.experiment import Budget, Experiment, Work, warn_of_sizes, whole_models
+from cksweep.experiments.plan import Plan
+from cksweep.experiments.planner import make_plan
+from cksweep.problems.tensors import save
+from cksweep.problems.variables import read_variables
+from cksweep.report.models import model_tables
+from cksweep.report.output.progress import Watcher
+from cksweep.report.output.terminal import show
+from cksweep.report.studies.rows import library_rows
+from cksweep.store.folders import note_asked
+from cksweep.store.reuse import reopen_all
+from cksweep.support.documents import validate
+from cksweep.tuning.choosing.tuner import Tuned, tune_all
+
+BUDGET = Budget(trials=6, seconds=20)  # for each layer, of which a model has many
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add(infer, "json", "device", "results")
+    add = command.add_argument
+    add("model", type=Path, metavar="MODEL", help="an ONNX model, or a Caffe net, which gets seeded weights")
+    add_budget(command, BUDGET, "for each layer")
+    add("--input", type=Path, metavar="F.npz", help="the model's inputs by name; any others are seeded")
+    add("--save", type=Path, metavar="F.npz", help="write the inputs, and the fastest device's outputs")
+    add_reading(command)
+
+
+def infer(args: Namespace) -> int:
+    """Tune a model's layers on every selected device, run all of it there, and check and time that."""
+    catalog = Catalog()
+    plan = _plan(args, catalog)
+    reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
+    with Watcher(plan):
+        outcomes = [each for each in tune_all(catalog, plan.tasks, plan.results) if each.record.task.is_model]
+    note_asked(plan)
+    records = [each.record for each in outcomes]
+    if args.json:
+        print(json.dumps({"results": [*map(_as_json, outcomes)]}, indent=1))
+    else:
+        show(*model_tables(records))
+    for record in records:
+        if not record.best:
+            warn(f"{record.task.device.id}: {record.task.problem.label}: {record.status}: {record.message}")
+    if args.save:
+        from cksweep.tuning.models.measuring import run_once  # the other commands need no onnx
+
+        right = [record for record in records if record.best]
+        if not right:
+            warn(f"no device gave a right answer, so {args.save} was not written")
+            return 1
+        save(args.save, *run_once(min(right, key=lambda record: record.medians_s), catalog))
+    return int(any(record.status in ("failed", "unsupported") for record in records))
+
+
+def _plan(args: Namespace, catalog: Catalog) -> Plan:
+    variables = read_variables(os.environ, catalog)
+    warn_of_sizes(variables, catalog)
+    require_place_to_save(args)
+    if args.input and args.sample:
+        raise BadInput("--input and --sample are the same thing here; give one")
+    reading = reading_of(args)
+    if args.input:
+        reading = reading.model_copy(update={"sample": str(args.input)})
+    problems = whole_models(args.model, reading, variables)
+    if args.save and len(problems) > 1:
+        raise BadInput("--save writes one run's tensors, so --input-shape takes no list with it")
+    stated = {"devices": args.device or variables.devices, "results": str(args.results), "plain": args.plain}
+    experiment = validate(Experiment, stated | {"roofline": False, "portability": False})
+    experiment = experiment.model_copy(update={"budget": budget_of(args, BUDGET)})
+    return make_plan(experiment, Work(problems, []), catalog, variables)
+
+
+def _as_json(tuned: Tuned) -> dict[str, Any]:
+    record = tuned.record
+    task, best = record.task, record.best
+    return {
+        "model": task.problem.label,
+        **task.problem.model_dump(include={"dtype", "seed", "flops"}),
+        "device": task.device.model_dump(),
+        **record.model_dump(include={"status", "message", "versions"}),
+        "reused": tuned.reused,
+        **{
+            key: best and getattr(best, key)
+            for key in ("median_s", "ci_low_s", "ci_high_s", "error", "arithmetic", "doubts")
+        },
+        "launches": None,
+        **(record.model.model_dump(exclude={"winners"}) if record.model else {}),
+        "unsupported": task.refusal.operators if task.refusal else [],
+        "libraries": [*library_rows(record)],
+    }

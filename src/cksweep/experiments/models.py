@@ -1,0 +1,86 @@
+"""A whole model's tasks on a device: one for each distinct layer, and then its own."""
+
+import math
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.device import Device
+from cksweep.experiments.experiment import Caches, Experiment
+from cksweep.experiments.plan import METHOD, Refusal, Restriction, Task, Treatment, make_task
+from cksweep.files import digest
+from cksweep.graphs.kernels import Buffer
+from cksweep.graphs.memory import shared
+from cksweep.graphs.problems import lowered, target_for
+from cksweep.graphs.steps import Steps
+from cksweep.libraries.lookup import installed
+from cksweep.problems.limits import MAX_ELEMENTS, gib, host_memory, too_much_for_host
+from cksweep.problems.network import cold_problems
+from cksweep.problems.problem import Problem
+
+REFERENCE = "onnxruntime"
+
+
+def model_tasks(
+    experiment: Experiment,
+    catalog: Catalog,
+    model: Problem,
+    device: Device,
+    only: Restriction,
+    repetition: int,
+) -> list[Task]:
+    """Returns the layers' tasks, and then the model's. If that is refused, nothing is to be tuned for it."""
+    parts = lowered(model, target_for(device, model), catalog)
+    steps, (network, problems, _) = parts.steps, parts.layers
+    budget, treatment = experiment.budget, Treatment(repetition=repetition)
+    cold = set() if "caches" in experiment.model_fields_set else cold_problems([network], problems, device)
+    tasks = []
+    for problem in problems:
+        caches: Caches = "cold" if problem.key in cold else experiment.caches
+        tasks.append(
+            make_task(catalog.program(problem.program), problem, device, budget, only, caches, treatment)
+        )
+    lasting = (buffer for buffer in steps.buffers if buffer.data is not None or buffer in steps.ends)
+    work = {
+        "flops": sum(problem.flops * problem.repeats for problem in problems),
+        "bytes_moved": sum(buffer.nbytes for buffer in lasting),
+    }
+    depends_on = [METHOD, model.identity(), device.fingerprint(), repetition, steps.digest]
+    own = Task(
+        problem=model.model_copy(update=work),
+        device=device,
+        budget=budget,
+        restriction=only,
+        key=digest([*depends_on, [task.key for task in tasks]]),
+        refusal=_refusal(steps, tasks, device),
+        treatment=treatment,
+        libraries=[installed(REFERENCE)],
+        layers={task.problem.key: task.record_path(Path()).as_posix() for task in tasks},
+    )
+    return [own] if own.refusal else [*tasks, own]
+
+
+def _refusal(steps: Steps, layers: Sequence[Task], device: Device) -> Refusal | None:
+    if steps.unsupported:
+        return Refusal(status="unsupported", reason="; ".join(steps.reasons), operators=steps.unsupported)
+    memory = shared([step.buffers.values() for step in steps.steps], steps.ends)
+    if reason := too_large({*memory.values()}, device, steps.buffers):
+        return Refusal(status="too_large", reason=reason)
+    for task in layers:
+        if task.refusal:
+            return Refusal(status=task.refusal.status, reason=f"{task.problem.name}: {task.refusal.reason}")
+    return None
+
+
+def too_large(memory: Collection[Buffer], device: Device, tensors: Collection[Buffer] = ()) -> str | None:
+    """Says why the device has no room for these buffers, or for one of the tensors in them."""
+    if (most := max((math.prod(buffer.shape) for buffer in tensors), default=0)) > MAX_ELEMENTS:
+        return f"a tensor has {most:,} elements; the limit for one is {MAX_ELEMENTS:,}"
+    sizes = [buffer.nbytes for buffer in memory]
+    if max(sizes, default=0) > device.max_buffer_bytes:
+        return (
+            f"a tensor needs {gib(max(sizes))}; the device's largest buffer is {gib(device.max_buffer_bytes)}"
+        )
+    if sum(sizes) > 0.9 * device.global_bytes:
+        return f"it needs {gib(sum(sizes))}; the device has {gib(device.global_bytes)}"
+    return too_much_for_host((3 if device.type == "cpu" else 2) * sum(sizes), host_memory())

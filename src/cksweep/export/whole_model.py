@@ -1,0 +1,142 @@
+"""A whole model as a folder for an application: its weights, its kernels, and one operation that runs it."""
+
+from pathlib import Path
+
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.device import Device
+from cksweep.errors import BadInput
+from cksweep.export.application import binaries_of
+from cksweep.export.folder import write_folder
+from cksweep.export.manifest import (
+    MEASURED,
+    Json,
+    describe_buffer,
+    describe_device,
+    describe_launch,
+    describe_program,
+    with_defines,
+)
+from cksweep.graphs.steps import Steps
+from cksweep.problems.problem import Problem
+from cksweep.store.folders import Folder, shape
+from cksweep.store.models import Record
+from cksweep.tuning.models.assembly import Executable, Placed
+from cksweep.tuning.models.measuring import as_recorded, programs_digest
+from cksweep.tuning.timing.timer import MOBILE_QUEUED
+
+WEIGHTS = "weights.bin"
+MOST_EMBEDDED = 16 << 20  # bytes of weights; a compiler needs many times that for their text
+
+
+def checked_record(folder: Folder, device: Device, problem: Problem, *, plain: bool) -> Record:
+    """Returns the record in which the model was right on the device, with the place where its file is now."""
+    own = [
+        r for r in folder.records if r.task.device.id == device.id and shape(r.task.problem) == shape(problem)
+    ]
+    if not own:
+        raise BadInput(
+            f"{problem.label} has not run on {device.id}; run `cksweep infer` with the same options"
+        )
+    record, *_ = own
+    if not record.best:
+        raise BadInput(f"{problem.label} has no result on {device.id}: {record.status}: {record.message}")
+    if plain and record.best.arithmetic:
+        raise BadInput(f"{problem.label} ran with other arithmetic; run `cksweep infer --plain` first")
+    as_tuned = problem.model_copy(
+        update={"seed": record.task.problem.seed, "flops": record.task.problem.flops}
+    )
+    return record.model_copy(update={"task": record.task.model_copy(update={"problem": as_tuned})})
+
+
+def export_model(
+    record: Record, target: Path, catalog: Catalog, *, builder: Device | None, prefix: str, embed: bool
+) -> Json:
+    """Writes the launches that a record checked and timed, and returns the manifest."""
+    assert record.best and record.model
+    device, problem = record.task.device, record.task.problem
+    parts, executable = as_recorded(record, record.task, catalog)
+    if (programs_digest(parts, catalog), parts.steps.digest) != (record.program_digest, record.model.steps):
+        raise BadInput(f"the kernels of {problem.label} have changed since it ran; run `cksweep infer` again")
+    if builder and builder.driver != device.driver:
+        raise BadInput(f"{problem.label} was checked with another driver than {builder.driver}; run it again")
+    weights = b"".join(
+        buffer.data.tobytes() for buffer in executable.buffers.values() if buffer.data is not None
+    )
+    if embed and len(weights) > MOST_EMBEDDED:
+        raise BadInput(
+            f"--embed takes at most {MOST_EMBEDDED >> 20} MiB of weights, and there are {len(weights) >> 20}"
+        )
+
+    names = [f"program_{number}" for number in range(len(executable.builds))]
+    builds = dict(zip(names, executable.builds, strict=True))
+    files = {f"{name}.cl": with_defines(build, device)[0].encode() for name, build in builds.items()}
+    if builder:
+        kernels = {build: set[str]() for build in executable.builds}
+        for placed in (*executable.prepare, *executable.launches):
+            kernels[executable.builds[placed.build]].add(placed.launch.kernel)
+        files |= {
+            f"{name}.bin": binary
+            for name, binary in zip(names, binaries_of(builder, kernels.items()), strict=True)
+        }
+    files[WEIGHTS] = weights
+    operation = {
+        "name": "model",
+        "problem": problem.label,
+        **problem.model_dump(include={"program", "inputs", "dtype", "flops"}),
+        **record.best.model_dump(include={"variant", "config", *MEASURED}),
+        **dict.fromkeys(("source", "binary", "ptx_target")),
+        "options": "",
+        "driver": device.driver,
+        **_memory_and_launches(parts.steps, executable),
+    }
+    manifest = {
+        "device": describe_device(device),
+        "network": problem.label,
+        "total_s": record.best.median_s,
+        "coverage": {"share": 1.0, "uncounted": 0},
+        "prefix": prefix,
+        "embedded": [*files] if embed else [],
+        "layers": [],
+        "operations": [operation],
+        "model": {
+            "programs": [
+                describe_program(name, build, device, binary=bool(builder)) for name, build in builds.items()
+            ],
+            "weights": WEIGHTS,
+            "weight_bytes": len(weights),
+            "most_queued": MOBILE_QUEUED if device.is_mobile_gpu else None,
+        },
+    }
+    write_folder(target, manifest, files)
+    return manifest
+
+
+def _memory_and_launches(steps: Steps, executable: Executable) -> Json:
+    """Describes the buffers, of which the inputs and outputs come first, under the model's own names."""
+    buffers = [describe_buffer(name, "in", each.dtype, each.shape) for name, each in steps.inputs.items()]
+    for name, each in steps.outputs.items():
+        own = f"{name} (output)" if name in steps.inputs else name
+        buffers.append(describe_buffer(own, "out", each.dtype, steps.shapes[name]))
+    renamed = {executable.names[end]: buffer["name"] for end, buffer in zip(steps.ends, buffers, strict=True)}
+    for name, each in executable.buffers.items():
+        if name not in renamed:
+            buffers.append(
+                describe_buffer(name, "scratch" if each.data is None else "weights", each.dtype, each.shape)
+            )
+    buffers += [
+        describe_buffer(name, "image", each.dtype, each.shape) for name, each in executable.images.items()
+    ]
+
+    def described(placed: Placed) -> Json:
+        launch: Json = describe_launch(placed.launch) | {"program": placed.build}
+        for arg in launch["args"]:
+            if arg.get("buffer") in renamed:
+                arg["buffer"] = renamed[arg["buffer"]]
+        return launch
+
+    return {
+        "tensor_count": len(renamed),
+        "buffers": buffers,
+        "prepare": [*map(described, executable.prepare)],
+        "launches": [*map(described, executable.launches)],
+    }

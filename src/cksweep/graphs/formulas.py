@@ -1,0 +1,157 @@
+"""The few ways to make one tensor's formula of others, from which every operator is built."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cksweep.api import Array
+from cksweep.graphs.indices import Index, Place, flattened, moved, unflattened
+from cksweep.graphs.kernels import Body, Buffer, Formula, literal
+
+LONGEST_INDEX = 200  # characters; a longer one gets a variable
+
+
+def stored(buffer: Buffer, dtype: str) -> Formula:
+    """Returns the tensor that a buffer holds. Its own type may be wider than the buffer's."""
+    return Formula(buffer.shape, dtype, lambda body, at: body.load(buffer, flattened(at, buffer.shape)))
+
+
+def constant(value: Array, stored_as: Array | None = None) -> Formula:
+    """Returns a constant tensor. One with a single element is written into the kernel."""
+    dtype = value.dtype.name
+    if value.size == 1:
+        return Formula(value.shape, dtype, lambda body, at: literal(value.item(), dtype), value=value)
+    data = value if stored_as is None else stored_as
+    tensor = stored(Buffer(value.shape, data.dtype.name, data), dtype)
+    tensor.value = value
+    return tensor
+
+
+def number(value: float, dtype: str = "float32") -> Formula:
+    return constant(np.array(value, dtype))
+
+
+def view(x: Formula, shape: Sequence[int], source: Callable[[Body, Place], Sequence[Index]]) -> Formula:
+    """Returns the tensor whose element at each place is that of x at the `source` of that place."""
+    return Formula(tuple(shape), x.dtype, lambda body, at: body.read(x, source(body, at)), x.work)
+
+
+def reshaped(x: Formula, shape: Sequence[int]) -> Formula:
+    def source(body: Body, at: Place) -> Place:
+        flat = flattened(at, shape)
+        return unflattened(flat if len(str(flat)) < LONGEST_INDEX else body.index(flat, x.size), x.shape)
+
+    if x.value is not None:
+        return constant(x.value.reshape(shape))
+    return x if x.shape == tuple(shape) else view(x, shape, source)
+
+
+def transposed(x: Formula, order: Sequence[int]) -> Formula:
+    if x.value is not None:
+        return constant(x.value.transpose(order))
+    inverse = np.argsort(order)
+    return view(x, [x.shape[axis] for axis in order], lambda _, at: [at[axis] for axis in inverse])
+
+
+def turned(x: Formula) -> Formula:
+    """Swaps the last two axes."""
+    rank = len(x.shape)
+    return transposed(x, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def broadcast(x: Formula, shape: Sequence[int]) -> Formula:
+    def source(_: Body, at: Place) -> list[Index]:
+        own = at[len(shape) - len(x.shape) :]
+        return [index if size > 1 else Index() for index, size in zip(own, x.shape, strict=True)]
+
+    return x if x.shape == tuple(shape) else view(x, shape, source)
+
+
+def sliced(x: Formula, axis: int, taken: range) -> Formula:
+    shape = (*x.shape[:axis], len(taken), *x.shape[axis + 1 :])
+    return view(x, shape, lambda _, at: moved(at, axis, at[axis] * taken.step + taken.start))
+
+
+def looked_up(body: Body, indices: Formula, at: Sequence[Index], size: int) -> Index:
+    """Reads an index into an axis. A negative one counts from the end, and none can leave the axis."""
+    index = body.read(indices, at)
+    return body.index(f"clamp((int)({index} < 0 ? {index} + {size} : {index}), 0, {size - 1})", size)
+
+
+def gathered(x: Formula, axis: int, indices: Formula) -> Formula:
+    """Takes the elements of an axis that the indices name, as numpy.take does."""
+    end = axis + len(indices.shape)
+
+    def source(body: Body, at: Place) -> Place:
+        return (*at[:axis], looked_up(body, indices, at[axis:end], x.shape[axis]), *at[end:])
+
+    result = view(x, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), source)
+    result.work += indices.work + 1
+    return result
+
+
+def padded(x: Formula, before: Sequence[int], shape: Sequence[int], fill: Formula) -> Formula:
+    """Puts x into a tensor of `fill`, `before` elements from the start of each axis."""
+
+    def element(body: Body, at: Place) -> str:
+        own = [(index + -pad, size) for index, pad, size in zip(at, before, x.shape, strict=True)]
+        result = body.variable(x.dtype, body.read(fill, [Index()] * len(fill.shape)))
+        with body.unless([condition for index, size in own for condition in index.outside(size)]):
+            body.line(f"{result} = {body.read(x, [body.inside(*each) for each in own])};")
+        return result
+
+    if x.shape == tuple(shape) and not any(before):
+        return x
+    return Formula(tuple(shape), x.dtype, element, x.work + 1)
+
+
+def concatenated(parts: Sequence[Formula], axis: int) -> Formula:
+    first = parts[0]
+
+    def element(body: Body, at: Place) -> str:
+        result, index = body.variable(first.dtype, "0"), at[axis]
+        for part in parts:
+            size = part.shape[axis]
+            if size and index.most >= 0 and index.least < size:
+                with body.unless(index.outside(size)):
+                    body.line(f"{result} = {body.read(part, moved(at, axis, body.inside(index, size)))};")
+            index += -size
+        return result
+
+    shape = (*first.shape[:axis], sum(part.shape[axis] for part in parts), *first.shape[axis + 1 :])
+    return Formula(shape, first.dtype, element, sum(part.work + 1 for part in parts))
+
+
+def mapped(pattern: str, *operands: Formula, dtype: str = "") -> Formula:
+    """Applies a C expression to the broadcast operands, which it calls {0}, {1} and so on."""
+    shape = np.broadcast_shapes(*(each.shape for each in operands))
+    spread = [broadcast(each, shape) for each in operands]
+
+    def element(body: Body, at: Place) -> str:
+        return pattern.format(*(body.read(each, at) for each in spread))
+
+    work = 1 + sum(each.work for each in set(operands))
+    return Formula(shape, dtype or operands[0].dtype, element, work)
+
+
+def folded(x: Formula, count: int, step: str, initial: str) -> Formula:
+    """Folds the last `count` axes away. `step` is a C expression of the total {0} and an element {1}."""
+    shape, inner = x.shape[: len(x.shape) - count], x.shape[len(x.shape) - count :]
+
+    def element(body: Body, at: Place) -> str:
+        if len(at) == len(x.shape):
+            return body.read(x, at)
+        if x.shape[len(at)] == 1:
+            return element(body, (*at, Index()))
+        total = body.variable(x.dtype, initial)
+        with body.loop(x.shape[len(at)]) as index:
+            body.line(f"{total} = {step.format(total, element(body, (*at, index)))};")
+        return total
+
+    return Formula(shape, x.dtype, element, max(1, math.prod(inner) * (x.work + 1)))
+
+
+def positions(shape: Sequence[int], axis: int) -> Formula:
+    """Returns the tensor that holds each place's index on one axis."""
+    return Formula(tuple(shape), "int64", lambda body, at: str(at[axis]))

@@ -1,0 +1,162 @@
+"""The operators that only rearrange, repeat or select elements."""
+
+import itertools
+
+import numpy as np
+from onnx import numpy_helper
+
+from cksweep.formats.entries import axis_of
+from cksweep.graphs import formulas
+from cksweep.graphs.formulas import broadcast, gathered, looked_up, reshaped, sliced, transposed, view
+from cksweep.graphs.indices import Index, Place, moved
+from cksweep.graphs.kernels import Body, Formula
+from cksweep.graphs.operators.node import Op, Operator
+
+MOST_PARTS = 32  # that one kernel joins, since it has a parameter for each
+
+
+def _reshape(op: Op) -> Formula:
+    op.setting("shape", 1)
+    return reshaped(op.x, op.output_shape())
+
+
+def _transpose(op: Op) -> Formula:
+    return transposed(op.x, op.attributes.get("perm") or range(len(op.x.shape))[::-1])
+
+
+def _expand(op: Op) -> Formula:
+    op.setting("shape", 1)
+    return broadcast(op.x, op.output_shape())
+
+
+def _filled(op: Op) -> Formula:
+    """Serves a ConstantOfShape that is too large to fold."""
+    op.setting("shape", 0)
+    value = (
+        numpy_helper.to_array(op.attributes["value"]) if "value" in op.attributes else np.zeros(1, np.float32)
+    )
+    return broadcast(formulas.constant(value.reshape(())), op.output_shape())
+
+
+def _tile(op: Op) -> Formula:
+    op.setting("repeats", 1)
+    x = op.x
+    return view(
+        x, op.output_shape(), lambda _, at: [index % size for index, size in zip(at, x.shape, strict=True)]
+    )
+
+
+def _slice(op: Op) -> Formula:
+    x, starts = op.x, op.setting("starts", 1, [])
+    axes, steps = op.setting("axes", 3, range(len(starts))), op.setting("steps", 4, [1] * len(starts))
+    for start, axis, step in zip(starts, axes, steps, strict=True):
+        axis = axis_of(x.shape, axis)
+        size, count = x.shape[axis], op.output_shape()[axis]
+        first = min(max(start + size if start < 0 else start, 0), size - 1)
+        step = step if count > 1 else 1
+        x = sliced(x, axis, range(first, first + count * step, step))
+    op.setting("ends", 2)
+    return x
+
+
+def _split(op: Op) -> list[Formula]:
+    op.setting("split", 1)
+    axis = op.axis()
+    ends = itertools.accumulate((op.output_shape(at)[axis] for at in range(len(op.node.output))), initial=0)
+    return [sliced(op.x, axis, range(*cut)) for cut in itertools.pairwise(ends)]
+
+
+def _concat(op: Op) -> Formula:
+    parts, axis = op.tensors, op.axis()
+    while len(parts) > MOST_PARTS:
+        groups = (parts[first : first + MOST_PARTS] for first in range(0, len(parts), MOST_PARTS))
+        parts = [op.builder.kept(formulas.concatenated(group, axis)) for group in groups]
+    return formulas.concatenated(parts, axis)
+
+
+def _pad(op: Op) -> Formula:
+    x, mode, axes = op.x, op.word("mode"), op.axes(3)
+    pads = op.setting("pads", 1, [])
+    before = dict(zip(axes, pads, strict=False))
+    if mode == "constant":
+        fill = op.tensor(2) if op.has(2) else formulas.number(op.attributes.get("value", 0), x.dtype)
+        return formulas.padded(
+            x, [before.get(axis, 0) for axis in range(len(x.shape))], op.output_shape(), fill
+        )
+    for axis, after in zip(axes, pads[len(axes) :], strict=True):
+        if before[axis] or after:
+            kept = np.arange(max(0, -before[axis]), x.shape[axis] - max(0, -after), dtype=np.int32)
+            sources = np.pad(kept, (max(0, before[axis]), max(0, after)), mode)  # type: ignore[call-overload]
+            x = gathered(x, axis, formulas.constant(sources))
+    return x
+
+
+def _gather(op: Op) -> Formula:
+    x, indices = op.tensors
+    axis = op.axis()
+    if indices.value is not None and indices.size == 1:  # as a slice it may need no kernel
+        first = int(indices.value.item()) % x.shape[axis]
+        return reshaped(sliced(x, axis, range(first, first + 1)), op.output_shape())
+    return gathered(x, axis, indices)
+
+
+def _gather_elements(op: Op) -> Formula:
+    (x, indices), axis = op.tensors, op.axis()
+    result = view(
+        x, indices.shape, lambda body, at: moved(at, axis, looked_up(body, indices, at, x.shape[axis]))
+    )
+    result.work += indices.work + 1
+    return result
+
+
+def _gather_places(op: Op) -> Formula:
+    x, indices = op.tensors
+    shared, lists = op.number("batch_dims", 0), len(indices.shape) - 1
+
+    def source(body: Body, at: Place) -> Place:
+        sizes = enumerate(x.shape[shared : shared + indices.shape[-1]])
+        named = (looked_up(body, indices, (*at[:lists], Index(offset=part)), size) for part, size in sizes)
+        return (*at[:shared], *named, *at[lists:])
+
+    result = view(x, op.output_shape(), source)
+    result.work += indices.work + 1
+    return result
+
+
+def _depth_to_space(op: Op) -> Formula:
+    batch, channels, height, width = op.x.shape
+    side = op.number("blocksize")
+    if op.word("mode") == "CRD":
+        split, order = (channels // side**2, side, side), (0, 1, 4, 2, 5, 3)
+    else:
+        split, order = (side, side, channels // side**2), (0, 3, 4, 1, 5, 2)
+    return reshaped(transposed(reshaped(op.x, (batch, *split, height, width)), order), op.output_shape())
+
+
+def _space_to_depth(op: Op) -> Formula:
+    batch, channels, height, width = op.x.shape
+    side = op.number("blocksize")
+    blocks = reshaped(op.x, (batch, channels, height // side, side, width // side, side))
+    order = (0, 1, 3, 5, 2, 4) if op.word("mode") == "CRD" else (0, 3, 5, 1, 2, 4)
+    return reshaped(transposed(blocks, order), op.output_shape())
+
+
+# These compute nothing, so that reading their results twice costs no more than reading memory twice.
+VIEWS: dict[str, Operator] = {
+    **dict.fromkeys(("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    "DepthToSpace": _depth_to_space,
+    "Expand": _expand,
+    "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
+    "Split": _split,
+    "Tile": _tile,
+    "Transpose": _transpose,
+}
+OPERATORS: dict[str, Operator] = VIEWS | {
+    "Concat": _concat,
+    "ConstantOfShape": _filled,
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_places,
+    "Pad": _pad,
+}

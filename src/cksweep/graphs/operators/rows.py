@@ -1,0 +1,103 @@
+"""Softmax, the norms and attention, which run as the tuned programs of those names."""
+
+import math
+
+import numpy as np
+
+from cksweep.formats import entries
+from cksweep.formats.entries import Entry
+from cksweep.formats.onnx import operators, transformers
+from cksweep.graphs import formulas, layouts
+from cksweep.graphs.formulas import broadcast, mapped, reshaped, sliced
+from cksweep.graphs.indices import flattened, unflattened, variable
+from cksweep.graphs.kernels import Body, Formula
+from cksweep.graphs.operators.node import Op, Operator
+from cksweep.graphs.operators.reductions import standardised
+from cksweep.graphs.steps import Builder
+
+
+def _softmax(op: Op) -> Formula:
+    (entry,) = operators.softmax(op)
+    return op.builder.run(entry, {"x": op.builder.buffer(op.x)}, op.x.shape, op.x.dtype)
+
+
+def normalised(
+    builder: Builder, entry: Entry, x: Formula, weight: Formula | None, bias: Formula | None
+) -> Formula:
+    """Runs a `norm` entry. A weight or a bias that is not one for each place in a row is applied after it."""
+    width = int(entry.inputs["width"])
+    operands = {"x": builder.buffer(x)}
+    later: list[tuple[str, Formula]] = []
+    for name, given, neutral, pattern in (("weight", weight, 1, "{0} * {1}"), ("bias", bias, 0, "{0} + {1}")):
+        is_taken = name == "weight" or entry.inputs["kind"] == "layer"
+        fits = given and given.size == width and x.shape[-len(given.shape) :] == given.shape and not later
+        if given and not (fits and is_taken):
+            later.append((pattern, given))
+        if is_taken:
+            operands[name] = builder.buffer(
+                given if given and fits else formulas.constant(np.full(width, neutral, x.dtype))
+            )
+    y = builder.run(entry, operands, x.shape, x.dtype)
+    for pattern, given in later:
+        y = mapped(pattern, y, given)
+    return y
+
+
+def _norm(op: Op) -> list[Formula]:
+    """Serves all of `transformers.NORMS`. The other outputs are computed only if something reads them."""
+    (entry,) = transformers.norm(op)
+    given = [op.tensor(at) if op.has(at) else None for at in range(5)]
+    x, weight, bias = op.x, given[1], given[2]
+    is_centred = entry.inputs["kind"] == "layer"
+    if op.operator.startswith("Skip"):
+        weight, bias, added = given[2], given[3] if is_centred else None, given[4 if is_centred else 3]
+        x = mapped("{0} + {1}", x, op.tensor(1))
+        x = op.builder.kept(mapped("{0} + {1}", x, added) if added else x, dtype=op.builder.dtype(x.dtype))
+    y = normalised(op.builder, entry, x, weight, bias)
+    if not any(op.node.output[1:]):
+        return [y]
+    _, centre, factor = standardised(op, x, range(op.axis(-1), len(x.shape)), centred=is_centred)
+    return [y, centre, factor, x] if is_centred or op.operator.startswith("Skip") else [y, factor]
+
+
+def _copies(x: Formula) -> int:
+    """Returns the size of the groups of neighbouring heads that are copies of each other."""
+    batch, heads, *rest = x.shape
+
+    def is_repeated(count: int) -> bool:
+        body, shape = Body(), (batch, heads // count, *rest)
+        first, group, *others = unflattened(variable("id", math.prod(shape)), shape)
+        body.read(x, (first, flattened((group, variable("copy", count)), (heads // count, count)), *others))
+        return "copy" not in "".join(body.lines)
+
+    return next(count for count in range(heads, 0, -1) if heads % count == 0 and is_repeated(count))
+
+
+def attended(
+    builder: Builder, q: Formula, k: Formula, v: Formula, scale: float, mask: Formula | None
+) -> Formula:
+    """Runs attention on [batch, heads, length, size], in the layout that needs the fewest copies."""
+    batch, _, queries, size = q.shape
+    copies, keys = math.gcd(_copies(k), _copies(v)), k.shape[2]
+    k, v = (sliced(each, 1, range(0, each.shape[1], copies)) for each in (k, v))
+    entry = entries.attention(q.shape, k.shape[1], keys, mask=bool(mask))
+    entry.inputs["scale"] = (
+        0.0 if math.isclose(scale, size**-0.5, rel_tol=1e-6) else entries.as_written(scale)
+    )
+    layout = max(
+        (layouts.PLAIN, "bshd"), key=lambda each: sum(bool(builder.holder(x, each)) for x in (q, k, v))
+    )
+    if layout != layouts.PLAIN:
+        entry.inputs["layout"] = layout
+    operands = {name: builder.buffer(x, layout) for name, x in zip("qkv", (q, k, v), strict=True)}
+    if mask:
+        operands["mask"] = builder.buffer(
+            reshaped(broadcast(mask, (batch, 1, queries, keys)), (batch, queries, keys))
+        )
+    return builder.run(entry, operands, q.shape, q.dtype, layout)
+
+
+OPERATORS: dict[str, Operator] = {
+    "Softmax": _softmax,
+    **dict.fromkeys(transformers.NORMS, _norm),
+}

@@ -1,0 +1,95 @@
+"""onnxruntime running a whole model on the host, in a process of its own.
+
+It speaks the workers' frames. LOAD runs the job in a file and leaves the outputs there, and LAUNCH times it.
+"""
+
+import os
+import pickle
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from cksweep.api import Arrays
+from cksweep.devices.link import Link
+from cksweep.devices.protocol import Code, Reply, detach, serve
+from cksweep.libraries.process import wait_until_idle
+
+
+class ModelJob(NamedTuple):
+    """A model and its inputs."""
+
+    model: bytes
+    folder: Path  # of its external weights
+    inputs: Arrays
+    is_optimised: bool
+    threads: int  # 0 leaves it to onnxruntime
+
+
+class Reference:
+    """The host's side of the process. Each request may take `limit_s`."""
+
+    def __init__(self, limit_s: float) -> None:
+        self._limit_s = limit_s
+        self._folder = tempfile.TemporaryDirectory(prefix="cksweep-reference-")
+        self._file = Path(self._folder.name, "exchange")
+        self._link = Link([sys.executable, "-P", "-m", __name__], dict(os.environ, PYTHONWARNINGS="ignore"))
+
+    def load(self, job: ModelJob) -> Arrays:
+        """Loads a model in place of the last, and returns its outputs."""
+        self._file.write_bytes(pickle.dumps(tuple(job)))
+        self._link.allow(self._limit_s)
+        self._link.call(Code.LOAD, [str(self._file)])
+        outputs: Arrays = pickle.loads(self._file.read_bytes())
+        return outputs
+
+    def sample(self, count: int) -> list[float]:
+        """Returns the seconds of each of so many runs."""
+        self._link.allow(self._limit_s)
+        return [nanoseconds / 1e9 for nanoseconds in self._link.call(Code.LAUNCH, [count])]
+
+    def close(self) -> None:
+        self._link.close()
+        self._folder.cleanup()
+
+
+class _Server:
+    def load(self, name: bytes) -> None:
+        import onnxruntime
+
+        file = Path(name.decode())
+        job = ModelJob(*pickle.loads(file.read_bytes()))
+        options = onnxruntime.SessionOptions()
+        if not job.is_optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = job.threads
+        options.log_severity_level = 4
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(job.folder)
+        )
+        self._session = onnxruntime.InferenceSession(job.model, options, ["CPUExecutionProvider"])
+        self._inputs = job.inputs
+        names = [output.name for output in self._session.get_outputs()]
+        file.write_bytes(pickle.dumps(dict(zip(names, self._session.run(names, job.inputs), strict=True))))
+
+    def launch(self, count: int) -> Reply:
+        reply: Reply = []
+        for _ in range(count):
+            began = time.perf_counter_ns()
+            self._session.run(None, self._inputs)
+            reply.append(time.perf_counter_ns() - began)
+        wait_until_idle()
+        return reply
+
+
+def _refusal(error: Exception) -> Reply:
+    return [
+        0,
+        re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ ", "", " ".join(str(error).split())),
+    ]
+
+
+if __name__ == "__main__":
+    serve(_Server(), detach(), _refusal)

@@ -1,0 +1,314 @@
+"""Checks and times a whole model on one device, and stores the result as a record like any other."""
+
+import hashlib
+import statistics
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from cksweep.api import Arrays
+from cksweep.catalog.candidate import Candidate
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.device import Device
+from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
+from cksweep.errors import BadInput, DeviceError
+from cksweep.experiments.models import too_large
+from cksweep.experiments.plan import METHOD, Task, make_task
+from cksweep.files import digest
+from cksweep.graphs.problems import Lowered, lowered, target_for
+from cksweep.graphs.steps import GraphStep
+from cksweep.libraries.reference import ModelJob, Reference
+from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Record, Trial, Winner
+from cksweep.store.records import read_record
+from cksweep.store.reuse import layers_digest
+from cksweep.support.process import versions
+from cksweep.support.stats import doubts, slowdown, summarise
+from cksweep.tuning.checking.rejection import Rejected
+from cksweep.tuning.models.answers import LIMITS, errors_of, first_departure, in_words
+from cksweep.tuning.models.assembly import Executable, assemble
+from cksweep.tuning.models.loaded import LoadedModel
+from cksweep.tuning.running.cooling import Thermostat
+from cksweep.tuning.running.recipe import Recipe
+from cksweep.tuning.running.workers import START_S, Workers
+from cksweep.tuning.timing.race import Race
+
+PATIENCE_S = 4.0
+TURN_S = 0.05  # of runs in a turn, whose first half only warms up
+MOST_RUNS = 24
+LAYER_ROUNDS = 5
+AS_THE_LIBRARY = 4  # a model may err so many times as much as onnxruntime's own optimised run of it
+LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
+STATUSES = {Refused: "launch_error", Crashed: "crashed", TimedOut: "timeout"}
+
+Winners = Mapping[str, Candidate]  # by the key of a layer's problem
+
+
+def recipes_of(parts: Lowered, task: Task, winners: Winners, catalog: Catalog) -> dict[GraphStep, Recipe]:
+    """Returns the recipe of each tuned step."""
+    recipes = {}
+    for problem in parts.layers.problems:
+        program = catalog.program(problem.program)
+        if problem.key not in winners:
+            raise BadInput(f"{task.problem.label} has other layers than it had; run it again")
+        recipes[problem.key] = Recipe(
+            program, make_task(program, problem, task.device, task.budget), winners[problem.key]
+        )
+    return {step: recipes[key] for step, key in parts.keys.items()}
+
+
+def as_recorded(record: Record, task: Task, catalog: Catalog) -> tuple[Lowered, Executable]:
+    """Makes the executable that a record timed again, for the device of `task`."""
+    if not record.model:
+        raise BadInput(f"nothing was run: {record.message}")
+    parts = lowered(task.problem, target_for(task.device, task.problem, record.model.layout), catalog)
+    return parts, assemble(parts.steps, recipes_of(parts, task, record.model.winners, catalog), task.device)
+
+
+def run_again(record: Record, device: Device, timeout_s: float | None, catalog: Catalog) -> Record:
+    """Checks and times a recorded model again, with the same winners and layout. It stores nothing."""
+    assert record.model
+    winners, budget = record.model.winners, record.task.budget
+    update = {"device": device, "budget": budget.model_copy(update={"timeout": timeout_s or budget.timeout})}
+    task = record.task.model_copy(update=update)
+    parts, _ = as_recorded(record, task, catalog)
+    if programs_digest(parts, catalog) != record.program_digest:
+        raise BadInput(
+            f"this needs the programs of {task.problem.label} as they were, and they have been edited since"
+        )
+    with closing(Workers(device)) as workers:
+        workers.reserve()
+        again = measure(catalog, task, parts, lambda _: winners, workers)
+    if not again.trials:
+        raise DeviceError(f"{device.id}: {again.message}")
+    return again
+
+
+def run_once(record: Record, catalog: Catalog) -> tuple[Arrays, Arrays]:
+    """Runs a recorded model again. Returns its inputs, and its outputs if they are as they were checked."""
+    task = record.task
+    parts, executable = as_recorded(record, task, catalog)
+    inputs = parts.model.data(task.problem.seed)
+    with closing(Workers(task.device)) as workers:
+        workers.reserve()
+        try:
+            loaded = LoadedModel(parts.steps, executable, workers, task.timeout_s)
+            loaded.feed(inputs)
+            loaded.first_run()
+            outputs = loaded.outputs()
+        except WorkerError as error:
+            raise DeviceError(f"{task.device.id}: {error}") from None
+    if not record.best or _digests(outputs) != record.best.output_digests:
+        raise DeviceError(
+            f"{task.device.id} now gives other outputs than were checked; --fresh checks them again"
+        )
+    return inputs, outputs
+
+
+def _digests(arrays: Arrays) -> dict[str, str]:
+    return {name: hashlib.sha256(array.tobytes()).hexdigest()[:16] for name, array in arrays.items()}
+
+
+def programs_digest(parts: Lowered, catalog: Catalog) -> str:
+    return digest(sorted({catalog.program(problem.program).digest for problem in parts.layers.problems}))
+
+
+def run_model(catalog: Catalog, task: Task, results: Path, workers: Workers) -> Record:
+    """Runs a model whose layers have been tuned."""
+    parts = lowered(task.problem, target_for(task.device, task.problem), catalog)
+    layers = {key: read_record(results / path) for key, path in task.layers.items()}
+    stored = {"rests_on": layers_digest(task, results), "ended_by": "space"}
+    choices: dict[str, tuple[Winner, Winner | None]] = {}
+    for problem in parts.layers.problems:
+        if not (layer := layers.get(problem.key)):
+            raise DeviceError(f"its layer {problem.name} has not been tuned")
+        if not layer.best:
+            message = f"its layer {problem.name} ({problem.program} {problem.label}): {layer.message}"
+            return Record(task=task, status=layer.status, message=message).model_copy(update=stored)
+        choices[problem.key] = layer.best, layer.best_plain
+
+    def winners(limit: float) -> Winners:
+        return {
+            key: (plain if plain and (best.error or 0) > LAYER_SHARE * limit else best).candidate
+            for key, (best, plain) in choices.items()
+        }
+
+    return measure(catalog, task, parts, winners, workers).model_copy(update=stored)
+
+
+def measure(
+    catalog: Catalog, task: Task, parts: Lowered, choose: Callable[[float], Winners], workers: Workers
+) -> Record:
+    """Checks and times a model, with the winners that `choose` gives for its limit on the error."""
+    with closing(Reference(task.timeout_s + 5 * START_S)) as reference:
+        run = _Run(catalog, task, parts, reference, workers)
+        return run.record(choose(run.limit))
+
+
+class _Run:
+    def __init__(
+        self, catalog: Catalog, task: Task, parts: Lowered, reference: Reference, workers: Workers
+    ) -> None:
+        self._catalog, self._task, self._parts = catalog, task, parts
+        self._reference, self._workers = reference, workers
+        self._inputs = parts.model.data(task.problem.seed)
+        self._expected = self._load_reference(parts.model.outputs)
+        optimised = self._load_reference(parts.model.outputs, is_optimised=True)
+        self._library_error = max(errors_of(optimised, self._expected).values())
+        own = LIMITS[task.problem.dtype]
+        self.limit = max(own, min(AS_THE_LIBRARY * self._library_error, 4 * max(LIMITS.values())))
+
+    def record(self, winners: Winners) -> Record:
+        task, parts = self._task, self._parts
+        self._winners, self._recipes = winners, recipes_of(parts, task, winners, self._catalog)
+        executable = assemble(parts.steps, self._recipes, task.device)
+        about = {
+            "program_digest": programs_digest(parts, self._catalog),
+            "method": METHOD,
+            "versions": versions(),
+        }
+        if reason := too_large(executable.memory, task.device):
+            return Record(task=task, status="too_large", message=reason).model_copy(update=about)
+        model = ModelRun(
+            layout=parts.target.layout,
+            steps=parts.steps.digest,
+            launches=len(executable.launches),
+            peak_bytes=sum(buffer.nbytes for buffer in executable.memory),
+            limit=self.limit,
+            winners=dict(winners),
+        )
+        candidate = Candidate(
+            variant="fused" if parts.model.fuse else "unfused", config={"layout": model.layout}
+        )
+        try:
+            outcome = self._measured(executable, model, candidate)
+            self._workers.vacate()
+        except (Rejected, WorkerError) as error:
+            self._workers.discard_worker()
+            status = error.status if isinstance(error, Rejected) else STATUSES[type(error)]
+            trial = Trial.model_validate({**candidate.model_dump(), "status": status, "message": str(error)})
+            library = self._library(self._reference.sample(6))
+            outcome = {
+                "status": "failed",
+                "message": f"{status}: {error}",
+                "trials": [trial],
+                "model": model,
+                "libraries": library,
+            }
+        return Record(task=task, **outcome).model_copy(update=about)
+
+    def _measured(self, executable: Executable, model: ModelRun, candidate: Candidate) -> dict[str, Any]:
+        """Returns the fields of the record of a model that is right before and after it is timed."""
+        task, problem = self._task, self._task.problem
+        thermostat = Thermostat(task.device)
+        loaded = LoadedModel(self._parts.steps, executable, self._workers, task.timeout_s)
+        loaded.feed(self._inputs)
+        loaded.first_run()
+        self._check(loaded, "")
+        conditions = thermostat.cool()
+        turns = [_turn(loaded.sample), _turn(self._reference.sample)]
+        ours, theirs = Race(lambda at: turns[at](), PATIENCE_S).final([0, 1]).values()
+        seconds = loaded.step_times(LAYER_ROUNDS if ours[0] < 1 else 1)
+        loaded.poison_outputs()
+        loaded.sample(1)
+        outputs, errors = self._check(loaded, "after the timed runs, ")
+
+        median, low, high = summarise(ours)
+        figures: dict[str, Any] = {
+            "median_s": median,
+            "ci_low_s": low,
+            "ci_high_s": high,
+            "error": max(errors.values()),
+            "clock": "wall",
+        }
+        figures |= candidate.model_dump() | {"conditions": conditions}
+        best = Winner(
+            **figures,
+            gflops=problem.flops / median / 1e9,
+            gbps=problem.bytes_moved / median / 1e9,
+            samples_s=ours,
+            doubts=doubts(ours),
+            prepare_s=None,
+            arithmetic=", ".join(sorted({self._arithmetic(step) for step in self._recipes} - {""})),
+            tolerance=self.limit / LIMITS[problem.dtype],
+            measured_at=datetime.now(UTC).isoformat(),
+            options="",
+            schedule={},
+            output_digests=_digests(outputs),
+        )
+        launches = Counter(placed.step for placed in executable.launches)
+        layers = [
+            LayerTime(
+                name=step.name,
+                kind=step.kind,
+                problem=self._parts.keys.get(step, ""),
+                launches=launches[at],
+                seconds=seconds[at],
+            )
+            for at, step in enumerate(self._parts.steps.steps)
+        ]
+        found = {"build_s": loaded.build_s, "load_s": loaded.load_s, "errors": errors, "layers": layers}
+        return {
+            "status": "ok",
+            "best": best,
+            "best_plain": None if best.arithmetic else best,
+            "trials": [Trial(**figures, status="ok", samples=len(ours), build_s=loaded.build_s)],
+            "model": model.model_copy(update=found),
+            "libraries": self._library(theirs, winner_s=median, speedup=slowdown(theirs, ours)),
+        }
+
+    def _check(self, loaded: LoadedModel, when: str) -> tuple[Arrays, dict[str, float]]:
+        """Returns the outputs and their errors, or raises `Rejected` with the first layer that departs."""
+        outputs = loaded.outputs()
+        errors = errors_of(outputs, self._expected)
+        worst = max(errors, key=errors.__getitem__)
+        if errors[worst] <= self.limit:
+            return outputs, errors
+        message = f"{when}the output {worst} {in_words(errors[worst])}, and the limit is {self.limit:.2g}"
+        departure = first_departure(loaded, self._parts.steps.steps, self._load_reference, self.limit)
+        self._load_reference(self._parts.model.outputs, is_optimised=True)
+        if not departure:
+            raise Rejected("wrong", f"{message}; no layer departs when each is waited for")
+        step, error = departure
+        key = self._parts.keys.get(step, "")
+        kernel = f"{step.kind}, {self._winners[key].name}" if key else f"a generated kernel for {step.kind}"
+        raise Rejected(
+            "wrong",
+            f"{message}; the first layer that departs is {step.name} ({kernel}), which {in_words(error)}",
+        )
+
+    def _arithmetic(self, step: GraphStep) -> str:
+        return (
+            self._catalog.description(step.kind)
+            .variants[self._winners[self._parts.keys[step]].variant]
+            .arithmetic
+        )
+
+    def _library(self, samples: list[float], **beside: Any) -> list[LibraryRun]:
+        figures = {"status": "ok", "time": summarise(samples), "error": self._library_error, **beside}
+        return [LibraryRun(**library.model_dump(), **figures) for library in self._task.libraries]
+
+    def _load_reference(self, outputs: list[str], *, is_optimised: bool = False) -> Arrays:
+        """Runs the model with onnxruntime. Beside a local CPU device, that gets as many threads as it has."""
+        model, device = self._parts.model, self._task.device
+        threads = device.compute_units if device.type == "cpu" and not device.remote else 0
+        proto = model.as_onnx(outputs, is_exact=not is_optimised).SerializeToString()
+        try:
+            return self._reference.load(
+                ModelJob(proto, model.path.parent, self._inputs, is_optimised, threads)
+            )
+        except WorkerError as error:
+            raise BadInput(f"{model.path}: onnxruntime cannot run it: {error!s:.400}") from None
+
+
+def _turn(sample: Callable[[int], list[float]]) -> Callable[[], float]:
+    """Returns a function that takes one time, from the warm half of a few runs."""
+    count = min(max(2, int(TURN_S / min(sample(2)))), MOST_RUNS)
+
+    def turn() -> float:
+        samples = sample(count)
+        return statistics.median(samples[len(samples) // 2 :])
+
+    return turn
