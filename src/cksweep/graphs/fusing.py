@@ -18,7 +18,7 @@ from cksweep.formats.onnx.shapes import evaluated
 from cksweep.formats.onnx.spelled_out import Match
 from cksweep.graphs.formulas import mapped, number, reshaped, turned
 from cksweep.graphs.kernels import Formula
-from cksweep.graphs.operators import products, rows
+from cksweep.graphs.operators import attention, products, rows
 from cksweep.graphs.operators.node import Op
 from cksweep.graphs.operators.products import Epilogue
 from cksweep.problems.problem import make_problem
@@ -104,6 +104,7 @@ def _attention(match: Match, op_of: OpOf) -> Group | None:
             return None
         if node.op_type == "Where" and not (model.shapes.scalar(others[-1]) or 0) <= HIDING:
             return None
+    masking = [node for node in masking if not _adds_zeros(op_of(node))]
     if scores.operator != "MatMul" or not scale or not scores.dtype(0).startswith("float"):
         return None
 
@@ -119,9 +120,14 @@ def _attention(match: Match, op_of: OpOf) -> Group | None:
             mask = mapped(
                 "{0} + {1}" if node.op_type == "Add" else "{0} ? {1} : {2}", *operands, dtype=q.dtype
             )
-        return reshaped(rows.attended(scores.builder, q, k, v, scale, mask), mixing.output_shape())
+        return reshaped(attention.attended(scores.builder, q, k, v, scale, mask), mixing.output_shape())
 
     return Group(nodes, make)
+
+
+def _adds_zeros(op: Op) -> bool:
+    values = (op.constant(at) for at in range(2) if op.operator == "Add")
+    return any(value is not None and not value.any() for value in values)
 
 
 def _factor_before(op: Op, name: str) -> tuple[NodeProto, str, float] | None:

@@ -17,11 +17,11 @@ from cksweep.graphs.formulas import stored
 from cksweep.graphs.fusing import Group
 from cksweep.graphs.kernels import C_TYPES, Buffer, Formula
 from cksweep.graphs.model import Model
-from cksweep.graphs.operators import elementwise, movement, products, reductions, rows, windows
+from cksweep.graphs.operators import attention, elementwise, movement, products, reductions, rows, windows
 from cksweep.graphs.operators.node import Op
 from cksweep.graphs.steps import Builder, Content, GraphStep, Steps, Target, Unsupported
 
-PROGRAMS = products.OPERATORS | rows.OPERATORS
+PROGRAMS = products.OPERATORS | rows.OPERATORS | attention.OPERATORS
 OPERATORS = PROGRAMS | elementwise.OPERATORS | movement.OPERATORS | reductions.OPERATORS | windows.OPERATORS
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes had other rules
 MOST_WORK = 100  # operations for one element, above which a tensor is stored

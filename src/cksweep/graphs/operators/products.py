@@ -90,7 +90,7 @@ def _fully_connected(op: Op, x: Formula, weights: Formula, epilogue: Epilogue) -
     return op.builder.run(entry, operands, op.output_shape(), x.dtype, residual=residual)
 
 
-def _product(op: Op, a: Formula, b: Formula) -> Formula:
+def product(op: Op, a: Formula, b: Formula, shape: Shape) -> Formula:
     """Multiplies [..., M, K] by [..., K, N]. Integers, and sums of one term, get a generated kernel."""
     a = a if a.shape[1:] else reshaped(a, (1, a.size))
     b = b if b.shape[1:] else reshaped(b, (b.size, 1))
@@ -99,7 +99,7 @@ def _product(op: Op, a: Formula, b: Formula) -> Formula:
     if k < 2 or not is_float(a):
         rows, columns = reshaped(a, (*a.shape, 1)), reshaped(b, (*b.shape[:-2], 1, k, n))
         terms = mapped("{0} * {1}", op.builder.kept(rows), op.builder.kept(columns))
-        return reshaped(reduced(op, terms, [len(batch) + 1]), op.output_shape())
+        return reshaped(reduced(op, terms, [len(batch) + 1]), shape)
     if math.prod(b.shape[:-2]) == 1:
         a, b = reshaped(a, (a.size // k, k)), reshaped(b, (k, n))
     else:
@@ -107,14 +107,14 @@ def _product(op: Op, a: Formula, b: Formula) -> Formula:
     is_turned = not op.builder.holder(b) and bool(op.builder.holder(turned(b)))
     operands = {"a": op.builder.buffer(a), "b": op.builder.buffer(turned(b) if is_turned else b)}
     entry = entries.matrix_product(a.shape, b.shape, trans_b=is_turned)
-    return op.builder.run(entry, operands, op.output_shape(), a.dtype)
+    return op.builder.run(entry, operands, shape, a.dtype)
 
 
 def matmul(op: Op, epilogue: Epilogue | None = None) -> Formula:
     a, b = op.tensors
     if is_fully_connected(op) and b.size:
         return _fully_connected(op, a, b, epilogue or Epilogue())
-    return _product(op, a, b)
+    return product(op, a, b, op.output_shape())
 
 
 def gemm_shift(op: Op) -> Array | None:
@@ -132,7 +132,7 @@ def gemm(op: Op, epilogue: Epilogue | None = None) -> Formula:
         whole = Epilogue(alpha, shift, epilogue.residual, epilogue.activation)
         whole.then(epilogue.scale, epilogue.shift)
         return _fully_connected(op, a, b, whole)
-    y = _product(op, a, b)
+    y = product(op, a, b, op.output_shape())
     y = y if alpha == 1 else mapped("{0} * {1}", y, number(alpha))
     beta = op.attributes["beta"] if op.has(2) else 0
     return mapped("{0} + {1} * {2}", y, number(beta), op.tensor(2)) if beta else y

@@ -1,16 +1,13 @@
-"""Softmax, the norms and attention, which run as the tuned programs of those names."""
+"""Softmax and the norms, which run as the tuned programs of those names."""
 
-import math
 
 import numpy as np
 
-from cksweep.formats import entries
 from cksweep.formats.entries import Entry
 from cksweep.formats.onnx import operators, transformers
-from cksweep.graphs import formulas, layouts
-from cksweep.graphs.formulas import broadcast, mapped, reshaped, sliced
-from cksweep.graphs.indices import flattened, unflattened, variable
-from cksweep.graphs.kernels import Body, Formula
+from cksweep.graphs import formulas
+from cksweep.graphs.formulas import mapped
+from cksweep.graphs.kernels import Formula
 from cksweep.graphs.operators.node import Op, Operator
 from cksweep.graphs.operators.reductions import standardised
 from cksweep.graphs.steps import Builder
@@ -58,43 +55,6 @@ def _norm(op: Op) -> list[Formula]:
         return [y]
     _, centre, factor = standardised(op, x, range(op.axis(-1), len(x.shape)), centred=is_centred)
     return [y, centre, factor, x] if is_centred or op.operator.startswith("Skip") else [y, factor]
-
-
-def _copies(x: Formula) -> int:
-    """Returns the size of the groups of neighbouring heads that are copies of each other."""
-    batch, heads, *rest = x.shape
-
-    def is_repeated(count: int) -> bool:
-        body, shape = Body(), (batch, heads // count, *rest)
-        first, group, *others = unflattened(variable("id", math.prod(shape)), shape)
-        body.read(x, (first, flattened((group, variable("copy", count)), (heads // count, count)), *others))
-        return "copy" not in "".join(body.lines)
-
-    return next(count for count in range(heads, 0, -1) if heads % count == 0 and is_repeated(count))
-
-
-def attended(
-    builder: Builder, q: Formula, k: Formula, v: Formula, scale: float, mask: Formula | None
-) -> Formula:
-    """Runs attention on [batch, heads, length, size], in the layout that needs the fewest copies."""
-    batch, _, queries, size = q.shape
-    copies, keys = math.gcd(_copies(k), _copies(v)), k.shape[2]
-    k, v = (sliced(each, 1, range(0, each.shape[1], copies)) for each in (k, v))
-    entry = entries.attention(q.shape, k.shape[1], keys, mask=bool(mask))
-    entry.inputs["scale"] = (
-        0.0 if math.isclose(scale, size**-0.5, rel_tol=1e-6) else entries.as_written(scale)
-    )
-    layout = max(
-        (layouts.PLAIN, "bshd"), key=lambda each: sum(bool(builder.holder(x, each)) for x in (q, k, v))
-    )
-    if layout != layouts.PLAIN:
-        entry.inputs["layout"] = layout
-    operands = {name: builder.buffer(x, layout) for name, x in zip("qkv", (q, k, v), strict=True)}
-    if mask:
-        operands["mask"] = builder.buffer(
-            reshaped(broadcast(mask, (batch, 1, queries, keys)), (batch, queries, keys))
-        )
-    return builder.run(entry, operands, q.shape, q.dtype, layout)
 
 
 OPERATORS: dict[str, Operator] = {

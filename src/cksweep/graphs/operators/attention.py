@@ -1,0 +1,231 @@
+"""Attention, which runs as the tuned program of that name, and the rotary embedding before it.
+
+Queries, keys and values are [batch, heads, length, size] here.
+"""
+
+import math
+
+from cksweep.formats import entries
+from cksweep.formats.onnx.nodes import is_standard
+from cksweep.graphs import layouts
+from cksweep.graphs.formulas import (
+    broadcast,
+    concatenated,
+    gathered,
+    looked_up,
+    mapped,
+    number,
+    padded,
+    positions,
+    reshaped,
+    sliced,
+    transposed,
+    turned,
+    view,
+)
+from cksweep.graphs.indices import flattened, moved, unflattened, variable
+from cksweep.graphs.kernels import Body, Formula
+from cksweep.graphs.operators.elementwise import LARGER
+from cksweep.graphs.operators.node import Op, Operator
+from cksweep.graphs.operators.products import product
+from cksweep.graphs.operators.reductions import reduced
+from cksweep.graphs.steps import Builder, Unsupported
+
+SWAP = (0, 2, 1, 3)  # of the heads and the length
+
+
+def _copies(x: Formula) -> int:
+    """Returns the size of the groups of neighbouring heads that are copies of each other."""
+    batch, heads, *rest = x.shape
+
+    def is_repeated(count: int) -> bool:
+        body, shape = Body(), (batch, heads // count, *rest)
+        first, group, *others = unflattened(variable("id", math.prod(shape)), shape)
+        body.read(x, (first, flattened((group, variable("copy", count)), (heads // count, count)), *others))
+        return "copy" not in "".join(body.lines)
+
+    return next(count for count in range(heads, 0, -1) if heads % count == 0 and is_repeated(count))
+
+
+def attended(
+    builder: Builder, q: Formula, k: Formula, v: Formula, scale: float, mask: Formula | None
+) -> Formula:
+    """Runs attention on [batch, heads, length, size], in the layout that needs the fewest copies."""
+    batch, _, queries, size = q.shape
+    copies, keys = math.gcd(_copies(k), _copies(v)), k.shape[2]
+    k, v = (sliced(each, 1, range(0, each.shape[1], copies)) for each in (k, v))
+    entry = entries.attention(q.shape, k.shape[1], keys, mask=bool(mask))
+    entry.inputs["scale"] = (
+        0.0 if math.isclose(scale, size**-0.5, rel_tol=1e-6) else entries.as_written(scale)
+    )
+    layout = max(
+        (layouts.PLAIN, "bshd"), key=lambda each: sum(bool(builder.holder(x, each)) for x in (q, k, v))
+    )
+    if layout != layouts.PLAIN:
+        entry.inputs["layout"] = layout
+    operands = {name: builder.buffer(x, layout) for name, x in zip("qkv", (q, k, v), strict=True)}
+    if mask:
+        operands["mask"] = builder.buffer(
+            reshaped(broadcast(mask, (batch, 1, queries, keys)), (batch, queries, keys))
+        )
+    return builder.run(entry, operands, q.shape, q.dtype, layout)
+
+
+def _by_heads(x: Formula, heads: int) -> Formula:
+    """Splits [batch, length, width] into heads. A tensor of four axes has them already."""
+    return (
+        x if len(x.shape) == 4 else transposed(reshaped(x, (*x.shape[:2], heads, x.shape[2] // heads)), SWAP)
+    )
+
+
+def _like(x: Formula, by_heads: Formula) -> Formula:
+    """Joins the heads again, if x has them joined."""
+    batch, heads, length, size = by_heads.shape
+    return (
+        by_heads if len(x.shape) == 4 else reshaped(transposed(by_heads, SWAP), (batch, length, heads * size))
+    )
+
+
+def _rotated(x: Formula, cos: Formula, sin: Formula, *, interleaved: bool) -> Formula:
+    """Turns pairs of each head's first elements by angles of [batch, length, pairs]."""
+    pairs = cos.shape[-1]
+    axis, split = (4, (pairs, 2)) if interleaved else (3, (2, pairs))
+    own = reshaped(sliced(x, 3, range(2 * pairs)), (*x.shape[:3], *split))
+    cos, sin = (
+        reshaped(each, (each.shape[0], 1, each.shape[1], *((pairs, 1) if interleaved else (1, pairs))))
+        for each in (cos, sin)
+    )
+    partner = sliced(own, axis, range(1, -1, -1))
+    result = mapped(
+        "{0} * {2} + ({4} ? {1} : -{1}) * {3}", own, partner, cos, sin, positions(own.shape, axis)
+    )
+    return concatenated(
+        [reshaped(result, (*x.shape[:3], 2 * pairs)), sliced(x, 3, range(2 * pairs, x.shape[3]))], 3
+    )
+
+
+def _rotary_embedding(op: Op) -> Formula:
+    """Serves ONNX's operator and onnxruntime's, whose operands have another order."""
+    cos_at, ids_at = (1, 3) if is_standard(op.node) else (2, 1)
+    if op.attributes.get("scale", 1) != 1 or op.number("is_packed_batching", 0):
+        raise Unsupported("it has a scale, or packed batches")
+    tables = [op.tensor(cos_at), op.tensor(cos_at + 1)]
+    x = _by_heads(op.x, op.number("num_heads", 0) or op.x.shape[-1] // (2 * tables[0].shape[-1]))
+    if op.has(ids_at):
+        ids = op.tensor(ids_at)
+        if ids.size == 1:  # the first position
+            ids = mapped("{0} + {1}", ids, positions((1, x.shape[2]), 1))
+        tables = [gathered(table, 0, ids) for table in tables]
+    pairs = range((op.number("rotary_embedding_dim", 0) or x.shape[3]) // 2)
+    cos, sin = (sliced(table, 2, pairs) for table in tables)
+    return _like(op.x, _rotated(x, cos, sin, interleaved=bool(op.number("interleaved", 0))))
+
+
+def _hiding(mask: Formula | None, is_seen: Formula) -> Formula:
+    return mapped("{1} ? {0} : -INFINITY", mask or number(0), is_seen)
+
+
+def _mask(op: Op, queries: int, keys: int) -> Formula | None:
+    """Returns all that ONNX's Attention adds to its scores."""
+    mask = op.tensor(3) if op.has(3) else None
+    if mask:
+        mask = _hiding(None, mask) if mask.dtype == "bool" else mask
+        mask = padded(mask, [0] * len(mask.shape), (*mask.shape[:-1], keys), number(-math.inf, mask.dtype))
+    key, query = positions((queries, keys), 1), positions((queries, keys), 0)
+    if op.has(6):
+        used = reshaped(op.tensor(6), (op.tensor(6).size, 1, 1, 1))
+        mask = _hiding(mask, mapped("{0} < {1}", key, used))
+        query = mapped(f"{{0}} + {{1}} - {queries}", query, used)
+    elif op.has(4):
+        query = mapped(f"{{0}} + {op.shape(4)[2]}", query)
+    behind, ahead = op.number("left_window_size", -1), op.number("right_window_size", -1)
+    if op.number("is_causal") or ahead >= 0:
+        mask = _hiding(mask, mapped(f"{{0}} <= {{1}} + {0 if op.number('is_causal') else ahead}", key, query))
+    if behind >= 0:
+        mask = _hiding(mask, mapped(f"{{0}} >= {{1}} - {behind}", key, query))
+    return mask and mapped("{0}", mask, dtype=op.x.dtype)
+
+
+def _attention(op: Op) -> list[Formula]:
+    if not is_standard(op.node):
+        raise Unsupported(
+            "it is onnxruntime's operator of this name; give the model as it was before optimising"
+        )
+    q = _by_heads(op.x, op.number("q_num_heads", 0))
+    k, v = (_by_heads(op.tensor(at), op.number("kv_num_heads", 0)) for at in (1, 2))
+    if op.has(4):
+        dtype = op.builder.dtype(q.dtype)
+        k, v = (
+            op.builder.kept(concatenated([op.tensor(at), new], 2), dtype=dtype)
+            for at, new in ((4, k), (5, v))
+        )
+    scale, cap = op.attributes.get("scale", q.shape[3] ** -0.5), op.attributes["softcap"]
+    mask = _mask(op, q.shape[2], k.shape[2])
+    if not (cap or any(op.node.output[3:]) or v.shape != k.shape or (mask and mask.shape[-3:-2] > (1,))):
+        return [_like(op.x, attended(op.builder, q, k, v, scale, mask)), k, v]
+
+    # What the program lacks runs as two products, with the scores in memory.
+    copies = q.shape[1] // k.shape[1]
+    keys, values = (
+        view(x, (x.shape[0], q.shape[1], *x.shape[2:]), lambda _, at: moved(at, 1, at[1] // copies))
+        for x in (k, v)
+    )
+    stages = [mapped("{0} * {1}", product(op, q, turned(keys), (*q.shape[:3], k.shape[2])), number(scale))]
+    stages.append(mapped("{1} * tanh({0} / {1})", stages[-1], number(cap)) if cap else stages[-1])
+    stages.append(op.builder.kept(mapped("{0} + {1}", stages[-1], mask)) if mask else stages[-1])
+    peak = op.builder.kept(reduced(op, stages[-1], [3], LARGER))
+    powers = mapped("{0} == -INFINITY ? 0 : exp({0} - {1})", stages[-1], peak)
+    total = op.builder.kept(reduced(op, powers, [3]), dtype="float32")
+    stages.append(mapped("{1} == 0 ? 0 : {0} / {1}", powers, total))
+    y = product(op, stages[-1], values, (*q.shape[:3], v.shape[3]))
+    return [_like(op.x, y), k, v, stages[op.number("qk_matmul_output_mode")]]
+
+
+def _appended(past: Formula | None, new: Formula, start: Formula, length: int) -> Formula:
+    """Returns a cache of this length, in which the new keys or values follow the first `start` past ones."""
+    shape = (*new.shape[:2], length, new.shape[3])
+    offset = broadcast(mapped("{0} - {1}", positions(shape, 2), start), shape)
+    moved_up = view(new, shape, lambda body, at: moved(at, 2, looked_up(body, offset, at, new.shape[2])))
+    before = (
+        padded(past, [0] * 4, shape, number(0, new.dtype)) if past and past.size else number(0, new.dtype)
+    )
+    return mapped(f"{{2}} < 0 ? {{0}} : {{2}} < {new.shape[2]} ? {{1}} : 0", before, moved_up, offset)
+
+
+def _group_query_attention(op: Op) -> list[Formula]:
+    heads, kv_heads, length = op.number("num_heads"), op.number("kv_num_heads"), op.output_shape(1)[2]
+    extras = [name for name in ("softcap", "smooth_softmax", "qk_output") if op.attributes.get(name, 0) > 0]
+    if extras or 0 < op.number("local_window_size", -1) < length or any(op.node.input[10:]):
+        raise Unsupported("it has a soft cap, a sliding window, a bias, a head sink or a smooth softmax")
+    if op.has(1):
+        q, k, v = (_by_heads(op.tensor(at), count) for at, count in enumerate((heads, kv_heads, kv_heads)))
+    else:
+        packed, ends = (
+            _by_heads(op.x, heads + 2 * kv_heads),
+            (0, heads, heads + kv_heads, heads + 2 * kv_heads),
+        )
+        q, k, v = (sliced(packed, 1, range(*ends[at : at + 2])) for at in range(3))
+    batch, _, queries, size = q.shape
+    last = reshaped(op.builder.kept(op.tensor(5)), (batch, 1))
+    start = mapped(f"max(0, {{0}} + 1 - {queries})", last)
+    places = mapped("{0} + {1}", start, positions((1, queries), 1))
+    if op.number("do_rotary", 0):
+        cos, sin = (gathered(op.tensor(at), 0, op.tensor(9) if op.has(9) else places) for at in (7, 8))
+        q, k = (_rotated(x, cos, sin, interleaved=bool(op.number("rotary_interleaved", 0))) for x in (q, k))
+    start, dtype = reshaped(start, (batch, 1, 1, 1)), op.builder.dtype(q.dtype)
+    pasts = (op.tensor(at) if op.has(at) else None for at in (3, 4))
+    k, v = (
+        op.builder.kept(_appended(past, op.builder.kept(new), start, length), dtype=dtype)
+        for past, new in zip(pasts, (k, v), strict=True)
+    )
+    is_seen = mapped("{0} <= {1}", positions((length,), 0), reshaped(places, (batch, 1, queries, 1)))
+    mask = mapped("{0}", _hiding(None, is_seen), dtype=q.dtype)
+    y = attended(op.builder, q, k, v, op.attributes.get("scale") or size**-0.5, mask)
+    return [_like(op.x, y), k, v]
+
+
+OPERATORS: dict[str, Operator] = {
+    "Attention": _attention,
+    "GroupQueryAttention": _group_query_attention,
+    "RotaryEmbedding": _rotary_embedding,
+}
