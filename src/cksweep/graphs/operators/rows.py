@@ -1,6 +1,5 @@
 """Softmax and the norms, which run as the tuned programs of those names."""
 
-
 import numpy as np
 
 from cksweep.formats.entries import Entry

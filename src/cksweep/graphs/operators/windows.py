@@ -94,6 +94,10 @@ def _average_pool(op: Op) -> Formula:
     counts = []
     for each, size in zip(windows[2:], x.shape[2:], strict=True):
         low, high = (-each.before, size + each.after) if op.number("count_include_pad", 0) else (0, size)
+        if op.number("count_include_pad", 0) and each.dilation > 1 and each.taps.max() >= high:
+            raise Unsupported(
+                "ONNX and onnxruntime disagree on a dilated window that reaches past the padding"
+            )
         counts.append(((each.taps >= low) & (each.taps < high)).sum(axis=1))
     count = reduce(np.multiply.outer, counts).astype(np.float32)
     divisor = number(count.flat[0]) if (count == count.flat[0]).all() else formulas.constant(count)
