@@ -125,7 +125,7 @@ function winnerFacts(cell) {
       Memory: rated(row.bytes, "B/s"),
       "Of the limit": cell.share && [
         `${percent(cell.share)} ${texts[cell.shareNote]}`,
-        cell.share > 1 && small(data.wording.share),
+        cell.share > 1 && small(data.aboutShares),
       ],
       Winner: `${cell.variant} ${texts[cell.config]}`,
       "Tied with": texts[cell.ties],
@@ -149,13 +149,16 @@ function cellDetails(cell) {
     h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
     h("div", null, key(device.at), deviceName(device)),
     cell.median ? winnerFacts(cell) : [h("div.score.bad", null, words(cell.status)), h("p", null, texts[cell.message])],
-    row.differs?.length > 0 && [
-      h("h4", null, `Its row differs in ${row.differs.join(", ")}`),
-      others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
-    ],
     reproduce && [h("h4", null, "Reproduce"), reproduce],
     cell.median && trialChart(cell),
     cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
+    row.differs?.length > 0 &&
+      h(
+        "details",
+        null,
+        h("summary", null, `The other devices' conditions, which differ in ${row.differs.join(", ")}`),
+        others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
+      ),
   ];
 }
 

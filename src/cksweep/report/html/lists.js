@@ -64,7 +64,7 @@ function results() {
     h("h2", null, "Winners"),
     note(
       "Each figure has its 95% interval below it. Error is relative (Frobenius) against the reference. ",
-      won.some((cell) => cell.share) && data.wording.share,
+      won.some((cell) => cell.share) && data.aboutShares,
     ),
     h("div.stack", null, table(list).card, textTables("Winners")),
   ];

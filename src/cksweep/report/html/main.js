@@ -34,12 +34,11 @@ function drawPage() {
 
 // Shows what the address says: at first, after Back and Forward, and when a link is followed.
 function follow(event) {
-  const { view, section } = address;
+  const [view, wasOpen] = [address.view, dialog.open];
   address.read();
   if (!event || address.view !== view) drawPage();
-  const isClosing = dialog.open && address.section === section;
   showOpenCell();
-  if (!isClosing && !dialog.open) document.getElementById(address.section)?.scrollIntoView();
+  if (!event || !(wasOpen || dialog.open)) document.getElementById(address.section)?.scrollIntoView();
 }
 
 // Paper gets every row and every device, and whatever is folded away.

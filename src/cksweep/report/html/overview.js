@@ -53,8 +53,9 @@ function rankingItem(device, { baseline, matchOf }, top, showRows) {
   return scored(
     relation(match.median),
     small(
+      `${between(bounds, figure)}${isClear ? "" : ", too close to call"}. `,
       link(() => showRows(device), `Over ${count(match.problems, "problem")}`),
-      ` (${between(bounds, figure)}${isClear ? "" : ", too close to call"}); faster on ${match.wins}`,
+      `, faster on ${match.wins}`,
       match.unlike > 0 && `; ${match.unlike} not measured alike`,
     ),
   );
@@ -74,7 +75,7 @@ function rankingView(now, showRows) {
     );
   };
   const [live, recorded] = [list(false), list(true)];
-  return [live, recorded && [h("h4", null, "Recorded runs"), small(data.wording.recorded), recorded]];
+  return [live, recorded && [h("h4", null, "Recorded runs"), small("Earlier results, kept for comparison."), recorded]];
 }
 
 const SIGNS = {
@@ -158,6 +159,11 @@ function colourKey() {
   ];
 }
 
+function measuredOn() {
+  const days = devices.flatMap((device) => (device.recorded || !device.dates ? [] : device.dates.split(" to "))).sort();
+  return days.length > 0 && `Measured ${distinct([days[0], days.at(-1)]).join(" to ")}. `;
+}
+
 function overview() {
   let now = standings();
   const [answer, ranking, key] = [h("div.answer"), h("div"), h("div")];
@@ -195,7 +201,7 @@ function overview() {
       ...data.ranking.order.map((at) => deviceColumn(devices[at])),
     ],
     above: key,
-    below: note("Select any result for its interval, its trials and the commands that reproduce it."),
+    below: note(measuredOn(), "Select any result for its interval, its trials and the commands that reproduce it."),
   });
 
   function drawAround() {

@@ -14,7 +14,7 @@ from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.files import read_source
 from cksweep.report import cells, portability
-from cksweep.report.answer import RECORDED, answer
+from cksweep.report.answer import answer
 from cksweep.report.grid import Grid, differences
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.importance import Effect
@@ -163,7 +163,7 @@ class _Data:
         return {
             "fields": Cell._fields,
             "advice": ADVICE,
-            "wording": {"recorded": RECORDED, "share": SHARE},
+            "aboutShares": SHARE,
             "results": str(self._results),
             "devices": [self._device(device) for device in self._grid.devices],
             "rows": [*map(self._row, self._grid.rows, self._grid.likeness)],

@@ -76,9 +76,10 @@ function asSvg(root) {
     if (style.display === "none") return null;
     if (element instanceof SVGElement)
       return s("g", null, setAll(styledCopy(element), { ...box, overflow: "visible" }));
-    const isFilled = style.backgroundColor !== "rgba(0, 0, 0, 0)";
+    const outline = style.outlineStyle === "dashed" && { stroke: asRgb(style.outlineColor), "stroke-dasharray": 3 };
+    const fill = style.backgroundColor === "rgba(0, 0, 0, 0)" ? "none" : asRgb(style.backgroundColor);
     const ground =
-      isFilled && s("rect", { ...box, rx: parseFloat(style.borderRadius), fill: asRgb(style.backgroundColor) });
+      (outline || fill !== "none") && s("rect", { ...box, rx: parseFloat(style.borderRadius), fill, ...outline });
     if (element.tagName === "SELECT") {
       const font = { fill: asRgb(style.color), "font-size": style.fontSize };
       return s("text", { x: box.x, y: box.y + 0.68 * box.height, ...font }, element.selectedOptions[0].text);

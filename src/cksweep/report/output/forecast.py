@@ -6,7 +6,6 @@ from cksweep.devices.device import Device
 from cksweep.experiments.plan import Plan, Task
 from cksweep.report import cells
 from cksweep.report.cells import counted
-from cksweep.report.tables import some_names
 from cksweep.store.folders import slot
 
 # Rough costs on a CPU with two cores, where the compiler takes most of a trial's time.
@@ -47,7 +46,8 @@ def forecast(plan: Plan, pending: Sequence[Task], seconds: float, *, transfers: 
     probes = {probe.key for probe in plan.probes}
     tasks = [task for task in pending if task.key not in probes]
     names = cells.device_names(plan.devices)
-    devices = some_names([*dict.fromkeys(names[task.device.id] for task in pending)])
+    busy = [*dict.fromkeys(names[task.device.id] for task in pending)]
+    devices = " and ".join(busy) if len(busy) <= 2 else counted(len(busy), "device")
     if tasks:
         problems = len({(slot(task), task.problem.seed) for task in tasks})
         text = f"Tuning {counted(problems, 'problem')} on {devices}, with {_budget(tasks[0])} each."
