@@ -35,7 +35,7 @@
         : "r"((left).x), "r"((left).y), "r"((left).z), "r"((left).w), "r"((right).x), "r"((right).y))
 
 // A lane has two registers of each of its rows or columns. Which terms of a sum they hold does not matter, so long as
-// the operands agree. A right operand holds two columns' worth, and `second` chooses between them.
+// the operands agree. A right operand serves two instructions, and `second` chooses between them.
 #if CK_FLOAT16
 typedef uint4 Operand;
 #define OPERAND(four, is_left) (four)

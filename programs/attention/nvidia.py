@@ -108,18 +108,20 @@ class Mma(Kernel):
         bm, bn, wm, padded = config["BM"], config["BN"], config["WM"], round_up(p.head_size, 32)
         pieces = padded // _piece(p)
         for_a_block = padded // 2 + (bn * 3 // 4 if p.dtype == "float16" else bn + 32)
+        local_bytes = LOCAL_BYTES if "nv_sm_90a" in device.extensions else device.local_bytes
         return (
             p.dtype == self.dtype
             and p.head_size % _piece(p) == 0
             and bm % wm == 0
             and (bm < 2 * rows(p) + 16 and bn < p.keys + 32)
             and wm // 16 * for_a_block + 24 <= _registers(self.group(config))
-            and 16 * ((bm + bn) * (pieces | 4) + bn * (pieces + 1)) <= LOCAL_BYTES
+            and 16 * ((bm + bn) * (pieces | 4) + bn * (pieces + 1)) <= local_bytes
         )
 
     def starts(self, p: Inputs, device: Device) -> list[Config]:
         found = []
-        for bm, wm, bn in ((128, 32, 64), (128, 32, 32), (64, 16, 64), (64, 16, 32), (16, 16, 32)):
+        tilings = ((128, 32, 64), (128, 32, 32), (64, 16, 64), (64, 16, 32), (32, 16, 32), (16, 16, 32))
+        for bm, wm, bn in tilings:
             config = {"BM": min(bm, max(wm, power_of_two(rows(p)))), "WM": wm, "BN": bn}
             if self.valid(p, config, device):
                 found.append(self.with_split(p, config, device.compute_units))

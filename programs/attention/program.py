@@ -9,11 +9,11 @@ from . import definition, kernels, nvidia
 
 QUERY_SPAN = (-4.0, 4.0)  # the seeded scores then vary by about 1.3, so that the shares are far from equal
 KERNELS: dict[str, kernels.Kernel] = {
+    "decode": nvidia.Decode(),
     "hopper_f16": nvidia.HopperF16(),
     "hopper_tf32_bf16": nvidia.HopperTf32(),
     "mma_f16": nvidia.Mma("float16"),
     "tf32_bf16": nvidia.Mma("float32"),
-    "decode": nvidia.Decode(),
     "tiled": kernels.Tiled(),
     "across": kernels.Across(),
     "along": kernels.Along(),

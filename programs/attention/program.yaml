@@ -32,6 +32,17 @@ inputs:
     variables: [CK_ATTENTION_LAYOUT]
 
 variants:
+  decode:
+    summary: For decoding on NVIDIA; a team of LANES reads HELD keys for TM queries, and the keys may be SPLIT.
+    source: decode.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    parameters:
+      WG: [128, 256, 512, 1024]
+      LANES: [1, 2, 4, 8, 16, 32]
+      TM: [1, 2, 3, 4, 6, 8]
+      HELD: [1, 2, 4, 8]
+      SPLIT: &splits [1, 2, 4, 8, 16, 32, 64]
   hopper_f16:
     summary: float16 on Hopper's copy engine and matrix units, with float sums; the head size must be a multiple of 16.
     source: hopper_f16.cl
@@ -68,7 +79,7 @@ variants:
       BM: [16, 32, 64, 128]
       BN: [32, 48, 64, 128]
       WM: [16, 32]
-      SPLIT: &splits [1, 2, 4, 8, 16, 32, 64]
+      SPLIT: *splits
   tf32_bf16:
     summary: >-
       float32 on NVIDIA's matrix units; each product is one in TF32 and its correction in bfloat16. The head size must
@@ -82,17 +93,6 @@ variants:
       BM: [16, 32, 64, 112, 128, 224, 256]
       BN: [16, 24, 32, 40, 48, 64]
       WM: [16, 32]
-      SPLIT: *splits
-  decode:
-    summary: For decoding on NVIDIA; a team of LANES reads HELD keys for TM queries, and the keys may be SPLIT.
-    source: decode.cl
-    devices: [gpu]
-    needs: [nv_sm_80]
-    parameters:
-      WG: [128, 256, 512, 1024]
-      LANES: [1, 2, 4, 8, 16, 32]
-      TM: [1, 2, 3, 4, 6, 8]
-      HELD: [1, 2, 4, 8]
       SPLIT: *splits
   tiled:
     summary: Tiles of keys in local memory; a team of LANES takes TM queries, and the keys may be SPLIT.
