@@ -26,7 +26,7 @@ from cksweep.report.tables import Table
 from cksweep.tuning.running.recipe import Recipe
 
 CATALOG = Catalog()
-SUITES = ["phone", "mobilenet", "quick", "resnet50", "full"]
+SUITES = ["phone", "mobilenet", "quick", "resnet50", "full", "llm"]
 LEAST_WAVES = 4
 Row = dict[str, Any]
 

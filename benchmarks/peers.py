@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from queued import queued
-from rivals import CATALOG, RIVALS, Absent, Rival
+from rivals import CATALOG, RIVALS, Absent, Rival, cold_sets
 from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Workload
 
@@ -53,7 +53,8 @@ Row = dict[str, Any]
 def tasks_of(workload: Workload, device: Device, budget: Budget) -> list[Task]:
     problems = problems_of(Experiment(problems=workload.shapes), CATALOG, Variables({}))
     restriction = Restriction(plain=workload.plain)
-    return [make_task(CATALOG.program(p.program), p, device, budget, restriction) for p in problems]
+    caches = "cold" if workload.cold else "warm"
+    return [make_task(CATALOG.program(p.program), p, device, budget, restriction, caches) for p in problems]
 
 
 def in_turns(samplers: dict[str, Callable[[], list[float]]], rounds: int, settle: float) -> dict[str, float]:
@@ -148,10 +149,11 @@ def all_tensors(session: Session) -> Arrays:
     ].inputs
 
 
-def in_this_process(ours: Entrant, output: str, seconds: float) -> Rival:
+def in_this_process(ours: Entrant, output: str, seconds: float) -> tuple[Rival, Callable[[], float]]:
     session, recipe = ours.session, ours.operation.recipe
     binary = session.buffer_sets()[0].worker.binary(session.builds.program(recipe.build))
-    return queued(session.task.device, recipe, binary, all_tensors(session), output, seconds)
+    sets = cold_sets(session.task.problem) if session.task.caches == "cold" else 1
+    return queued(session.task.device, recipe, binary, all_tensors(session), output, seconds, sets)
 
 
 def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, str]) -> Row:
@@ -170,8 +172,10 @@ def measure(workload: Workload, ours: Entrant, rounds: int, absent: dict[str, st
         (roughly,) = timer.sample(buffers, calls, 1)
         runs = calls_in_a_sample(roughly)
         samplers = {BY_EVENTS: lambda: [timer.back_to_back(buffers, calls, runs) for _ in range(SAMPLES)]}
-        if not (buffers.restores or ours.operation.recipe.images):
-            direct = in_this_process(ours, output_name, roughly)
+        if workload.cold or not (buffers.restores or ours.operation.recipe.images):
+            direct, by_events = in_this_process(ours, output_name, roughly)
+        if workload.cold:  # the worker has only one set of buffers
+            samplers = {BY_EVENTS: lambda: [by_events() for _ in range(SAMPLES)]}
         own = (lambda: [direct.seconds() for _ in range(SAMPLES)]) if direct else samplers[BY_EVENTS]
         samplers = {"cksweep": own} | samplers
     errors: dict[str, float | None] = {"cksweep": ours.error, BY_EVENTS: None}

@@ -5,7 +5,8 @@ and a peer's CUDA graph pays it only once for all its calls.
 """
 
 import ctypes
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,25 +29,31 @@ def _open_queue(platform: int, index: int) -> tuple[Any, Any]:
 
 
 def queued(
-    device: Device, recipe: Recipe, binary: bytes, tensors: Arrays, output: str, seconds: float
-) -> Rival:
-    """Times an operation of roughly `seconds` over a queue of calls that follows another as long."""
+    device: Device, recipe: Recipe, binary: bytes, tensors: Arrays, output: str, seconds: float, sets: int = 1
+) -> tuple[Rival, Callable[[], float]]:
+    """Times an operation of roughly `seconds` over a queue of calls that follows another as long.
+
+    The calls take turns on `sets` copies of all their buffers. The second timer has an event on every launch.
+    """
     use_driver_of(device)
     cl, queue = _open_queue(device.library_platform, device.device_id)
     context, flags = queue.context, cl.mem_flags
     program = cl.Program(context, [queue.device], [binary]).build()
-    buffers = {
-        name: cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=array) for name, array in tensors.items()
-    }
-    for name, floats in recipe.schedule.scratch.items():
-        buffers[name] = cl.Buffer(context, flags.READ_WRITE, 4 * floats)
     hold, sink = cl.Program(context, HOLD).build().hold, cl.Buffer(context, flags.READ_WRITE, 4)
     enqueue = ctypes.CDLL(cl._cl.__file__).clEnqueueNDRangeKernel  # pyopencl always asks for an event
 
-    def bound(launch: Launch) -> tuple[Any, Any, Any]:
+    def bound(launch: Launch, buffers: dict[str, Any]) -> tuple[Any, Any, Any]:
         kernel = cl.Kernel(program, launch.kernel)
         kernel.set_args(*(buffers[arg] if isinstance(arg, str) else typed(arg) for arg in launch.args))
         return kernel, launch.global_size, launch.local_size
+
+    def prepared() -> dict[str, Any]:
+        buffers = {name: cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=a) for name, a in tensors.items()}
+        for name, floats in recipe.schedule.scratch.items():
+            buffers[name] = cl.Buffer(context, flags.READ_WRITE, 4 * floats)
+        for launch in recipe.schedule.prepare:
+            cl.enqueue_nd_range_kernel(queue, *bound(launch, buffers))
+        return buffers
 
     def without_event(kernel: Any, *sizes: Any) -> None:
         handles = (ctypes.c_void_p(each.int_ptr) for each in (queue, kernel))
@@ -54,24 +61,24 @@ def queued(
         if status := enqueue(*handles, len(sizes[0]), None, *arrays, 0, None, None):
             raise RuntimeError(f"a launch failed with status {status}")
 
-    for launch in recipe.schedule.prepare:
-        cl.enqueue_nd_range_kernel(queue, *bound(launch))
-    count = calls_in_a_sample(seconds)
-    *earlier, last = [bound(launch) for launch in recipe.schedule.launches] * count
+    copies = [prepared() for _ in range(sets)]
+    rounds = max(1, calls_in_a_sample(seconds) // sets)
+    *earlier, last = [bound(launch, own) for own in copies for launch in recipe.schedule.launches] * rounds
+    with_event = partial(cl.enqueue_nd_range_kernel, queue)
 
-    def sample() -> float:
+    def sample(launch_earlier: Callable[..., Any]) -> float:
         hold(queue, (1,), (1,), sink, np.uint32(HOLD_STEPS * len(earlier) + HOLD_STEPS))
         events = []
         for _ in range(2):
             for launch in earlier:
-                without_event(*launch)
-            events.append(cl.enqueue_nd_range_kernel(queue, *last))
+                launch_earlier(*launch)
+            events.append(with_event(*last))
         queue.finish()
-        return float(events[1].profile.end - events[0].profile.end) / 1e9 / count
+        return float(events[1].profile.end - events[0].profile.end) / 1e9 / (rounds * sets)
 
     def result() -> Any:
         array = np.empty_like(tensors[output])
-        cl.enqueue_copy(queue, array, buffers[output])
+        cl.enqueue_copy(queue, array, copies[-1][output])
         return array
 
-    return Rival(sample, result)
+    return Rival(partial(sample, without_event), result), partial(sample, with_event)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from cksweep.api import Array, Arrays, Device
+from cksweep.api import Array, Arrays, Device, ceil_div
 from cksweep.catalog.loading import Catalog
-from cksweep.libraries.backends import BACKENDS, LibraryCall, OnHost
+from cksweep.libraries.backends import BACKENDS, FLUSH_BYTES, LibraryCall, OnHost
 from cksweep.libraries.lookup import PREFIX, Library, find_libraries
 from cksweep.problems.problem import Problem
 
@@ -74,15 +74,25 @@ def library_rival(name: str, problem: Problem, tensors: Arrays, device: Device) 
     return Rival(seconds, output)
 
 
-def copy_rival(problem: Problem, tensors: Arrays, device: Device) -> Rival:
+def cold_sets(problem: Problem) -> int:
+    """Returns how many sets of a problem's buffers must take turns for no cache to hold any of them."""
+    return ceil_div(FLUSH_BYTES, problem.bytes_moved)
+
+
+def copy_rival(problem: Problem, tensors: Arrays, device: Device, *, cold: bool = False) -> Rival:
     """Moves as many bytes as the problem must, so the ratio of times is that of bandwidths."""
     backend = _backend("torch", problem, {}, device)
-    torch = backend.handle
-    source = torch.rand(problem.bytes_moved // 8, device="cpu" if device.type == "cpu" else "cuda")
-    target = torch.empty_like(source)
+    torch, place = backend.handle, "cpu" if device.type == "cpu" else "cuda"
+    sets = cold_sets(problem) if cold else 1
+    sources = [torch.rand(problem.bytes_moved // 8, device=place) for _ in range(sets)]
+    pairs = [(source, torch.empty_like(source)) for source in sources]
     # At some sizes the driver's copy is far slower than a kernel that does the same.
-    _, timer = _fastest(backend, [lambda: target.copy_(source), lambda: torch.neg(source, out=target)])
-    return Rival(timer, lambda: None)
+    calls = [
+        lambda: [target.copy_(source) for source, target in pairs],
+        lambda: [torch.neg(source, out=target) for source, target in pairs],
+    ]
+    _, timer = _fastest(backend, calls)
+    return Rival(lambda: timer() / sets, lambda: None)
 
 
 LIBRARIES = {
@@ -90,10 +100,12 @@ LIBRARIES = {
     "cuDNN, either layout": "torch_any_layout",
     "cuDNN with TF32": "torch_tf32",
     "onnxruntime": "onnxruntime",
+    "onnxruntime with int8": "onnxruntime_int8",
     "NumPy": "numpy",
     "CLBlast": "clblast",
 }
 RIVALS: dict[str, Callable[[Problem, Arrays, Device], Rival]] = {
     **{peer: partial(library_rival, name) for peer, name in LIBRARIES.items()},
     "copy": copy_rival,
+    "cold copy": partial(copy_rival, cold=True),
 }

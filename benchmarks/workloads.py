@@ -18,6 +18,7 @@ class Workload:
     total: bool = False  # compare the total time, counting repeats, instead of the geometric mean
     plain: bool = False  # only variants with plain arithmetic
     title: str = ""  # in the docs
+    cold: bool = False  # on a GPU, our calls take turns on more sets of buffers than any cache holds
 
 
 def gemms(*sizes: tuple[int, int, int], **more: Any) -> list[Shape]:
@@ -156,6 +157,26 @@ def resnet50(name: str, title: str, batch: int, targets: Targets, **more: Any) -
     return on_gpu(name, f"ResNet-50's {title}", convolutions("resnet50", batch, **more), targets, total=True)
 
 
+def decoding(blocks: str, dtype: str = "float16") -> Workload:
+    title = f"qgemm, {blocks.upper()} by {dtype}, M = 1, Llama 2 7B's layers"
+    shapes = quantised(1, blocks, dtype=dtype)
+    return on_gpu(f"qgemm-decode-{blocks}-{dtype}", title, shapes, {"cold copy": 0.7}, cold=True)
+
+
+def prompt(blocks: str) -> Workload:
+    title = f"qgemm, {blocks.upper()} by float16, M = 512"
+    return on_gpu(f"qgemm-prompt-{blocks}", title, quantised(512, blocks, **HALF), {"cuBLAS": 0.7})
+
+
+def against_nbits(name: str, m: int) -> list[Workload]:
+    """Returns a line in float32, and one in which both sides round x to 8 bits."""
+    title, shapes = f"4-bit qgemm, M = {m}, Llama 2 7B's layers", quantised(m, "nbits")
+    return [
+        on_cpu(name, title, shapes, {"onnxruntime": 1.0}, plain=True),
+        on_cpu(f"{name}-int8", f"the same at M = {m} with x in int8", shapes, {"onnxruntime with int8": 1.0}),
+    ]
+
+
 WORKLOADS = [
     on_gpu("sgemm", "float32 gemm, 2048³ to 8192³", cubes(*CUBES), {"cuBLAS": 3.5, "CLBlast": 1.2}),
     on_gpu(
@@ -239,9 +260,10 @@ WORKLOADS = [
     on_gpu("dot", "dot", vectors("dot", float32=1 << 26, float16=1 << 27), {"copy": 0.85}),
     on_gpu("gemv", "gemv", matrices((8192, 8192)) + matrices((8192, 16384), **HALF), {"copy": 0.85}),
     on_gpu("absdiff", "absdiff", vectors("absdiff", uint8=1 << 27, int16=1 << 26), {"copy": 0.85}),
-    on_gpu(
-        "qgemm-prompt", "qgemm, Q4_0 and float16, M = 512", quantised(512, "q4_0", **HALF), {"cuBLAS": 0.7}
-    ),
+    decoding("q4_0"),
+    decoding("q4_0", "float32"),
+    *map(decoding, ("q4_k", "q6_k", "q8_0")),
+    *map(prompt, ("q4_0", "q4_k")),
     on_gpu(
         "attention-float16", "attention, float16", [each | HALF for each in GPU_ATTENTION], {"PyTorch": 0.8}
     ),
@@ -282,10 +304,8 @@ WORKLOADS = [
         {"onnxruntime": 0.9},
         total=True,
     ),
-    on_cpu(
-        "qgemm-decode", "4-bit qgemm, M = 1, Llama 2 7B's layers", quantised(1, "nbits"), {"onnxruntime": 1.0}
-    ),
-    on_cpu("qgemm-prompt", "the same at M = 128", quantised(128, "nbits"), {"onnxruntime": 1.0}),
+    *against_nbits("qgemm-decode", 1),
+    *against_nbits("qgemm-prompt", 128),
     on_cpu("attention", "attention: ViT, a causal 2048, decoding at 4096", ATTENTION, {"PyTorch": 1.0}),
     on_cpu("norm-small", "norm, 128x384 and 1x576", [norm(128, 384), norm(1, 576, "rms")], {"PyTorch": None}),
     *(

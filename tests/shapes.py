@@ -34,6 +34,11 @@ def flat(name, height, width, **more):
     return name, {"height": height, "width": width, **more}
 
 
+WEIGHTS_IN_256 = [{"blocks": name} for name in ("q4_k", "q5_k", "q6_k")]
+WEIGHTS_IN_32 = [
+    *({"blocks": name} for name in ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "nbits")),
+    {"blocks": "nbits", "block": 16, "bits": 8, "zero_points": True},
+]
 # Too slow to simulate; they reach the variants for matrix units with several tiles and steps.
 GPU_SHAPES = [
     gemm(136, 72, 200, **HALF),
@@ -85,6 +90,13 @@ GPU_SHAPES = [
     qgemm(136, 264, 512, "q4_k", **HALF),
     qgemm(130, 259, 544, "q4_0"),
     qgemm(1, 4100, 4096, "q6_k", **HALF),
+    qgemm(600, 4001, 192, "q4_0", **HALF),  # more tiles than compute units, and an odd number of steps
+    *(qgemm(1, 71, 1280, **weights, **dtype) for weights in WEIGHTS_IN_256 for dtype in ({}, HALF)),
+    *(qgemm(1, 71, 1312, **weights, **dtype) for weights in WEIGHTS_IN_32 for dtype in ({}, HALF)),
+    *(qgemm(37, 203, 768, **weights, **HALF) for weights in WEIGHTS_IN_256 + WEIGHTS_IN_32),
+    qgemm(1, 40, 1024, "nbits", block=128, **HALF),
+    qgemm(70, 130, 1024, "nbits", block=128, zero_points=True, **HALF),
+    qgemm(37, 203, 264, "f16", **HALF),
     attention(6, 197, 197, 64, batch=2, **HALF),
     attention(8, 300, 333, 128, kv_heads=2, causal=True),
     attention(8, 1, 4099, 128, kv_heads=2, cache=True, **HALF),
@@ -171,16 +183,17 @@ SHAPES = [
     flat("norm", 1, 1),
     flat("norm", 7, 1031, kind="rms", epsilon=0.5),
     flat("norm", 3, 200, **HALF),
-    qgemm(3, 37, 96, "q4_0"),
+    qgemm(3, 19, 288, "q4_0"),
     qgemm(1, 70, 512, "q4_k", **HALF),
     qgemm(9, 12, 256, "q6_k"),
-    qgemm(1, 5, 160, "q8_0"),
-    qgemm(2, 9, 64, "q5_0", **HALF),
-    qgemm(1, 3, 256, "q5_k"),
+    qgemm(1, 21, 288, "q8_0"),
+    qgemm(2, 9, 256, "q5_0", **HALF),
+    qgemm(1, 13, 256, "q5_k"),
     qgemm(10, 8, 64, "q4_1", **HALF),
+    qgemm(2, 11, 256, "q5_1"),
     qgemm(5, 7, 21, "f16"),
-    qgemm(1, 19, 48, "nbits", block=16, zero_points=True),
-    qgemm(2, 6, 128, "nbits", block=64, bits=8, **HALF),
+    qgemm(1, 19, 272, "nbits", block=16, zero_points=True),
+    qgemm(2, 6, 256, "nbits", block=64, bits=8, **HALF),
     attention(4, 7, 19, 16, kv_heads=2, causal=True),
     attention(1, 1, 1, 1),
     attention(2, 9, 5, 7, causal=True, mask=True, batch=2),

@@ -52,6 +52,11 @@ class Format(NamedTuple):
     terms: Callable[[Array], Terms] | None = None
     factors_at: int = 0  # their first byte in a block
 
+    @property
+    def has_minima(self) -> bool:
+        """Says whether the offsets have a factor of their own. Otherwise one level stands for zero."""
+        return self.bits > 0 and self.factors == 2
+
 
 GGUF = {
     "q4_0": Format(32, 18, 4, 32, 1, 0, lambda b: _about(8, _half(b, 0), _fields(b[:, 2:], 4, 16))),
@@ -59,6 +64,10 @@ GGUF = {
     "q5_0": Format(
         *(32, 22, 5, 32, 1, 0),
         lambda b: _about(16, _half(b, 0), _fields(b[:, 6:], 4, 16) | _fields(b[:, 2:6], 1, 1) << 4),
+    ),
+    "q5_1": Format(
+        *(32, 24, 5, 32, 2, 0),
+        lambda b: (_half(b, 0), _fields(b[:, 8:], 4, 16) | _fields(b[:, 4:8], 1, 1) << 4, _half(b, 2)),
     ),
     "q8_0": Format(32, 34, 8, 32, 1, 0, lambda b: _about(128, _half(b, 0), b[:, 2:] ^ 128)),
     "q4_k": Format(256, 144, 4, 32, 2, 2, lambda b: _with_minima(b, _fields(b[:, 16:], 4, 32))),
@@ -82,7 +91,7 @@ def format_of(p: Inputs) -> Format:
 def defines(p: Inputs) -> Config:
     about = format_of(p)
     found = {f"IS_{name.upper()}": int(name == p.format) for name in (*GGUF, "f16", "nbits")}
-    sizes = ("block", "block_bytes", "bits", "group", "factors", "steps", "factors_at")
+    sizes = ("block", "block_bytes", "bits", "group", "factors", "steps", "factors_at", "has_minima")
     return found | {f"Q_{name.upper()}": getattr(about, name) for name in sizes}
 
 
@@ -111,7 +120,7 @@ def seeded_weights(p: Inputs) -> Array:
     if p.format != "nbits":
         largest = 2.0**-about.bits / (32 if about.steps else 1)
         factors = largest * (2 * rng.random((count, about.factors), np.float32) - 1)
-        if about.factors == 2 and about.bits:  # an offset is as large as half of the levels
+        if about.has_minima:  # an offset is as large as half of the levels
             factors[:, 1] *= 1 << about.bits - 1
         blocks[:, about.factors_at :][:, : 2 * about.factors] = factors.astype("<f2").view(np.uint8)
     return blocks.reshape(p.n, -1)

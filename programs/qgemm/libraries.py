@@ -10,19 +10,29 @@ from cksweep.api import Arrays, BadInput, Inputs
 from ..common.onnx_layer import one_operator
 from . import formats
 
-FLOAT32_ARITHMETIC = 1  # MatMulNBits's accuracy_level. At 4, it would quantise x
+FLOAT32, INT8 = 1, 4  # values of MatMulNBits's accuracy_level
+TOLERANCES = {"onnxruntime_int8": 4000}  # as strips_int8 has
 
 
-def with_onnxruntime(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable[[], Any]:
+def _matmul_nbits(p: Inputs, t: dict[str, Any], onnxruntime: Any, arithmetic: int) -> Callable[[], Any]:
     if p.format != "nbits":
         raise BadInput("onnxruntime takes only the format nbits")
     constants = {"w": t["w"].reshape(p.n, p.k // p.block, -1), "scales": t["scales"]}
     if p.zero_points:
         constants["zero_points"] = t["zero_points"]
-    sizes = {"K": p.k, "N": p.n, "bits": p.bits, "block_size": p.block, "accuracy_level": FLOAT32_ARITHMETIC}
+    sizes = {"K": p.k, "N": p.n, "bits": p.bits, "block_size": p.block, "accuracy_level": arithmetic}
     return one_operator(
         onnxruntime, "MatMulNBits", t["x"], constants, t["y"], domain="com.microsoft", **sizes
     )
+
+
+def with_onnxruntime(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable[[], Any]:
+    return _matmul_nbits(p, t, onnxruntime, FLOAT32)
+
+
+def with_onnxruntime_int8(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Callable[[], Any]:
+    """Rounds x to 8 bits in each block, as strips_int8 does."""
+    return _matmul_nbits(p, t, onnxruntime, INT8)
 
 
 def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> Callable[[], Any]:

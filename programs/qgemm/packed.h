@@ -1,14 +1,21 @@
 // The weights as they are repacked ahead, in about as many bytes, so that a vector's lanes are neighbouring columns of y.
 // A strip of STRIP columns lies together in each of three arrays:
-//     levels[strip][chunk][Q_WORDS][STRIP]      a chunk's Q_CHUNK levels as one stream of bits, the lowest first
+//     levels[strip][group][Q_WORDS][STRIP]
 //     factors[strip][block][Q_FACTORS][STRIP]
 //     steps[strip][group][Q_STEPS][STRIP]
+// A word of levels has Q_SLOTS equal slots. A group's levels are dealt to the slots in turn, and each slot holds its own
+// as a stream of bits, the lowest first, which goes on in the same slot of the next word.
 // Columns past N repeat the last one.
 #pragma once
 #include "stored.h"
 
-#define Q_CHUNK (IS_F16 ? Q_GROUP : Q_BITS == 5 ? 32 : Q_BITS == 6 ? 16 : 8)
-#define Q_WORDS (Q_CHUNK * Q_BITS / 32)
+#ifndef Q_SLOTS
+#define Q_SLOTS 1
+#endif
+#define Q_SLOT_BITS (32 / Q_SLOTS)
+#define Q_IN_EACH_SLOT(bits) ((bits) * (0xFFFFFFFFu / (0xFFFFFFFFu >> (32 - Q_SLOT_BITS))))
+#define Q_WORDS (Q_GROUP * Q_BITS / 32)
+#define Q_CHUNK (IS_F16 ? Q_GROUP : Q_BITS == 5 ? 32 : Q_BITS == 6 ? 16 : 8)  // levels that fill whole words
 #define Q_STRIPS CEIL_DIV(N, STRIP)
 #define Q_FLOAT_FACTORS (IS_NBITS && !CK_FLOAT16)
 #if Q_FLOAT_FACTORS
@@ -23,27 +30,53 @@ typedef PASTE(uchar, VW) q_bytes;
     __global access uint *kind levels, __global access q_factor *kind factors, __global access uchar *kind steps
 #define Q_PACKED_NAMES levels, factors, steps
 
-// Moves the three pointers to column n.
+// Where column n starts in an array with this many rows in a strip, and then in each of the three.
 #define Q_COLUMN_AT(n, rows) ((n) / STRIP * ((rows) * STRIP) + (n) % STRIP)
-#define Q_GO_TO(n)                                     \
-    levels += Q_COLUMN_AT(n, K / Q_CHUNK * Q_WORDS);   \
-    factors += Q_COLUMN_AT(n, Q_BLOCKS * Q_FACTORS);   \
+#define Q_GO_TO(n)                                   \
+    levels += Q_COLUMN_AT(n, Q_GROUPS * Q_WORDS);    \
+    factors += Q_COLUMN_AT(n, Q_BLOCKS * Q_FACTORS); \
     steps += Q_COLUMN_AT(n, Q_GROUPS * Q_STEPS);
 
-// A work-item repacks one group of one column.
-__kernel void repack(Q_STORED(restrict), Q_PACKED(restrict, )) {
-    const int id = get_global_id(0), group = id / STRIP % Q_GROUPS, k0 = group * Q_GROUP;
-    const int column = id / (STRIP * Q_GROUPS) * STRIP + id % STRIP, n = min(column, N - 1);
-    if (column >= Q_STRIPS * STRIP) return;
-    Q_GO_TO(column)
-    for (int at = 0; at < Q_GROUP * Q_BITS; at += 32) {
-        uint word = 0;
-        UNROLL_BY(1) for (int i = at / max(Q_BITS, 1); i * Q_BITS < at + 32; i++) {
-            const uint level = stored_level(Q_STORED_NAMES, n, k0 + i);
-            word |= i * Q_BITS < at ? level >> (at - i * Q_BITS) : level << (i * Q_BITS - at);
-        }
-        levels[(group * (Q_GROUP * Q_BITS / 32) + at / 32) * STRIP] = word;
+// Goes through one of ALL_BANDS even shares of the strips.
+#define FOR_STRIPS(strip, band) \
+    for (int strip = (long)(band) * Q_STRIPS / ALL_BANDS; strip < (long)((band) + 1) * Q_STRIPS / ALL_BANDS; strip++)
+
+// Makes word `index` of some streams. `level` is an expression for level `i` of the stream in `slot`.
+#define Q_PACK(word, index, level)                                                                        \
+    uint word = 0;                                                                                        \
+    UNROLL_BY(1) for (int slot = 0, start = (index) * Q_SLOT_BITS; slot < Q_SLOTS; slot++) {              \
+        UNROLL_BY(1) for (int i = start / max(Q_BITS, 1); i * Q_BITS < start + Q_SLOT_BITS; i++) {        \
+            const uint bits = level, at = i * Q_BITS;                                                     \
+            const uint placed = at < start ? bits >> (start - at) : bits << (at - start);                 \
+            word |= (placed & 0xFFFFFFFFu >> (32 - Q_SLOT_BITS)) << slot * Q_SLOT_BITS;                   \
+        }                                                                                                 \
     }
+
+// Gives level i of each of several slots, at the slot's lowest bit. `word(index)` reads the streams.
+#define Q_UNPACK(word, i) Q_UNPACK_AT(word, (i) * Q_BITS / Q_SLOT_BITS, (i) * Q_BITS % Q_SLOT_BITS)
+#define Q_UNPACK_AT(word, index, bit)                                                                    \
+    ((bit) + Q_BITS <= Q_SLOT_BITS ? word(index) >> (bit) & Q_MASK(0, Q_BITS)                            \
+                                   : (word(index) >> (bit) & Q_MASK(0, Q_SLOT_BITS - (bit))) |           \
+                                     (word((index) + 1) << (Q_SLOT_BITS - (bit)) & Q_MASK(Q_SLOT_BITS - (bit), Q_BITS)))
+#define Q_MASK(from, to) Q_IN_EACH_SLOT((1u << (to)) - (1u << (from)))
+
+// In both kernels, a work-item repacks one group of one column.
+#define Q_OWN_GROUP                                                                             \
+    const int id = get_global_id(0), group = id / STRIP % Q_GROUPS, k0 = group * Q_GROUP;       \
+    const int column = id / (STRIP * Q_GROUPS) * STRIP + id % STRIP, n = min(column, N - 1);    \
+    if (column >= Q_STRIPS * STRIP) return;                                                     \
+    Q_GO_TO(column)
+
+__kernel void repack_levels(Q_STORED(restrict), Q_PACKED(restrict, )) {
+    Q_OWN_GROUP
+    for (int index = 0; index < Q_WORDS; index++) {
+        Q_PACK(word, index, stored_level(Q_STORED_NAMES, n, k0 + i * Q_SLOTS + slot))
+        levels[(group * Q_WORDS + index) * STRIP] = word;
+    }
+}
+
+__kernel void repack_scales(Q_STORED(restrict), Q_PACKED(restrict, )) {
+    Q_OWN_GROUP
     for (int which = 0; which < Q_FACTORS && k0 % Q_BLOCK == 0; which++) {
         __global const q_factor *stored = (__global const q_factor *)Q_HALF_AT(n, k0, which);
         if (IS_NBITS) stored = (__global const q_factor *)(scales + n * Q_BLOCKS + k0 / Q_BLOCK);
@@ -75,9 +108,13 @@ __kernel void repack(Q_STORED(restrict), Q_PACKED(restrict, )) {
 #define Q_TO_FLOATS(integers) PASTE(convert_float, VW)(integers)
 #endif
 
-#define Q_FACTOR(which) Q_LOAD_FACTORS(factors + (k / Q_BLOCK * Q_FACTORS + (which)) * STRIP)
-#define Q_STEP(which) Q_TO_FLOATS(*(__global const q_bytes *)(steps + (k / Q_GROUP * Q_STEPS + (which)) * STRIP))
-#define Q_WORD(which) (*(__global const q_words *)(levels + (k / Q_CHUNK * Q_WORDS + (which)) * STRIP))
+// These read at `k`, which for Q_WORD starts a chunk.
+#define Q_FACTORS_FOR(k, which) (factors + ((k) / Q_BLOCK * Q_FACTORS + (which)) * STRIP)
+#define Q_STEPS_FOR(k, which) (steps + ((k) / Q_GROUP * Q_STEPS + (which)) * STRIP)
+#define Q_WORDS_FOR(k, index) (levels + ((k) / Q_CHUNK * (Q_CHUNK * Q_BITS / 32) + (index)) * STRIP)
+#define Q_FACTOR(which) Q_LOAD_FACTORS(Q_FACTORS_FOR(k, which))
+#define Q_STEP(which) Q_TO_FLOATS(*(__global const q_bytes *)Q_STEPS_FOR(k, which))
+#define Q_WORD(index) (*(__global const q_words *)Q_WORDS_FOR(k, index))
 
 // Gives the scales and offsets of the group that starts at k.
 INLINE void q_scales(floatv *scale, floatv *offset, Q_PACKED(, const), uint k) {
@@ -85,21 +122,36 @@ INLINE void q_scales(floatv *scale, floatv *offset, Q_PACKED(, const), uint k) {
     *offset = Q_OFFSET(*scale, Q_FACTOR, Q_STEP);
 }
 
+// Asks an x86 CPU to bring a later group than k's into its nearest cache. That may be in the next strip, or in none.
+INLINE void q_prefetch(Q_PACKED(, const), size_t k) {
+#ifdef __x86_64__
+    k += 8 * Q_GROUP;
+    UNROLL for (int at = 0; at < Q_WORDS * STRIP; at += 16) __builtin_prefetch((const void *)(size_t)(Q_WORDS_FOR(k, 0) + at));
+    UNROLL for (int at = 0; at < Q_FACTORS * STRIP; at += 64 / sizeof(q_factor))
+        __builtin_prefetch((const void *)(size_t)(Q_FACTORS_FOR(k, 0) + at));
+#endif
+}
+
 // Level i of a chunk starts at this bit of a half word.
 #define Q_PLACE(i) ((i) * Q_BITS % 16)
 // What undoes that place.
 #define Q_UNIT(i) as_float((127 - Q_PLACE(i)) << 23)
 
-// Gives level i of the chunk that starts at k, times 2^Q_PLACE(i). Leaving it in its place saves a shift.
+// Sets `level` to level i of a single stream, times 2^Q_PLACE(i). Leaving it in its place saves a shift. Its rest may be
+// in the next word, and joining the two by shifts would give an instruction that Oclgrind lacks.
+#define Q_LEVEL(level, word, i, to_floats)                                                         \
+    {                                                                                              \
+        const uint bit = (i) * Q_BITS, mask = ((1u << Q_BITS) - 1) << Q_PLACE(i);                  \
+        level = to_floats(word(bit / 32) >> (bit & 16) & mask);                                    \
+        if (bit % 32 + Q_BITS > 32) level += 0x1p16f * to_floats(word(bit / 32 + 1) & mask >> 16); \
+    }
+
+// The same for the chunk that starts at k.
 INLINE void q_level(floatv *level, Q_PACKED(, const), uint k, int i) {
 #if IS_F16
     *level = Q_FACTOR(i);
 #else
-    const int bit = i * Q_BITS;
-    const uint mask = ((1u << Q_BITS) - 1) << Q_PLACE(i);
-    *level = Q_TO_FLOATS(Q_WORD(bit / 32) >> (bit & 16) & mask);
-    // Its rest may be in the next word. Joining the two by shifts would give an instruction that Oclgrind lacks.
-    if (bit % 32 + Q_BITS > 32) *level += 0x1p16f * Q_TO_FLOATS(Q_WORD(bit / 32 + 1) & mask >> 16);
+    Q_LEVEL(*level, Q_WORD, i, Q_TO_FLOATS)
 #endif
 }
 
@@ -119,12 +171,14 @@ INLINE void q_level(floatv *level, Q_PACKED(, const), uint k, int i) {
         }                                                                                      \
     }
 
+INLINE float q_lane(float4 quad, int i) { return i == 0 ? quad.x : i == 1 ? quad.y : i == 2 ? quad.z : quad.w; }
+
 // Stores the columns from n on of one row, as far as they exist.
 INLINE void q_store(__global real *row, int n, const floatv *sums) {
 #if VW == 4
     if (N % 4 == 0 && n < N) STORE4(row, n, *sums);
     UNROLL for (int i = 0; N % 4 && i < 4; i++)
-        if (n + i < N) STORE(row, n + i, i == 0 ? (*sums).x : i == 1 ? (*sums).y : i == 2 ? (*sums).z : (*sums).w);
+        if (n + i < N) STORE(row, n + i, q_lane(*sums, i));
 #else
     if (n + VW <= N) {
         STOREV_ANY(row, n, *sums);
@@ -134,3 +188,11 @@ INLINE void q_store(__global real *row, int n, const floatv *sums) {
     }
 #endif
 }
+
+#if PTX
+INLINE float q_half(uint pair, int which) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((ushort)(pair >> 16 * which)));
+    return value;
+}
+#endif

@@ -72,8 +72,10 @@ def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     )
 
 
-def hard_inputs(p: Inputs, variant: str, data: Arrays) -> Arrays:
-    return {"x": hard_rows(data["x"], (1,))}
+def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:
+    """Leaves out infinities where they are lost: in bytes, or on a weight that its minimum cancels."""
+    finite = variant.traits.get("int8", False) or formats.format_of(p).has_minima
+    return {"x": hard_rows(data["x"], (1,), finite=finite)}
 
 
 def terms(p: Inputs) -> int:
@@ -84,23 +86,17 @@ def flops(p: Inputs) -> int:
     return int(2 * p.m * p.n * p.k)
 
 
-def _kernel(p: Inputs, variant: Variant) -> kernels.Kernel | None:
-    if p.dtype not in variant.traits.get("dtypes", [p.dtype]):
-        return None
-    return kernels.OWN.get(variant) or kernels.Expanding(variant.family)
-
-
 def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
-    kernel = _kernel(p, variant)
+    kernel = kernels.kernel_of(p, variant)
     return kernel is not None and kernel.valid(p, config, device)
 
 
 def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
-    kernel = _kernel(p, variant)
+    kernel = kernels.kernel_of(p, variant)
     return kernel.defaults(p, device) if kernel else []
 
 
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
-    kernel = _kernel(p, variant)
+    kernel = kernels.kernel_of(p, variant)
     assert kernel
     return kernel.schedule(p, config, device)

@@ -14,7 +14,7 @@ inputs:
   format:
     help: the type of the weights' blocks
     type: choice
-    choices: [q4_0, q4_1, q5_0, q8_0, q4_k, q5_k, q6_k, f16, nbits]
+    choices: [q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k, f16, nbits]
     spellings: {float16: f16, matmulnbits: nbits}
     default: q4_0
     variables: [CK_QGEMM_FORMAT]
@@ -31,6 +31,13 @@ variants:
       TM: [1, 2, 4, 8]
       COLUMNS: [1, 2, 4, 8, 16, 32, 64, 128]
       LANES: [1, 2, 4, 8, 16, 32, 64, 128]
+  streamed:
+    summary: For one row on NVIDIA; each warp streams runs of 32 columns through its registers.
+    source: streamed.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    parameters:
+      WARPS: [1, 2, 4, 8, 16, 32]
   tiled:
     family: tiled
     summary: For prompts in float32; expands the weights in each call, and multiplies as sgemm's tiled does.
@@ -51,6 +58,17 @@ variants:
       arithmetic: weights rounded to float16
       tolerance: 3
       traits: {dtypes: [float16]}
+  fused_f16:
+    summary: float16 on Hopper; decodes the weights in registers for the matrix units. k must be a multiple of 64.
+    source: fused.cl
+    devices: [gpu]
+    needs: [nv_sm_90a]
+    parameters:
+      BM: [64, 128, 192, 256]
+      BN: [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]
+      STAGES: [3, 4, 6, 8, 12, 16]
+      SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 32]
+    <<: *rounded
   hopper_f16:
     family: hopper_f16
     source: hopper.cl
@@ -68,6 +86,27 @@ variants:
       NV: [1, 2, 3, 4]
       TM: [1, 2, 3, 4, 6]
       BANDS: [1, 2, 4, 8, 16]
+  strips_int8:
+    summary: Rounds x to 8 bits in groups of 16 or 32, and multiplies bytes, with VNNI if it can. k is at least 256.
+    source: int8.cl
+    devices: [cpu]
+    arithmetic: activations rounded to int8
+    tolerance: 4000
+    traits: {dtypes: [float32], int8: true}
+    parameters: &int8
+      VW: [4, 8, 16]
+      NV: [1, 2, 3, 4]
+      TM: [1, 2, 3, 4, 5, 6]
+      BLOCKS: [1, 2, 4, 8, 16]
+      BANDS: [1, 2, 4, 8, 16]
+  strips_int8_f16:
+    summary: The same for float16.
+    source: int8.cl
+    devices: [cpu]
+    arithmetic: activations rounded to int8
+    tolerance: 32
+    traits: {dtypes: [float16], int8: true}
+    parameters: *int8
   panels:
     summary: For prompts; decodes a panel of weights into the cache, and runs a block of registers down it.
     source: panels.cl

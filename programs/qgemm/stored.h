@@ -10,21 +10,20 @@
 #define Q_BLOCK_OF(n, k) (w + ((n) * Q_BLOCKS + (k) / Q_BLOCK) * Q_BLOCK_BYTES)
 
 // For floats or vectors. `factor(i)` and `step(i)` read the block's and the group's.
+// A format has either minima, which are its offsets, or a level that stands for zero.
 #if IS_Q4_K || IS_Q5_K
 #define Q_SCALE(factor, step) (factor(0) * step(0))
-#define Q_OFFSET(scale, factor, step) (-factor(1) * step(1))
-#elif IS_Q4_1
-#define Q_SCALE(factor, step) factor(0)
-#define Q_OFFSET(scale, factor, step) factor(1)
-#elif IS_NBITS && Q_STEPS
-#define Q_SCALE(factor, step) factor(0)
-#define Q_OFFSET(scale, factor, step) (-(scale) * step(0))
-#elif IS_F16
-#define Q_SCALE(factor, step) 1.0f
-#define Q_OFFSET(scale, factor, step) 0.0f
+#elif IS_Q6_K
+#define Q_SCALE(factor, step) (factor(0) * (step(0) - 128.0f))
 #else
-#define Q_SCALE(factor, step) (IS_Q6_K ? factor(0) * (step(0) - 128.0f) : factor(0))
-#define Q_OFFSET(scale, factor, step) (-(float)(1 << (Q_BITS - 1)) * (scale))
+#define Q_SCALE(factor, step) (IS_F16 ? 1.0f : factor(0))
+#endif
+#if Q_HAS_MINIMA
+#define Q_ZERO(step) 0.0f
+#define Q_OFFSET(scale, factor, step) (Q_STEPS ? -factor(1) * step(1) : factor(1))
+#else
+#define Q_ZERO(step) (IS_NBITS && Q_STEPS ? step(0) : (float)((1 << Q_BITS) / 2))
+#define Q_OFFSET(scale, factor, step) (-Q_ZERO(step) * (scale))
 #endif
 
 // Field i of bytes that are packed in runs: a run's lowest fields come first, and then its next ones.
@@ -39,6 +38,7 @@ INLINE uint stored_level(Q_STORED(), int n, int k) {
     if (IS_Q4_0) return q_field(block + 2, 4, 16, i);
     if (IS_Q4_1) return q_field(block + 4, 4, 16, i);
     if (IS_Q5_0) return q_field(block + 6, 4, 16, i) | q_field(block + 2, 1, 1, i) << 4;
+    if (IS_Q5_1) return q_field(block + 8, 4, 16, i) | q_field(block + 4, 1, 1, i) << 4;
     if (IS_Q8_0) return block[2 + i] ^ 128;
     if (IS_Q4_K) return q_field(block + 16, 4, 32, i);
     if (IS_Q5_K) return q_field(block + 48, 4, 32, i) | q_field(block + 16, 1, 32, i) << 4;

@@ -1,10 +1,9 @@
-// For CPUs, when rows are few. A work-item, alone in its group, takes TM rows and BAND strips of NV vectors. It sums a
-// group's levels times x, and applies the scale and the offset once to that sum.
+// For CPUs, when rows are few. A work-item, alone in its group, takes TM rows and a band of strips of NV vectors. It
+// sums a group's levels times x, and applies the scale and the offset once to that sum.
 #include "packed.h"
 
 #define ROW_BLOCKS CEIL_DIV(M, TM)
 #define CHAINS (TM * NV <= 4 ? 2 : 1)  // of multiply-adds for one sum, so that none waits for the last
-#define AHEAD 512  // words
 #define FOR_BLOCK UNROLL for (int i = 0; i < TM; i++) UNROLL for (int v = 0; v < NV; v++)
 
 // Keeps the rows of x with each level's place undone, and the sum of each of their groups.
@@ -28,10 +27,10 @@ HOT void one_strip(Q_PACKED(, const), __global real *y, __local const float *sca
     floatv sum[TM][NV];
     FOR_BLOCK sum[i][v] = 0.0f;
     for (uint k0 = 0; k0 < K; k0 += Q_GROUP) {
+        q_prefetch(Q_PACKED_NAMES, k0);
         floatv products[CHAINS][TM][NV];
         UNROLL for (int chain = 0; chain < CHAINS; chain++) FOR_BLOCK products[chain][i][v] = 0.0f;
         UNROLL_BY(1) for (uint k = k0; k < k0 + Q_GROUP; k += Q_CHUNK) {
-            UNROLL for (int at = 0; at < Q_WORDS * STRIP; at += 16) PREFETCH(levels + k / Q_CHUNK * Q_WORDS * STRIP + AHEAD + at);
             __local const float *own = scaled + k;
             UNROLL for (int at = 0; at < Q_CHUNK; at++) {
                 UNROLL for (int v = 0; v < NV; v++) {
@@ -54,8 +53,7 @@ HOT void one_strip(Q_PACKED(, const), __global real *y, __local const float *sca
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void strips(__global const real *restrict x, Q_PACKED(restrict, const), __global real *restrict y) {
     __local float scaled[TM * K], sums[TM * Q_GROUPS];
-    const int m0 = get_global_id(0) % ROW_BLOCKS * TM, first = get_global_id(0) / ROW_BLOCKS * BAND;
+    const int m0 = get_global_id(0) % ROW_BLOCKS * TM, band = get_global_id(0) / ROW_BLOCKS;
     take_rows(x, scaled, sums, m0);
-    for (int strip = first; strip < min(first + BAND, Q_STRIPS); strip++)
-        one_strip(Q_PACKED_NAMES, y, scaled, sums, m0, strip * STRIP);
+    FOR_STRIPS(strip, band) one_strip(Q_PACKED_NAMES, y, scaled, sums, m0, strip * STRIP);
 }

@@ -5,8 +5,7 @@
 #define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 #define X_AT(i, k) (min(m0 + (i), M - 1) * K + (k))
 #if Q_CHUNK % 4 == 0  // the compiler keeps one load for each four
-#define ACTIVATION(i, k, at) lane_of(LOAD4(x, X_AT(i, (k) - (at) % 4)), (at) % 4)
-INLINE float lane_of(float4 quad, int at) { return at == 0 ? quad.x : at == 1 ? quad.y : at == 2 ? quad.z : quad.w; }
+#define ACTIVATION(i, k, at) q_lane(LOAD4(x, X_AT(i, (k) - (at) % 4)), (at) % 4)
 #else
 #define ACTIVATION(i, k, at) LOAD(x, X_AT(i, k))
 #endif

@@ -1,4 +1,4 @@
-"""The benchmark of Mesa's compiler for Adreno, and what it says of the phone suite's starts."""
+"""The benchmark of Mesa's compiler for Adreno, and what it says of the suites' starts."""
 
 import json
 import os
@@ -28,9 +28,12 @@ def test_a_kernel_gets_the_worst_figures_of_its_versions(monkeypatch):
 
 
 @pytest.mark.slow
-def test_no_first_start_of_the_phone_suite_spills_or_runs_few_waves(loader):
+@pytest.mark.parametrize(
+    ("suite", "programs"), [("phone", {"conv", "sgemm", "softmax"}), ("llm", {"qgemm", "attention", "norm"})]
+)
+def test_no_first_start_spills_or_runs_few_waves(loader, suite, programs):
     mesa = os.environ.get("CKSWEEP_TEST_MESA") or pytest.skip("CKSWEEP_TEST_MESA is not set")
-    command = [sys.executable, DATA_ROOT / "benchmarks" / "adreno.py", mesa, "phone", "--first", "--json"]
+    command = [sys.executable, DATA_ROOT / "benchmarks" / "adreno.py", mesa, suite, "--first", "--json"]
     starts = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["starts"]
-    assert {start["program"] for start in starts} == {"conv", "sgemm", "softmax"}
+    assert {start["program"] for start in starts} == programs
     assert [start for start in starts if start["private_accesses"] or start["waves"] < 4] == []

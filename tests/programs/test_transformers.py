@@ -6,7 +6,7 @@ import pytest
 from references import by_onnxruntime, reference
 
 
-@pytest.mark.parametrize("blocks", ["q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k", "f16"])
+@pytest.mark.parametrize("blocks", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "f16"])
 def test_the_weights_are_those_that_the_gguf_package_decodes(pocl, blocks):
     inputs = {"m": 512, "n": 5, "k": 512, "format": blocks}
     arrays, y = reference(pocl, "qgemm", inputs, x=np.eye(512, dtype=np.float32))
@@ -22,6 +22,22 @@ def test_nbits_is_onnxruntimes(pocl, bits, block, zero_points):
     arrays["w"] = arrays["w"].reshape(7, 3, -1)
     attributes = {"K": 3 * block, "N": 7, "bits": bits, "block_size": block, "domain": "com.microsoft"}
     assert y == pytest.approx(by_onnxruntime("MatMulNBits", arrays, **attributes), abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("blocks", "group"), [("q4_0", 32), ("q5_k", 32), ("q6_k", 16)])
+def test_the_int8_variant_errs_only_by_rounding_x(here, pocl, blocks, group):
+    """Its tolerance is wide, so here it is held against the product of the rounded x."""
+    inputs = {"m": 7, "n": 37, "k": 512, "format": blocks}
+    arrays, _ = reference(pocl, "qgemm", inputs)
+    groups = arrays["x"].reshape(7, -1, group)
+    inverse = 127 / np.abs(groups).max(axis=2, keepdims=True)
+    rounded = np.rint(groups.astype(float) * inverse) / inverse
+    _, y = reference(pocl, "qgemm", inputs, x=rounded.reshape(7, 512))
+    np.savez("in.npz", **arrays)
+    options = ["--variant", "strips_int8", "--trials", 1, "--input", "in.npz", "--save", "out.npz"]
+    here.run("qgemm", *options, CK_QGEMM_FORMAT=blocks)
+    assert np.load("out.npz")["y"] == pytest.approx(y, abs=1e-5 * np.abs(y).max())
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from cksweep.problems.network import Reading
 
 # One step of decoding, and a prompt. The context counts the tokens in the cache and the new ones.
 DEFAULT_SIZES = {"tokens": (1, 128), "context": (1024,)}
-FORMATS = ("q4_0", "q4_1", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k", "f16")
+FORMATS = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "f16")
 BLOCK = re.compile(r"blk\.(\d{1,9})\.")
 PRODUCT = re.compile(
     r"output|attn_(q|k|v|qkv|output)|ffn_(gate|up|down)(_exps|_shexp)?|ffn_gate_inp(_shexp)?"

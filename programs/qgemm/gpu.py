@@ -1,0 +1,138 @@
+"""The host side of qgemm's kernels for GPUs: what is valid, where to start, and the launches."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+from cksweep.api import Config, Device, Inputs, Schedule, ceil_div, round_up
+
+from ..common import dense, mobile
+from ..common.geometry import flat, group_limit, power_of_two
+from ..common.matrix import joined
+from ..common.matrix_hopper import LINE_BYTES, LOCAL_BYTES, MAP_FLOATS, SPLITS, Jobs
+from . import formats
+from .weights import PACKED, as_product, groups_of, on_packed, stored
+
+FEW_ROWS = 8  # with more, it can pay to decode the weights into memory
+RUN, STRIP = 128, 32  # streamed.cl's k for a warp, and its columns for a group
+STEP = 64  # fused.cl's k
+
+
+class Teams:
+    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
+        group = config["COLUMNS"] * config["LANES"]
+        return (
+            group <= min(512, group_limit(device))
+            and config["TM"] <= power_of_two(p.m)
+            and config["COLUMNS"] <= power_of_two(ceil_div(p.n, 4))
+            and config["LANES"] <= power_of_two(groups_of(p))
+            and (config["LANES"] == 1 or 16 * config["TM"] * group <= device.local_bytes)
+        )
+
+    def defaults(self, p: Inputs, device: Device) -> list[Config]:
+        """Shares the terms among just enough work-items to fill the device, and then among more."""
+        group = min(mobile.GROUP if device.is_mobile_gpu else 256, power_of_two(group_limit(device) + 1) // 2)
+        tm, quads = min(power_of_two(p.m), 4 if device.is_mobile_gpu else 8), ceil_div(p.n, 4)
+        enough = ceil_div(mobile.ITEMS_FOR_A_UNIT * device.compute_units, quads * ceil_div(p.m, tm))
+        starts = []
+        for wanted in (enough, 2 * enough, 4 * enough):
+            lanes = min(power_of_two(wanted), power_of_two(groups_of(p)), max(1, group // 4))
+            starts.append(
+                {"TM": tm, "COLUMNS": min(group // lanes, 128, power_of_two(quads)), "LANES": lanes}
+            )
+        return starts
+
+    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
+        strip, group = 4 * config["COLUMNS"], config["COLUMNS"] * config["LANES"]
+        groups = ceil_div(p.m, config["TM"]) * ceil_div(p.n, strip)
+        return on_packed(p, device, strip, flat("teams", ["x", *PACKED, "y"], groups * group, group))
+
+
+class Streamed:
+    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
+        return p.m == 1 and p.format != "f16" and p.k % 32 == 0 and config["WARPS"] < 2 * ceil_div(p.k, RUN)
+
+    def defaults(self, p: Inputs, device: Device) -> list[Config]:
+        """Starts with as many warps as let all groups run at once, or else with 8."""
+        together = ceil_div(ceil_div(p.n, STRIP), device.compute_units)
+        configs = [{"WARPS": warps} for warps in (32, 16, 8, 4, 2, 1) if warps <= max(8, 32 // together)]
+        return [config for config in configs if self.valid(p, config, device)][:3]
+
+    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
+        group = 32 * config["WARPS"]
+        launch = flat("streamed", ["x", *PACKED, "y"], ceil_div(p.n, STRIP) * group, group)
+        return on_packed(p, device, STRIP, launch)
+
+
+class Fused:
+    def _jobs(self, p: Inputs, config: Config) -> Jobs:
+        return Jobs(replace(as_product(p), b="levels"), config, True, STEP)
+
+    def _stage_bytes(self, p: Inputs, config: Config) -> int:
+        about = formats.format_of(p)
+        scales = 2 * about.factors * ceil_div(STEP, about.block) + about.steps * STEP // about.group
+        return round_up(config["BN"] * LINE_BYTES + config["BM"] * (STEP * about.bits // 8 + scales), 1024)
+
+    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
+        registers = 512 // (config["BM"] // 64 + 1) // 8 * 8  # the producers count as a warpgroup
+        return (
+            p.format != "f16"
+            and p.k % (STEP * config["SPLIT"]) == 0
+            and self._jobs(p, config).are_sensible()
+            and config["BN"] // 2 + 64 <= registers
+            and config["STAGES"] * (self._stage_bytes(p, config) + 16) <= LOCAL_BYTES
+        )
+
+    def _microseconds(self, p: Inputs, config: Config, device: Device) -> float:
+        """Returns a rough cost, good only for choosing where the search starts. It was fitted on an H200."""
+        jobs, bm, bn, split = self._jobs(p, config), config["BM"], config["BN"], config["SPLIT"]
+        step = max(2e-5 * bm * bn, 0.1 + 6e-4 * bm + 6e-4 * bn)
+        job = jobs.steps * step + 0.5 + 6e-5 * bm * bn
+        if split > 1:
+            job += 1.5 + 1e-4 * bm * bn * split
+        return ceil_div(jobs.count, device.compute_units) * job
+
+    def defaults(self, p: Inputs, device: Device) -> list[Config]:
+        """Returns the cheapest tilings, but of those that differ only by a few columns just one."""
+        configs = [
+            {"BM": bm, "BN": bn, "SPLIT": split, "STAGES": 6 if bn > 64 else 8}
+            for bm, bn, split in itertools.product((64, 128, 192, 256), range(16, 257, 16), SPLITS)
+        ]
+        configs = [config for config in configs if self.valid(p, config, device)]
+        distinct: dict[tuple[int, ...], Config] = {}
+        for config in sorted(configs, key=lambda config: self._microseconds(p, config, device)):
+            distinct.setdefault((config["BM"], config["BN"] // 64, config["SPLIT"]), config)
+        return list(distinct.values())[:4]
+
+    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
+        jobs, strip = self._jobs(p, config), config["BM"]
+        common, parts = jobs.common(config["BN"] // 2)
+        groups, group = jobs.groups(device), 2 * strip + 64
+        multiply = flat("fused", ["x", *PACKED, "y", *parts, "maps"], groups * group, group)
+        words = round_up(p.n, strip) * p.k * formats.format_of(p).bits // 32
+        repack = flat("repack_fragments", [*stored(p), *PACKED], words, 128)
+        maps = Schedule([], {}, {"maps": MAP_FLOATS * groups}, [flat("forget_maps", ["maps"], groups, 1)])
+        return joined(common, maps, on_packed(p, device, strip, multiply, repack))
+
+
+@dataclass(frozen=True)
+class Expanding:
+    """expand.h, and then one of the shared matrix cores."""
+
+    core: str
+
+    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
+        return p.m > FEW_ROWS and dense.valid(as_product(p), self.core, config, device)
+
+    def defaults(self, p: Inputs, device: Device) -> list[Config]:
+        return dense.defaults(as_product(p), self.core, device) if p.m > FEW_ROWS else []
+
+    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
+        product = as_product(p)
+        expand = flat(
+            "expand", [*PACKED, "expanded"], ceil_div(p.n, 4) * groups_of(p), min(128, group_limit(device))
+        )
+        room = Schedule([], scratch={"expanded": ceil_div(p.n * p.k * product.element_bytes, 4)})
+        weights = on_packed(p, device, 128, expand)
+        if p.format == "f16" and p.dtype == "float16":  # they grow no larger, so that too is done ahead
+            weights = replace(weights, launches=[], prepare=[*weights.prepare, expand])
+        return joined(weights, room, dense.schedule(product, self.core, config, device))
