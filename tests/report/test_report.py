@@ -22,7 +22,7 @@ from made_up import record, task
 from cksweep.catalog.loading import Catalog
 from cksweep.problems.network import Layer, Network
 from cksweep.store import recorded
-from cksweep.store.models import LibraryRun, Transferred, Trial
+from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Transferred, Trial
 from cksweep.support.stats import Summary
 
 HOSTILE = "=</script><img src=x onerror=alert(1)><!--<script> {{ 7*7 }} \"'&amp;"
@@ -361,6 +361,55 @@ def test_the_page_works_in_firefox(shared, tmp_path):
         firefox.click("#sizes .save")
         drawing = ElementTree.fromstring(downloaded(firefox.downloads)[1])
         assert {"Epyc (PoCL)", "median time"} <= set(drawing.itertext())
+
+
+def test_a_whole_model_leads_the_page_and_the_terminal_and_stays_out_of_the_ranking(here, browser):
+    def whole(device, seconds):
+        layer = task(device)
+        source = {"file": str(Path("net.onnx").absolute()), "batch": 2, "input_shape": {"": [2, 8]}}
+        problem = layer.problem.model_copy(update={"program": "model", "label": "net.onnx", "source": source})
+        speedup = Summary(*[3e-3 / seconds] * 3)
+        theirs = LibraryRun(
+            name="onnxruntime",
+            version="1",
+            status="ok",
+            time=Summary(3e-3, 2e-3, 4e-3),
+            speedup=speedup,
+            winner_s=seconds,
+        )
+        steps = [LayerTime(name=HOSTILE, kind="conv", problem="", launches=1, seconds=seconds / 2)]
+        run = ModelRun(
+            layout="nchw",
+            steps="",
+            launches=1,
+            peak_bytes=3 << 20,
+            limit=1,
+            winners={},
+            build_s=7,
+            load_s=0.25,
+            layers=steps,
+        )
+        asked = layer.model_copy(update={"problem": problem, "key": "0" * 16, "libraries": [theirs.library]})
+        return record(asked, seconds).model_copy(update={"model": run, "libraries": [theirs]})
+
+    layers = [record(task(POCL), 1e-3), record(task(INTEL), 2e-3)]
+    made_up.sweep(Path("results"), [*layers, whole(POCL, 6e-3), whole(INTEL, 1e-3)])
+    claim = "net.onnx takes 1.00 ms on Epyc (Intel OpenCL), at 3.00 times the speed of onnxruntime"
+    assert f"\n\n{claim}.\n" in here.cksweep("report").out
+    browser.open("results/report.html")
+    assert browser.texts("h1") == [claim]
+    assert browser.texts(".answer tbody tr") == [
+        "Epyc (Intel OpenCL) 1.00 ms 980 µs to 1.03 ms 3.00 ms 2.00 ms to 4.00 ms 3.00× faster 1.0e-7",
+        "Epyc (PoCL) 6.00 ms 5.88 ms to 6.18 ms 3.00 ms 2.00 ms to 4.00 ms 2.00× slower 1.0e-7",
+    ]
+    assert browser.texts(".answer li")[0].startswith(
+        "Epyc (PoCL) is fastest on single operations, at 2.00 times"
+    )
+    assert browser.texts("#models .heat tbody tr") == [f"{HOSTILE} conv 500 µs 100% 3.00 ms 100%"]
+    browser.click(".answer td .link")
+    assert "Building 7.00 s Loading 250 ms Peak memory 3.00 MiB" in browser.texts("dialog[open]")[0]
+    command = f"cksweep infer net.onnx --device {INTEL.id} --batch=2 --input-shape=2x8 --trials 4"
+    assert browser.texts("dialog pre")[1].startswith(command)
 
 
 def test_a_report_of_failures_alone_opens(here, browser):

@@ -27,13 +27,13 @@ def test_a_first_sweep_says_what_will_run_and_for_how_long_and_ends_with_the_ans
     here.copy_program("common")
     edit(here.copy_program("roofline") / "program.py", "p.width", "max(1, p.width >> 10)")  # quick probes
     forecast = (
-        r"Tuning 2 problems on .+, with up to 1 trial or 60 s each\. Then measuring .+ Expect about \d+ s\."
+        r"On .+: tune 2 problems, with up to 1 trial or 60 s each; measure the limits\. Expect about \d+ s"
     )
     assert re.search(forecast, " ".join(here.snakemake("all", "-n").err.split()))
     done = here.snakemake("all")
     profile, *ours = done.err.splitlines()
     assert profile.startswith("Using workflow specific profile")  # printed before any Snakefile is read
-    assert re.match(forecast, " ".join(ours))
+    assert re.match(forecast, " ".join(" ".join(ours).split()))
     assert re.findall(r"(\d+/\d+): (\w+)", done.err) == [("1/2", "demo"), ("2/2", "demo")]
     assert widest(done.out + done.err) <= 100
     *_, claim, _, _, last = done.out.splitlines()
@@ -47,7 +47,7 @@ def test_a_piped_run_shows_progress_and_says_an_error_once(here, demo, monkeypat
     monkeypatch.setattr(progress, "SILENCE_S", 0)
     edit(demo / "kernel.cl", "2.0f", "3.0f")
     done = here.cksweep("run", "demo", "--trials", 3, status=1)
-    assert re.search(r"^\.\.\. demo width=1000: \d tried; .*(left|expected)$", done.err, re.MULTILINE)
+    assert re.search(r"^\.\.\. demo width=1000: \d tried; about \d+ s left$", done.err, re.MULTILINE)
     assert done.out.count("elements of y are wrong") == 1
     assert len(re.findall(r"WG=\d+ +wrong", done.out)) == 3
     assert widest(done.out + done.err) <= 100
@@ -113,7 +113,7 @@ def test_the_command_of_a_failed_search_keeps_its_restriction():
     )
 
 
-def test_the_readme_opens_with_two_commands_and_the_picture():
+def test_the_readme_opens_with_its_commands_and_the_picture():
     opening = (DATA_ROOT / "README.md").read_text().partition("(docs/report.png)")[0]
-    assert len(opening.splitlines()) <= 12
-    assert len(re.findall("^env/run ", opening, re.MULTILINE)) == 2
+    assert len(opening.splitlines()) <= 13
+    assert len(re.findall("^env/run ", opening, re.MULTILINE)) == 3

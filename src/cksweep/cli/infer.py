@@ -10,15 +10,16 @@ from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.cli.budgets import add_budget, budget_of, require_place_to_save
 from cksweep.cli.problems import add_reading, reading_of
+from cksweep.cli.report import publish
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.experiment import Budget, Experiment, Work, warn_of_sizes, whole_models
 from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.problems.tensors import save
 from cksweep.problems.variables import read_variables
-from cksweep.report.models import model_tables
+from cksweep.report.grid import Grid
+from cksweep.report.output.ending import end_infer
 from cksweep.report.output.progress import Watcher
-from cksweep.report.output.terminal import show
 from cksweep.report.studies.rows import library_rows
 from cksweep.store.folders import note_asked
 from cksweep.store.reuse import reopen_all
@@ -49,11 +50,15 @@ def infer(args: Namespace) -> int:
     records = [each.record for each in outcomes]
     if args.json:
         print(json.dumps({"results": [*map(_as_json, outcomes)]}, indent=1))
+        for record in records:
+            if not record.best:
+                warn(
+                    f"{record.task.device.id}: {record.task.problem.label}: {record.status}: {record.message}"
+                )
     else:
-        show(*model_tables(records))
-    for record in records:
-        if not record.best:
-            warn(f"{record.task.device.id}: {record.task.problem.label}: {record.status}: {record.message}")
+        if is_stored := any(record.ended_by for record in records):
+            publish(plan.results)
+        end_infer(Grid(records), plan.results, has_report=is_stored)
     if args.save:
         from cksweep.tuning.models.measuring import run_once  # the other commands need no onnx
 

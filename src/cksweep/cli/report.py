@@ -1,13 +1,14 @@
 """`cksweep report`, `record` and `unpack`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from cksweep.cli.arguments import Commands
 from cksweep.devices.selection import select
 from cksweep.errors import BadInput
 from cksweep.files import locked, uncollected
-from cksweep.report.grid import combine
+from cksweep.report.grid import Grid, combine
 from cksweep.report.output.ending import end_report
 from cksweep.store import merging
 from cksweep.store.folders import read_folder
@@ -33,17 +34,20 @@ def add_commands(commands: Commands) -> None:
 
 def report(args: Namespace) -> int:
     """Merge other results folders into this one, and write the report and tables of all that it holds."""
+    with uncollected():
+        end_report(publish(args.results, args.folders, join_recorded=not args.no_recorded), args.results)
+    return 0
+
+
+def publish(results: Path, folders: Sequence[Path] = (), *, join_recorded: bool = True) -> Grid:
+    """Merges these folders into the results folder, writes its reports, and returns what they show."""
     from cksweep.report.publish import write_reports  # the other commands need no templates
 
-    results = args.results
-    with uncollected():
-        given = merging.read_given(args.folders, results)
-        with locked(results / layout.LOCK, f"the folder {results}"):
-            own, merged, recorded = merging.merge_all(given, results, join_recorded=not args.no_recorded)
-            grid = combine(own, merged, recorded)
-            write_reports(grid, results)
-        end_report(grid, results)
-    return 0
+    given = merging.read_given(folders, results)
+    with locked(results / layout.LOCK, f"the folder {results}"):
+        grid = combine(*merging.merge_all(given, results, join_recorded=join_recorded))
+        write_reports(grid, results)
+    return grid
 
 
 def record(args: Namespace) -> int:

@@ -8,6 +8,7 @@ from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.cells import counted
 from cksweep.report.grid import Grid
+from cksweep.report.models import model_rows, reference_run
 from cksweep.report.networks import timed_networks
 from cksweep.report.ranking import Pairing, Ranking, ranked
 from cksweep.report.studies.bests import library_runs
@@ -15,7 +16,7 @@ from cksweep.report.studies.tables import factor_effects
 from cksweep.report.tables import some_names
 from cksweep.support.stats import Summary
 
-MOST_OF_A_KIND = 3  # of networks, libraries and factors; the sections have the rest
+MOST_OF_A_KIND = 3  # of models, networks, libraries and factors; the sections have the rest
 RECORDED = "Recorded runs are earlier results, kept for comparison."
 
 
@@ -31,11 +32,18 @@ def answer(grid: Grid, *, alike_only: bool = False) -> list[Finding]:
     """Lists the findings, from the headline on. They are about the live devices, and mostly their leader."""
     ranking = ranked(grid, alike_only)
     leader = ranking.leader
+    models = [*_models(grid.basis)][:MOST_OF_A_KIND]
     if not leader:
-        return [Finding("No problem has a result", _causes(grid), "Failures")]
+        return (
+            [*models, *_failures(grid)]
+            if models
+            else [Finding("No problem has a result", _causes(grid), "Failures")]
+        )
+    is_compared = any(ranking.match(leader, rival) for rival in ranking.rivals)
     return [
+        *models,
         *[*_networks(grid)][:MOST_OF_A_KIND],
-        _devices(grid, ranking, leader),
+        *([_devices(grid, ranking, leader)] if is_compared or not models else []),
         *[*_libraries(grid, leader)][:MOST_OF_A_KIND],
         *[*_factors(grid, leader)][:MOST_OF_A_KIND],
         *_recorded(grid, ranking, leader),
@@ -76,6 +84,8 @@ def _devices(grid: Grid, ranking: Ranking, leader: Device) -> Finding:
     if match.speed.median < 1:
         return Finding("No device beats every other on the problems that they share", f"{comparison} {basis}")
     fastest = "your fastest device" if grid.records else "fastest"
+    if model_rows(grid.basis):  # a whole model may be fastest elsewhere
+        fastest = "fastest on single operations"
     return Finding(f"{name} is {fastest}, at {_speed(match.speed.median)} {rival}", basis)
 
 
@@ -101,6 +111,28 @@ def _recorded(grid: Grid, ranking: Ranking, leader: Device) -> Iterator[Finding]
         yield Finding(claim, f"{_over(match)} {RECORDED}")
 
 
+def _models(grid: Grid) -> Iterator[Finding]:
+    """Gives each whole model's least latency, beside onnxruntime's and the next device's."""
+    for record, *others in model_rows(grid):
+        title, best, run = cells.title(record), record.best, reference_run(record)
+        if not best:
+            yield Finding(f"{title} has no result", record.message.partition("\n")[0], "Failures")
+            continue
+        claim = f"{title} takes {cells.duration(best.median_s)} on {grid.label(record.task.device)}"
+        basis = f"The 95% interval is {cells.interval(best)}, and the error {cells.error(best.error)}."
+        if best.arithmetic:
+            basis += f" Some layers use other arithmetic: {best.arithmetic}."
+        if run and run.time and run.speedup:
+            claim += f", at {_speed(run.speedup.median)} {run.name}"
+            basis += f" {run.name} takes {cells.duration(run.time.median)} on the host's CPU."
+        if others and (next_best := others[0].best):
+            basis += (
+                f" Next is {grid.label(others[0].task.device)}, with {cells.duration(next_best.median_s)}"
+            )
+            basis += ", which is too close to call." if next_best.ci_low_s <= best.ci_high_s else "."
+        yield Finding(claim, basis, "Models")
+
+
 def _networks(grid: Grid) -> Iterator[Finding]:
     """Gives each network's least total on a live device."""
     for network in timed_networks(grid):
@@ -123,7 +155,7 @@ def _libraries(grid: Grid, leader: Device) -> Iterator[Finding]:
     speedups: dict[str, dict[str, list[Summary]]] = {}  # by library and device
     for record in sorted(grid.basis.records, key=lambda record: record.task.device.id != leader.id):
         for run in library_runs(record):
-            if run.speedup:
+            if run.speedup and not record.task.is_model:
                 by_device = speedups.setdefault(run.name, {})
                 by_device.setdefault(grid.label(record.task.device), []).append(run.speedup)
     for library, by_device in speedups.items():
@@ -155,7 +187,8 @@ def _factors(grid: Grid, leader: Device) -> Iterator[Finding]:
 
 def _failures(grid: Grid) -> Iterator[Finding]:
     rows = grid.basis.rows
-    if lacking := sum(not all(record.best for record in row) for row in rows):
+    lacking = sum(not all(record.best for record in row) for row in rows)
+    if lacking and (len(rows) > 1 or any(record.best for record in rows[0])):
         where = " on some device" if len(grid.basis.devices) > 1 else ""
         claim = f"{lacking} of {counted(len(rows), 'problem')} {'has' if lacking == 1 else 'have'} no result"
         yield Finding(claim + where, _causes(grid), "Failures")

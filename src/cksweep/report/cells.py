@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
+from cksweep.experiments.experiment import Budget
 from cksweep.problems.problem import Problem
 from cksweep.store.models import Record, Transferred, Winner
 from cksweep.support.stats import Summary
 
+NO_LIMIT_S = 1e6  # the time of a budget that has only trials
 # What drivers add to a name, and a reader does not need.
 CLUTTER = re.compile(r"^(pthread|basic|cpu(-[a-z0-9-]+)?)-|\((R|TM)\)| CPU @ .*| \d+-Core Processor")
 
@@ -56,6 +58,11 @@ def mean(ratios: Iterable[Summary]) -> Summary:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def budget(limits: Budget) -> str:
+    seconds = f" or {limits.seconds:,.10g} s" if limits.seconds < NO_LIMIT_S else ""
+    return f"up to {counted(limits.trials, 'trial')}{seconds}"
 
 
 def speed(best: Winner) -> str:
@@ -151,5 +158,5 @@ def title(record: Record) -> str:
 
 
 def problem_title(problem: Problem) -> str:
-    text = f"{problem.program} {problem.label}"
+    text = problem.label if problem.source else f"{problem.program} {problem.label}"
     return text if problem.dtype == "float32" else f"{text} {problem.dtype}"

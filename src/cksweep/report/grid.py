@@ -104,12 +104,12 @@ class Grid:
     def share(self, record: Record) -> float | None:
         """Returns the share of its device's measured limits that a result reaches, if they are known."""
         roofline = self.rooflines.get(record.task.device.id)
-        return roofline.share(record) if roofline else None
+        return roofline.share(record) if roofline and not record.task.is_model else None
 
     def share_note(self, record: Record) -> str:
         """Says why a result's share is in doubt, or how it can be over 100%."""
         roofline = self.rooflines.get(record.task.device.id)
-        return roofline.share_note(record) if roofline else ""
+        return roofline.share_note(record) if roofline and not record.task.is_model else ""
 
     def on(self, device: Device) -> list[Record]:
         """Returns one device's records."""

@@ -1,52 +1,67 @@
 """The tables of whole models: each device's latency, and where its time goes."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from cksweep.report import cells
+from cksweep.report.grid import Grid
+from cksweep.report.studies.bests import library_runs
 from cksweep.report.tables import Table
-from cksweep.store.models import ModelRun, Record
+from cksweep.store.models import LibraryRun, ModelRun, Record
 
 SHOWN_KINDS = 6
 ABOUT = (
     "A time runs from queueing the first kernel to the end of the last, with the inputs on the device. "
-    "The error is against onnxruntime's answer, and its time is that of this machine's CPU."
+    "The error is against onnxruntime's answer, and its time is always that of the host's CPU."
 )
 
 
-def model_tables(records: Sequence[Record]) -> list[Table]:
-    """Makes two tables for each model among the records: the devices' latencies, and their time by layer."""
-    tables = []
-    for key in dict.fromkeys(record.task.problem.key for record in records if record.task.is_model):
-        own = [record for record in records if record.task.problem.key == key]
-        own.sort(key=lambda record: (not record.best, record.medians_s))
-        tables += [_latencies(own), _by_layer(own)]
-    return tables
+def model_rows(grid: Grid) -> list[list[Record]]:
+    """Returns the records of each whole model, from the fastest device on."""
+    rows = (row for row in grid.rows if row[0].task.is_model)
+    return [sorted(row, key=lambda record: record.best.median_s if record.best else math.inf) for row in rows]
 
 
-def _latencies(records: Sequence[Record]) -> Table:
+def reference_run(record: Record) -> LibraryRun | None:
+    """Returns how onnxruntime did beside a model, if it was timed."""
+    return next((run for run in library_runs(record) if run.time), None)
+
+
+def latencies(grid: Grid) -> list[Table]:
+    """Makes a table for each model, of each device's latency beside onnxruntime's."""
+    return [_latencies(grid, row) for row in model_rows(grid)]
+
+
+def costs(grid: Grid) -> list[Table]:
+    """Makes a table for each model, of its time by kind of layer, its memory and its time to start."""
+    return [_costs(grid, row) for row in model_rows(grid)]
+
+
+def _latencies(grid: Grid, records: Sequence[Record]) -> Table:
     rows = []
     notes = [ABOUT]
     for record in records:
-        device, best = record.task.device.id, record.best
-        theirs = next((cells.duration(run.time.median) for run in record.libraries if run.time), "")
+        device, best, run = grid.label(record.task.device), record.best, reference_run(record)
+        theirs = cells.duration(run.time.median) if run and run.time else ""
         if not best:
-            rows.append([device, record.status, "", "", theirs])
+            rows.append([device, record.status, "", "", theirs, ""])
             continue
-        rows.append(
-            [device, cells.duration(best.median_s), cells.interval(best), cells.error(best.error), theirs]
-        )
+        speedup = f"{cells.figure(run.speedup.median)}x" if run and run.speedup else ""
+        ours = [cells.duration(best.median_s), cells.interval(best), cells.error(best.error)]
+        rows.append([device, *ours, theirs, speedup])
         if best.arithmetic:
             notes.append(
                 f"On {device}, some layers use other arithmetic, which --plain avoids: {best.arithmetic}."
             )
-    problem = records[0].task.problem
-    header = ["device", "latency", "95% interval", "error", "onnxruntime"]
-    return Table(f"{problem.label} in {problem.dtype}", header, rows, "\n".join(notes), {1, 2, 3, 4})
+    header = ["device", "latency", "95% interval", "error", "onnxruntime", "speed-up"]
+    return Table(cells.title(records[0]), header, rows, " ".join(notes), {1, 2, 3, 4, 5})
 
 
-def _by_layer(records: Sequence[Record]) -> Table:
-    runs = {record.task.device.id: record.model for record in records if record.best and record.model}
+def _costs(grid: Grid, records: Sequence[Record]) -> Table:
+    runs = {
+        grid.label(record.task.device): record.model for record in records if record.best and record.model
+    }
     times = {device: _by_kind(run) for device, run in runs.items()}
     shares: Counter[str] = Counter()
     for own in times.values():
@@ -65,7 +80,13 @@ def _by_layer(records: Sequence[Record]) -> Table:
         rows.append(["building", *(cells.duration(run.build_s) for run in runs.values())])
         rows.append(["loading", *(cells.duration(run.load_s) for run in runs.values())])
     note = "Layers are timed by events, without the gaps between them."
-    return Table("Where the time goes", ["", *runs], rows, note, set(range(1, len(runs) + 1)))
+    return Table(
+        f"Where the time goes in {cells.title(records[0])}",
+        ["part", *runs],
+        rows,
+        note,
+        set(range(1, len(runs) + 1)),
+    )
 
 
 def _by_kind(run: ModelRun) -> dict[str, float]:

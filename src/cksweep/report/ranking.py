@@ -47,6 +47,8 @@ class Ranking:
         whole = grid.whole
         self._results: dict[str, dict[int, _Result]] = {device.id: {} for device in whole.devices}
         for at, row in enumerate(whole.rows):
+            if row[0].task.is_model:
+                continue  # its layers have rows of their own, which would count twice
             repeats = row[0].task.problem.repeats
             for id_, best in comparable(row).items():
                 logs = Summary(*map(math.log, (best.median_s, best.ci_low_s, best.ci_high_s)))

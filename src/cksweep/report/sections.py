@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cksweep.report import portability, tables
+from cksweep.report import models, portability, tables
 from cksweep.report.grid import Grid
 from cksweep.report.importance import effects_table, importance
 from cksweep.report.ranking import ranking
@@ -22,6 +22,8 @@ class ReportSection(NamedTuple):
 
 
 SECTIONS = [
+    ReportSection(lambda grid: models.latencies(grid.whole), without_scripts=True),
+    ReportSection(lambda grid: models.costs(grid.whole), "Models"),
     ReportSection(lambda grid: [ranking(grid), tables.comparison(grid.whole)], without_scripts=True),
     ReportSection(tables.networks),
     ReportSection(lambda grid: study_summary(grid.whole), "Study", without_scripts=True),
@@ -47,5 +49,14 @@ def summary(grid: Grid) -> list[Table]:
         *study_summary(grid),
         *tables.networks(grid, recorded=not grid.records),
         ranking(grid),
+        *model_summary(grid),
+    ]
+
+
+def model_summary(grid: Grid) -> list[Table]:
+    """Returns those of them that `cksweep infer` shows."""
+    return [
+        *models.costs(grid),
+        *models.latencies(grid),
         tables.missing(grid),
     ]

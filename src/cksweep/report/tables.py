@@ -90,7 +90,8 @@ def _comparison_cell(record: Record, base_s: float | None) -> str:
     if not best:
         return record.status
     ratio = "" if base_s is None else f" ({cells.figure(best.median_s / base_s)}x)"
-    text = f"{cells.duration(best.median_s)}{ratio}, {cells.speed(best)}, {cells.variant(best)}"
+    rate = "the whole model" if record.task.is_model else cells.speed(best)
+    text = f"{cells.duration(best.median_s)}{ratio}, {rate}, {cells.variant(best)}"
     text += "".join(f", {doubt}" for doubt in best.doubts if doubt != best.check)
     if record.repetitions:
         times = record.medians_s

@@ -2,7 +2,9 @@
 // Text enters the page only through `h` and `s`, as text nodes and attribute values.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const { devices, rows, texts } = data;
+const { devices, texts } = data;
+const rows = data.rows.filter((row) => !row.isModel); // a whole model has views of its own
+const modelRows = data.rows.filter((row) => row.isModel);
 const distinct = (values) => [...new Set(values)];
 const programs = distinct(rows.map((row) => row.program));
 
@@ -19,9 +21,9 @@ devices.forEach((device, at) => {
   device.at = at;
   device.probes = device.probes.map((probe) => toCell(probe.cell, probe, device));
 });
-for (const row of rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
-const cells = rows.flatMap((row) => row.cells.filter(Boolean));
-const won = cells.filter((cell) => cell.median);
+for (const row of data.rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
+const cells = data.rows.flatMap((row) => row.cells.filter(Boolean));
+const won = cells.filter((cell) => cell.median && !cell.row.isModel);
 const wonOn = (device, program) =>
   rows.map((row) => row.cells[device.at]).filter((cell) => cell?.median && (!program || cell.row.program === program));
 
@@ -84,6 +86,7 @@ function metric(value, unit, digits = figure, largest = "P") {
 
 const duration = (seconds, digits) => metric(seconds, "s", digits, "");
 const between = ({ low, high }, format) => `${format(low)} to ${format(high)}`;
+const bounded = (name, of) => ({ [name]: of?.median, [`${name} low`]: of?.low, [`${name} high`]: of?.high });
 
 function binary(bytes) {
   const step = Math.max(0, Math.min(4, Math.floor(Math.log2(bytes) / 10)));

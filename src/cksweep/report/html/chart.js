@@ -150,4 +150,14 @@ function chart(id, describe) {
   return Object.assign(h("div", null, legend, box), { draw });
 }
 
+// One line of a bar chart of shares.
+const shareBar = (name, share, device, remark) =>
+  h(
+    "div.effect",
+    null,
+    h("span", null, name),
+    h("div.track", null, h("i", { style: `width:${100 * share}%;background:${colour(device.at)}` })),
+    small(`${percent(share)}, ${remark}`),
+  );
+
 const TIME = { title: "median time", format: (value) => duration(value, plain) };

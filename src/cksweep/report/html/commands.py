@@ -1,8 +1,10 @@
 """The shell commands that reproduce a result. Each is a list of pieces, since many results share some."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.description import Description, Value
@@ -11,6 +13,7 @@ from cksweep.errors import BadInput
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import Restriction, Task
 from cksweep.problems.problem import DEFAULT_SEED, Problem
+from cksweep.report.cells import NO_LIMIT_S
 from cksweep.report.grid import Grid
 from cksweep.store import recorded
 from cksweep.store.models import Record
@@ -45,22 +48,41 @@ class ReproducingCommands:
         With neither, the command repeats the search, under its restriction and budget.
         """
         task = record.task
+        if task.is_model:
+            return self._infer(task)
         key = task.problem.key
         if key not in self._variables:
             self._variables[key] = self._problem_variables(task.problem)
         variables = self._variables[key]
         if variables is None:
             return []
-        origin = self._grid.origin(task.device)
-        flags = [] if origin.recorded else ["--device", origin.device]
+        flags = self._device(task)
         if task.caches != "warm":
             flags += ["--caches", task.caches]
         if task.treatment.options:
             flags.append(f"--factor=options={task.treatment.options}")
         chosen = _choosing(trial or record.best, task)
-        remote = f"CK_REMOTES={shlex.quote(str(task.device.remote))}" if task.device.remote else ""
         program = shlex.join(["cksweep", "run", task.problem.program, *flags])
-        return [piece for piece in (remote, variables, program, shlex.join(chosen), self._afresh) if piece]
+        return [
+            piece for piece in (_remote(task), variables, program, shlex.join(chosen), self._afresh) if piece
+        ]
+
+    def _infer(self, task: Task) -> list[str]:
+        """Returns the command that tunes a whole model's layers and runs it again."""
+        problem = task.problem
+        variables = [_remote(task), "CK_DTYPE=float16" if problem.inputs.get("converted") else ""]
+        variables.append(f"CK_SEED={problem.seed}" if problem.seed != DEFAULT_SEED else "")
+        options = [*self._device(task), *_reading(problem.source), "--trials", str(task.budget.trials)]
+        if task.budget.seconds < NO_LIMIT_S:
+            options += ["--seconds", f"{task.budget.seconds:g}"]
+        if task.restriction.plain:
+            options.append("--plain")
+        command = f"cksweep infer {_path(_nearby(problem.source['file']))} {shlex.join(options)}"
+        return [piece for piece in (*variables, command, self._afresh) if piece]
+
+    def _device(self, task: Task) -> list[str]:
+        origin = self._grid.origin(task.device)
+        return [] if origin.recorded else ["--device", origin.device]
 
     def _problem_variables(self, problem: Problem) -> str | None:
         """Returns the variables that state a problem.
@@ -71,6 +93,27 @@ class ReproducingCommands:
             if problem.program in self._catalog.folders and not problem.own_data:
                 return _variables(self._catalog.description(problem.program), problem)
         return None
+
+
+def _remote(task: Task) -> str:
+    return f"CK_REMOTES={shlex.quote(str(task.device.remote))}" if task.device.remote else ""
+
+
+def _nearby(file: str) -> Path:
+    """Returns a path from the workspace on if it lies there, so that a shared page names no home folder."""
+    path = Path(file)
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _reading(source: Mapping[str, Any]) -> list[str]:
+    """Returns the options that read a model's file as it was read."""
+    options = [f"--{name}={source[name]}" for name in ("format", "batch", "phase") if source.get(name)]
+    options += [f"--stage={stage}" for stage in source.get("stage", ())]
+    for name, shape in source.get("input_shape", {}).items():
+        options.append("--input-shape=" + f"{name}={'x'.join(map(str, shape))}".lstrip("="))
+    if source.get("sample"):
+        options.append(f"--input={_nearby(source['sample'])}")
+    return options if source.get("fuse", True) else [*options, "--no-fuse"]
 
 
 def _choosing(candidate: Candidate | None, task: Task) -> list[str]:

@@ -41,7 +41,7 @@ function command(title, pieces, ...more) {
 }
 
 // A result's two commands, or those of one of its trials, and where to run them.
-function commands({ device, replay }, run, ...trial) {
+function commands({ row, device, replay }, run, ...trial) {
   if (!replay.length && !run.length) return null;
   let machine = "";
   if (device.recorded) machine = " They use your own devices, so the times can be compared only on the same hardware.";
@@ -51,8 +51,8 @@ function commands({ device, replay }, run, ...trial) {
       `Run these in the workspace that has ${data.results}/report.html. In a checkout of cksweep, write env/run before cksweep.`,
       machine,
     ),
-    command("From the record's own sources", replay, ...trial),
-    command("With the program as it is now", run),
+    command(row.isModel ? "With the same winners" : "From the record's own sources", replay, ...trial),
+    command(row.isModel ? "Tuning its layers again" : "With the program as it is now", run),
   ];
 }
 
@@ -127,6 +127,7 @@ function winnerFacts(cell) {
         `${percent(cell.share)} ${texts[cell.shareNote]}`,
         cell.share > 1 && small(data.aboutShares),
       ],
+      ...modelFacts(cell),
       Winner: `${cell.variant} ${texts[cell.config]}`,
       "Tied with": texts[cell.ties],
       "Best plain": cell.plain && duration(cell.plain),
@@ -144,13 +145,13 @@ function cellDetails(cell) {
   const others = (row.cells ?? []).filter((other) => other && other !== cell);
   const reproduce = cell.median
     ? commands(cell, cell.run)
-    : !cell.failures.length && commands({ device, replay: [] }, cell.run);
+    : !cell.failures.length && commands({ ...cell, replay: [] }, cell.run);
   return [
     h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
     h("div", null, key(device.at), deviceName(device)),
     cell.median ? winnerFacts(cell) : [h("div.score.bad", null, words(cell.status)), h("p", null, texts[cell.message])],
     reproduce && [h("h4", null, "Reproduce"), reproduce],
-    cell.median && trialChart(cell),
+    cell.median && (cell.model ? slowestLayers(cell) : trialChart(cell)),
     cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
     row.differs?.length > 0 &&
       h(

@@ -9,7 +9,6 @@ const deviceColumn = {
 };
 
 function results() {
-  const bounded = (name, { median, low, high }) => ({ [name]: median, [`${name} low`]: low, [`${name} high`]: high });
   const estimate = (head, of) => ({
     head,
     kind: "number",

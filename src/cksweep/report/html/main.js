@@ -2,6 +2,7 @@
 
 const SECTIONS = {
   Overview: overview,
+  Models: models,
   Networks: networks,
   Study: study,
   Sizes: sizes,

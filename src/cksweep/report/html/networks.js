@@ -1,13 +1,13 @@
 // For each network: its total on each device, divided by layer, and what the total leaves out.
 
-const layerCell = (layer, total) => rows[layer.row].cells[total.device];
+const layerCell = (layer, total) => data.rows[layer.row].cells[total.device];
 const layerTime = (layer, total) => layer.repeats * layerCell(layer, total)?.median || null;
 
 function totalBar(network, total) {
   const device = devices[total.device];
   const part = (layer) => {
     const [cell, time] = [layerCell(layer, total), layerTime(layer, total)];
-    const style = `flex:${time / total.median};background:${colour(programs.indexOf(rows[layer.row].program))}`;
+    const style = `flex:${time / total.median};background:${colour(programs.indexOf(data.rows[layer.row].program))}`;
     const tip = () => `${layer.name}\n${duration(time)}, ${percent(time / total.median)} of the total`;
     return time && h("i", { style, onclick: () => openCell(cell), ...tipped(tip) });
   };
@@ -59,8 +59,8 @@ function layerTable({ layers, totals }, at) {
   const columns = [
     {
       head: "Layer",
-      value: (layer) => `${layer.name} ${rows[layer.row].title}`,
-      show: (layer) => [layer.name, layer.repeats > 1 && ` ×${layer.repeats}`, small(rows[layer.row].title)],
+      value: (layer) => `${layer.name} ${data.rows[layer.row].title}`,
+      show: (layer) => [layer.name, layer.repeats > 1 && ` ×${layer.repeats}`, small(data.rows[layer.row].title)],
     },
     ...totals.map((total) => {
       const [device, longest] = [devices[total.device], most(layers.map((layer) => layerTime(layer, total)))];
@@ -79,7 +79,7 @@ function layerTable({ layers, totals }, at) {
     looks,
     h("span", null, h("i.tile", { style: tint("slow", 0.8) }), "a larger share of the total"),
   );
-  const menus = { Program: programMenu(layers, (layer) => rows[layer.row]) };
+  const menus = { Program: programMenu(layers, (layer) => data.rows[layer.row]) };
   return table({
     id: `layers-${at}`,
     title: "Time by layer",
@@ -97,7 +97,7 @@ function networkCards(network, at) {
   const totals = [...network.totals].sort(
     (a, b) => Boolean(a.lacks.length) - Boolean(b.lacks.length) || a.median - b.median,
   );
-  const kinds = distinct(network.layers.map((layer) => rows[layer.row].program));
+  const kinds = distinct(network.layers.map((layer) => data.rows[layer.row].program));
   return h(
     totals.length <= BESIDE ? "div.beside.network" : "div.stack.network",
     null,

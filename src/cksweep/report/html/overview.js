@@ -28,11 +28,17 @@ function standings() {
   return { answer, ordered, baseline, rival, matchOf, speed, range: most([Math.log(4), ...distances]) };
 }
 
-function answerView([first, ...others]) {
+// The headline, then `figures`, which bear it out, and then the other findings.
+function answerView([first, ...others], figures) {
   const details = ({ section }) => section !== "Overview" && [" ", sectionLink(section, `${section} →`)];
   const item = (finding) =>
     h("li", null, h("b", null, `${finding.claim}.`), " ", h("span", null, finding.basis), details(finding));
-  return [h("h1", null, first.claim), note(first.basis, details(first)), h("ul.findings", null, others.map(item))];
+  return [
+    h("h1", null, first.claim),
+    note(first.basis, details(first)),
+    figures,
+    h("ul.findings", null, others.map(item)),
+  ];
 }
 
 const relation = (ratio) => (ratio >= 1 ? `${times(ratio)} faster` : `${times(1 / ratio)} slower`);
@@ -167,6 +173,7 @@ function measuredOn() {
 function overview() {
   let now = standings();
   const [answer, ranking, key] = [h("div.answer"), h("div"), h("div")];
+  const latencies = modelRows.map(latencyCard);
   const isShared = (row) => Boolean(now.rival && now.speed(row, now.rival));
   function group(row) {
     if (!now.rival) return "";
@@ -205,7 +212,7 @@ function overview() {
   });
 
   function drawAround() {
-    put(answer, answerView(now.answer));
+    put(answer, answerView(now.answer, latencies));
     put(ranking, rankingView(now, showRows));
     put(
       key,
@@ -235,7 +242,7 @@ function overview() {
   }
 
   drawAround();
-  if (working.length < 2) return [answer, h("div.stack", null, models(), heat.card)];
+  if (working.length < 2) return [answer, rows.length > 0 && heat.card];
   const baseline = menu("baseline", "Baseline", deviceOptions(working), update, devices[data.ranking.order[0]].id);
   const alike = h("input", {
     type: "checkbox",
@@ -257,15 +264,5 @@ function overview() {
       "Each figure is the geometric mean over all the problems that the device shares with the baseline, with its 95% interval.",
     ),
   );
-  return [
-    answer,
-    h(
-      "div.stack",
-      null,
-      models(),
-      h(devices.length <= BESIDE ? "div.beside" : "div.stack.wide", null, rankingCard, heat.card),
-    ),
-  ];
+  return [answer, h(devices.length <= BESIDE ? "div.beside" : "div.stack.wide", null, rankingCard, heat.card)];
 }
-
-const models = () => null;

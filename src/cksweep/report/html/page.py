@@ -13,7 +13,7 @@ import jinja2
 from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.files import read_source
-from cksweep.report import cells, portability
+from cksweep.report import cells, models, portability
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid, differences
 from cksweep.report.html.commands import ReproducingCommands
@@ -36,6 +36,7 @@ SCRIPTS = (
     "details",
     "overview",
     "plots",
+    "models",
     "networks",
     "study",
     "transfer",
@@ -58,6 +59,7 @@ class Cell(NamedTuple):
     run: list[int]
     conditions: int
     exhausted: bool  # whether the search tried every configuration
+    model: dict[str, Any] | None  # the rest of a whole model's result
     median: float | None = None
     low: float | None = None
     high: float | None = None
@@ -137,7 +139,7 @@ def _conditions(record: Record) -> str:
         f"{task.caches} caches",
         f"method {record.method}",
         f"kernels {record.program_digest[:8]}" if record.program_digest else "",
-        f"{only.strategy} search of up to {task.budget.trials} trials or {task.budget.seconds:,.10g} s",
+        f"{only.strategy} search of {cells.budget(task.budget)}",
         *(f"only {limit}" for limit in limited if limit),
         f"the median of {len(record.runs)} repetitions" if record.repetitions else "",
         *(f"{name} {version}" for name, version in record.versions.items()),
@@ -164,6 +166,7 @@ class _Data:
             "fields": Cell._fields,
             "advice": ADVICE,
             "aboutShares": SHARE,
+            "aboutModels": models.ABOUT,
             "results": str(self._results),
             "devices": [self._device(device) for device in self._grid.devices],
             "rows": [*map(self._row, self._grid.rows, self._grid.likeness)],
@@ -238,6 +241,7 @@ class _Data:
             "key": f"{slot(row[0].task)[:8]}-{problem.seed}",  # names the row in the page's address
             "title": cells.title(row[0]),
             "program": problem.program,
+            "isModel": row[0].task.is_model,
             "name": problem.name,
             "repeats": problem.repeats,
             "flops": problem.flops,
@@ -259,6 +263,7 @@ class _Data:
             run=[*map(self._text, self._commands.run(record))],
             conditions=self._text(_conditions(record)),
             exhausted=record.ended_by == "space",
+            model=self._model(record),
         )
         if not best:
             return cell
@@ -268,7 +273,7 @@ class _Data:
             low=_short(best.ci_low_s),
             high=_short(best.ci_high_s),
             variant=variant,
-            special=bool(best.arithmetic) or variant != best.variant,
+            special=bool(best.arithmetic) or (variant != best.variant and not record.task.is_model),
             config=self._text(config_text(best.config)),
             doubts=best.doubts,
             error=_short(best.error, 2),
@@ -281,6 +286,18 @@ class _Data:
             shareNote=self._text(self._grid.share_note(record)),
             errors=self._errors(record),
         )
+
+    def _model(self, record: Record) -> dict[str, Any] | None:
+        if not (model := record.model):
+            return None
+        run = models.reference_run(record)
+        return model.model_dump(include={"launches", "peak_bytes", "build_s", "load_s"}) | {
+            "library": run and run.time and run.time._asdict(),
+            "speedup": run and run.speedup and run.speedup._asdict(),
+            "layers": [
+                [self._text(each.name), self._text(each.kind), _short(each.seconds)] for each in model.layers
+            ],
+        }
 
     def _errors(self, record: Record) -> list[tuple[int, float | None, float | None]]:
         found = [(name, best.time.median, best.result.error) for name, best in variant_bests(record).items()]

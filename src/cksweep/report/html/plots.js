@@ -120,17 +120,11 @@ function whyNoEffects(device, program) {
 function effectBars(device, program) {
   const found = data.effects.find((each) => each.device === device.at && each.program === program)?.found;
   if (!found) return note(whyNoEffects(device, program));
+  const named = ({ variant, parameter }) =>
+    variant ? [h("span.name", null, parameter), ` ${variant}`] : "the variant";
   return found
     .slice(0, 10)
-    .map(({ variant, parameter, share, trials }) =>
-      h(
-        "div.effect",
-        null,
-        h("span", null, variant ? [h("span.name", null, parameter), ` ${variant}`] : "the variant"),
-        h("div.track", null, h("i", { style: `width:${100 * share}%;background:${colour(device.at)}` })),
-        small(`${percent(share)}, ${count(trials, "trial")}`),
-      ),
-    );
+    .map((effect) => shareBar(named(effect), effect.share, device, count(effect.trials, "trial")));
 }
 
 function tuning() {

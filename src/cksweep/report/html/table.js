@@ -22,7 +22,7 @@ const wordsOf = (node) => (node instanceof Text ? node.data : [...node.childNode
 // `menus` maps a label to {options, of(item)}. `items` may be a function. `group(item)` heads runs of rows.
 // Gives {card, draw}.
 function table({ id, title, columns, items, menus = {}, controls, above, below, group, ...options }) {
-  const { kind = "list", noun = "row", page = PAGE } = options;
+  const { kind = "list", noun = "row", page = PAGE, isChart = kind === "heat" } = options;
   const [box, more, tally] = [h("div.scroll"), h("div.more"), h("span.tally")];
   const many = columns.filter((column) => column.device);
   const keyOf = (column) => column.device?.id ?? slug(column.head);
@@ -175,7 +175,7 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
 
   draw();
   paper.redraws.push(list);
-  const buttons = h("span.buttons", null, csvButton(title, csvLines), kind === "heat" && svgButton(title));
+  const buttons = h("span.buttons", null, csvButton(title, csvLines), isChart && svgButton(title));
   const tools = [controls, chosen.map(([{ view }]) => view), filter, buttons];
   const top = h("div.controls", null, h("h3", null, title, " ", tally), tools);
   return { draw, card: h("div.card.table", { id }, top, above, box, more, below) };

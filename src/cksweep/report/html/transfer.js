@@ -15,7 +15,7 @@ function transferTile(trips, range) {
 }
 
 function transferMatrix() {
-  const swept = distinct(data.transfers.map(([row]) => rows[row]));
+  const swept = distinct(data.transfers.map(([row]) => data.rows[row]));
   const hosts = devices.filter((device) => data.transfers.some(([, source]) => source === device.at));
   const choices = [["", "geometric mean of all"], ...swept.map((row) => [row.key, rowText(row)])];
   const problem = menu("slowdown-problem", "Problem", choices, () => {
@@ -26,7 +26,7 @@ function transferMatrix() {
   function gather() {
     trips = devices.map(() => devices.map(() => []));
     for (const [row, source, visits] of data.transfers) {
-      if (problem.value && rows[row].key !== problem.value) continue;
+      if (problem.value && data.rows[row].key !== problem.value) continue;
       for (const [target, median, low, high] of visits) {
         trips[source][target].push(typeof median === "string" ? { status: median } : { median, low, high });
       }

@@ -10,7 +10,7 @@ from cksweep.errors import printable
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.output.terminal import GAP, console, say, show
-from cksweep.report.sections import summary
+from cksweep.report.sections import model_summary, summary
 from cksweep.report.tables import Table
 from cksweep.support import layout
 
@@ -20,8 +20,13 @@ MAX_SHOWN_ROWS = 100  # a longer table is only in the files
 def end_report(grid: Grid, results: Path, said: str = "") -> None:
     """Ends a command that has written the reports. `said` has the messages that it has printed already."""
     show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
-    files = f"{layout.MARKDOWN_REPORT} and {layout.MAIN_TABLE}"
-    _conclude(grid, f"Open {results / layout.HTML_REPORT}. Beside it are {files}.")
+    _conclude(grid, _what_to_open(results))
+
+
+def end_infer(grid: Grid, results: Path, *, has_report: bool) -> None:
+    """Ends a command that has run whole models, whose layers it leaves to the report."""
+    show(*model_summary(grid))
+    _conclude(grid, _what_to_open(results) if has_report else "")
 
 
 def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
@@ -31,9 +36,15 @@ def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
     _conclude(grid, f"For the charts, run `cksweep report{option}` and open {results / layout.HTML_REPORT}.")
 
 
+def _what_to_open(results: Path) -> str:
+    others = f"{layout.MARKDOWN_REPORT} and {layout.MAIN_TABLE}"
+    return f"Open {results / layout.HTML_REPORT}. Beside it are {others}."
+
+
 def _conclude(grid: Grid, next_step: str) -> None:
     out = console()
     for at, finding in enumerate(answer(grid)):
         say(out, f"{finding.claim}.", "" if at else "bold", rest=GAP)
         say(out, finding.basis, "dim", GAP, GAP)
-    out.print(Text(f"\n{printable(next_step)}"), soft_wrap=True)  # a path must stay whole
+    if next_step:
+        out.print(Text(f"\n{printable(next_step)}"), soft_wrap=True)  # a path must stay whole

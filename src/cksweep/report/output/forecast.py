@@ -12,14 +12,16 @@ from cksweep.store.folders import slot
 TRIAL_S = 0.75
 FINALS_S = 1.0
 PROBE_S = 5.0
-TRANSFER_S = 2.0  # of one problem on one device
-LONG_S = 1e5  # a time limit beyond this stands for none
+MODEL_S = 8.0  # to build, check and time a whole one
+TRANSFER_S = 3.0  # of one problem on one device
 
 
 def tuning_s(task: Task, *, is_probe: bool) -> float:
     """Guesses how long a task takes, from its budget alone."""
     if is_probe:
         return PROBE_S
+    if task.is_model:
+        return MODEL_S
     if fixed := task.restriction.configurations:
         return len(fixed) * TRIAL_S + FINALS_S
     return min(task.budget.trials * TRIAL_S, task.budget.seconds) + FINALS_S
@@ -44,27 +46,27 @@ def wall_s(seconds: Mapping[str, float], devices: Sequence[Device], *, side_by_s
 def forecast(plan: Plan, pending: Sequence[Task], seconds: float, *, transfers: bool) -> str:
     """Words what the pending tasks are, and that all of it takes about `seconds`."""
     probes = {probe.key for probe in plan.probes}
-    tasks = [task for task in pending if task.key not in probes]
+    due = [task for task in pending if task.key not in probes]
     names = cells.device_names(plan.devices)
     busy = [*dict.fromkeys(names[task.device.id] for task in pending)]
-    devices = " and ".join(busy) if len(busy) <= 2 else counted(len(busy), "device")
-    if tasks:
+    steps = []
+    if tasks := [task for task in due if not task.is_model]:
         problems = len({(slot(task), task.problem.seed) for task in tasks})
-        text = f"Tuning {counted(problems, 'problem')} on {devices}, with {_budget(tasks[0])} each."
-    else:
-        text = f"Measuring the limits of {devices}."
-    if stored := sum(task.key not in probes for task in plan.runnable) - len(tasks):
-        text += f" Already stored: {counted(stored, 'result')}."
-    later = ["measuring the limits of each device"] if tasks and len(tasks) < len(pending) else []
+        steps.append(f"tune {counted(problems, 'problem')}, with {_budget(tasks[0])} each")
+    if models := {task.problem.key for task in due if task.is_model}:
+        steps.append(f"run {counted(len(models), 'whole model')}")
+    if len(due) < len(pending):
+        steps.append("measure the limits")
     if transfers:
-        later.append("trying each winner on the other devices and shapes")
-    if later:
-        text += f" Then {' and '.join(later)}."
+        steps.append("try the winners of other devices and shapes")
+    devices = " and ".join(busy) if len(busy) <= 2 else counted(len(busy), "device")
+    text = f"On {devices}: {'; '.join(steps)}."
+    if stored := sum(task.key not in probes for task in plan.runnable) - len(due):
+        text += f" Already stored: {counted(stored, 'result')}."
     return f"{text} Expect about {roughly(seconds)}."
 
 
 def _budget(task: Task) -> str:
     if fixed := task.restriction.configurations:
         return counted(len(fixed), "fixed configuration")
-    seconds = f" or {task.budget.seconds:g} s" if task.budget.seconds < LONG_S else ""
-    return f"up to {counted(task.budget.trials, 'trial')}{seconds}"
+    return cells.budget(task.budget)

@@ -1,5 +1,6 @@
 """Live progress, read from the journals, so that it is the same for jobs in any process."""
 
+import math
 import threading
 import time
 from collections import Counter, deque
@@ -42,6 +43,7 @@ class Watcher:
         self._names = cells.device_names(self._devices)
         self._sizes = [self._journal_size(task) for task in pending]
         self._probes = {probe.key for probe in plan.probes}
+        self._tuned_sizes: list[int] = []
         self._guesses_s = [forecast.tuning_s(task, is_probe=task.key in self._probes) for task in pending]
         self._journals: dict[int, Journal] = {}
         self._queues: dict[str, deque[int]] = {}  # each device's tasks, in the order that it takes them
@@ -98,17 +100,20 @@ class Watcher:
         self._spoke = time.monotonic()
 
     def _watch(self) -> None:
+        state, stated = "", -math.inf
         while not self._stop.wait(INTERVAL_S):
             self._look()
-            if self._view.disable and time.monotonic() - self._spoke > SILENCE_S and (state := self._state()):
+            if time.monotonic() - stated > SILENCE_S / 2:  # it looks at every task
+                state, stated = self._state(), time.monotonic()
+            if not self._view.disable:
+                self._view.update(self._all, now=state, refresh=True)
+            elif state and time.monotonic() - self._spoke > SILENCE_S:
                 self._say(f"... {'; '.join([*self._now.values(), state])}")
 
     def _look(self) -> None:
         for queue in self._queues.values():
             while queue and self._has_ended(queue[0]):
                 self._finish(queue.popleft())
-        if not self._view.disable:
-            self._view.update(self._all, now=self._state(), refresh=True)
 
     def _guess_s(self, places: Iterable[int]) -> float:
         """Guesses the time of these pending tasks, and of the transfers."""
@@ -123,13 +128,19 @@ class Watcher:
         """Says how much is left. The guess is corrected by the pace so far."""
         waiting = [at for queue in self._queues.values() for at in queue]
         if not waiting:
-            spent = forecast.roughly(time.monotonic() - self._advanced)
-            return f"trying the winners on the other devices and shapes, for {spent} now" * self._transfers
+            return self._transfer_state() if self._transfers else ""
         left_s = self._guess_s(waiting)
         prior_s = 0.1 * self._expected_s  # keeps the first task from setting the pace alone
         pace = (self._advanced - self._began + prior_s) / (self._expected_s - left_s + prior_s)
-        left_s = left_s * pace - (time.monotonic() - self._advanced)
-        return f"about {forecast.roughly(left_s)} left" if left_s > 0 else "taking longer than expected"
+        begun_s = min(time.monotonic() - self._advanced, pace * self._guesses_s[waiting[0]])
+        return f"about {forecast.roughly(pace * left_s - begun_s)} left"
+
+    def _transfer_state(self) -> str:
+        """Counts the tasks whose journals have grown since the tuning ended."""
+        sizes = [*map(self._journal_size, self._plan.tasks)]
+        self._tuned_sizes = self._tuned_sizes or sizes
+        begun = sum(size > before for size, before in zip(sizes, self._tuned_sizes, strict=True))
+        return f"trying the winners of other devices and shapes: {begun} of at most {len(sizes)} cases"
 
     def _has_ended(self, at: int) -> bool:
         """Says whether a task has ended. If it is under way, this also notes how far it has come."""
@@ -162,7 +173,9 @@ class Watcher:
         self._done[id_] += 1
         record = outcome(task, self._plan.results)
         best = record.best
-        result = f"{cells.duration(best.median_s)}, {cells.speed(best)}" if best else record.status
+        result = cells.duration(best.median_s) if best else record.status
+        if best and (best.gflops or best.gbps):
+            result += f", {cells.speed(best)}"
         self._say(
             f"{self._names[id_]} {self._done[id_]}/{self._totals[id_]}: {cells.title(record)}: {result}"
         )
