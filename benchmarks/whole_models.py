@@ -66,6 +66,10 @@ def bert(folder: Path) -> Written:
     import torch
     from transformers import BertConfig, BertModel
 
+    class Bert(BertModel):
+        def forward(self, ids):  # the exporter would pass all of BertModel's defaults by position
+            return tuple(super().forward(input_ids=ids).values())
+
     torch.manual_seed(0)
-    module, ids = BertModel(BertConfig()).eval(), torch.randint(30000, (32, 128))
+    module, ids = Bert(BertConfig()).eval(), torch.randint(30000, (32, 128))
     return Written(hub.exported(module, {"input_ids": ids.numpy()}, folder / "bert.onnx"), "", module, ids)
