@@ -8,9 +8,9 @@ from typing import Any
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.cli.budgets import add_budget, budget_of, require_place_to_save
 from cksweep.cli.problems import add_reading, reading_of
 from cksweep.cli.report import publish
+from cksweep.cli.run import add_budget, budget_of, require_place_to_save
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.experiment import Budget, Experiment, Work, warn_of_sizes, whole_models
 from cksweep.experiments.plan import Plan

@@ -2,7 +2,7 @@
 
 import json
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from cksweep.api import Arrays
 from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.cli.budgets import add_budget, budget_of, require_place_to_save
 from cksweep.cli.problems import add_reading, listed_work, reading_of
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
@@ -69,6 +68,40 @@ def add_commands(commands: Commands) -> None:
     add("--save", type=Path, metavar="F.npz", help="write the winner's inputs and outputs")
     about = "a program, optional with --problems or descriptors; then benchdnn's options and descriptors"
     add_reading(command, "[PROGRAM] [DESCRIPTOR ...]", about)
+
+
+def add_budget(command: ArgumentParser, usual: Budget, scope: str) -> None:
+    """Adds the options that limit a search, and that say what is measured again."""
+    add = command.add_argument
+    add("--trials", metavar="N", help=f"most trials {scope} (default {usual.trials})")
+    add(
+        "--seconds",
+        metavar="S",
+        help=f"most search time {scope} (default {usual.seconds:g}; none with --trials)",
+    )
+    add("--timeout", metavar="SECONDS", help="deadline of a trial's build, and its run (default 20 and up)")
+    add("--plain", action="store_true", help="no variants with other arithmetic, such as tf32x3")
+    add("--fresh", action="store_true", help="measure again")
+    add("--retry-failed", action="store_true", help="retry the trials that failed")
+
+
+def budget_of(args: Namespace, usual: Budget) -> Budget:
+    """Validates and returns the limits that `add_budget` declared."""
+    limits = {name: value for name in Budget.model_fields if (value := getattr(args, name)) is not None}
+    if "trials" in limits:
+        limits.setdefault("seconds", 1e6)  # who asks for N trials wants N
+    try:
+        return validate(Budget, usual.model_dump(exclude_defaults=True) | limits)
+    except BadInput as error:
+        raise BadInput(f"--{error}") from None
+
+
+def require_place_to_save(args: Namespace) -> None:
+    """Refuses a --save that names a folder, or the file of --input."""
+    if args.save and args.save.is_dir():
+        raise BadInput(f"--save {args.save}: that is a folder")
+    if args.save and args.input and args.save.resolve() == args.input.resolve():
+        raise BadInput(f"--save {args.save}: that is the input file")
 
 
 def run(args: Namespace) -> int:

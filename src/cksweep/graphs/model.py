@@ -22,7 +22,8 @@ from cksweep.formats.onnx.spelled_out import Neighbours
 from cksweep.problems.network import Reading
 
 MOST_FOLDED = 1 << 24  # elements that folding may add to a node's constant inputs
-RANDOM = ("Random", "Bernoulli", "Multinomial")
+# The first three differ in every run. The onnx package evaluates the last only for some shapes.
+NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "GatherElements")
 # The positions of the inputs whose values decide sizes, or which kernel runs.
 SETTINGS = {
     **dict.fromkeys("CumSum Expand Reshape Split Squeeze Tile Trilu Unsqueeze Upsample".split(), (1,)),
@@ -154,7 +155,7 @@ class Model:
         return helper.tensor_dtype_to_np_dtype(self.shapes.element(name))
 
     def _folds(self, node: NodeProto) -> bool:
-        if not is_standard(node) or subgraphs(node) or node.op_type.startswith(RANDOM):
+        if not is_standard(node) or subgraphs(node) or node.op_type.startswith(NEVER_FOLDED):
             return False
         if node.op_type in ("Shape", "Size"):
             return self.shapes.shape(node.input[0]) is not None
