@@ -67,8 +67,9 @@ def bert(folder: Path) -> Written:
     from transformers import BertConfig, BertModel
 
     class Bert(BertModel):
-        def forward(self, ids):  # the exporter would pass all of BertModel's defaults by position
-            return tuple(super().forward(input_ids=ids).values())
+        def forward(self, ids):  # BertModel's own makes a mask in a CUDA graph, which slows attention down
+            states = self.encoder(self.embeddings(input_ids=ids))[0]
+            return states, self.pooler(states)
 
     torch.manual_seed(0)
     module, ids = Bert(BertConfig()).eval(), torch.randint(30000, (32, 128))
