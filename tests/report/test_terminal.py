@@ -1,6 +1,7 @@
 """What a sweep, `cksweep run` and `cksweep report` print into a pipe, and the answer that they end with."""
 
 import re
+import shutil
 from pathlib import Path
 
 import made_up
@@ -10,6 +11,7 @@ from made_up import record, task
 
 from cksweep.experiments.plan import Restriction
 from cksweep.files import DATA_ROOT
+from cksweep.report import publish
 from cksweep.report.answer import answer
 from cksweep.report.cells import device_names
 from cksweep.report.grid import Grid
@@ -86,6 +88,19 @@ def test_the_headline_claims_no_more_than_the_results_show(times, claim):
         for width, s in own.items()
     ]
     assert answer(Grid(records))[0].claim.startswith(claim)
+
+
+def test_the_tables_of_a_large_report_come_the_same_from_a_second_process(here, monkeypatch):
+    made_up.sweep(Path("results"), [record(task(made_up.device("a")), 1.0)])
+    here.cksweep("report", "--no-recorded")
+    tables = {path: path.read_bytes() for path in Path("results/tables").iterdir()}
+    shutil.rmtree("results/tables")
+    monkeypatch.setattr(publish, "MANY", 0)
+    here.cksweep("report", "--no-recorded")
+    assert {path: path.read_bytes() for path in tables} == tables
+    shutil.rmtree("results/tables")
+    Path("results/tables").touch()
+    assert "could not be written" in here.cksweep("report", "--no-recorded", status=1).err
 
 
 def test_no_two_devices_have_one_name():

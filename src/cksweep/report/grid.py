@@ -53,6 +53,7 @@ class Grid:
 
     def __post_init__(self) -> None:
         self.rooflines = rooflines(self.probes, self.records)
+        self._paths: dict[int, tuple[Record, Path]] = {}  # by id(), which holding the record keeps unique
         self._columns = _by_device(self.records)
         self.devices: list[Device] = [column[0].task.device for column in self._columns.values()]
         shapes: dict[str, list[Record]] = {}
@@ -135,7 +136,9 @@ class Grid:
         """
         if not (run or record).ended_by:
             return None
-        path = record.task.record_path(Path())
+        if id(record) not in self._paths:  # every table asks
+            self._paths[id(record)] = record, record.task.record_path(Path())
+        _, path = self._paths[id(record)]
         folder = self.files.get(record.task.key, path.parent)
         return (folder.with_name(run.task.key) if run and record.repetitions else folder) / path.name
 

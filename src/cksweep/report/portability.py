@@ -53,13 +53,16 @@ def shared(grid: Grid) -> list[list[Record]]:
     return [row for row in rows.values() if len(row) > 1 and any(r.task.key in grid.visits for r in row)]
 
 
-def visits(grid: Grid) -> Iterator[tuple[Record, list[tuple[Record, Transferred]]]]:
-    """Yields each winner's record, with each device's record and how that winner did on the device."""
+@lru_cache(maxsize=1)
+def visits(grid: Grid) -> list[tuple[Record, list[tuple[Record, Transferred]]]]:
+    """Lists each winner's record, with each device's record and how that winner did on the device."""
+    found = []
     for row in shared(grid):
         targets = [(record, grid.transfers[record.task.key]) for record in row]
         for source in row:
             name = source.best.name if source.best else ""
-            yield source, [(target, known[name]) for target, known in targets if name in known]
+            found.append((source, [(target, known[name]) for target, known in targets if name in known]))
+    return found
 
 
 def _hosts(grid: Grid) -> list[str]:
@@ -67,6 +70,7 @@ def _hosts(grid: Grid) -> list[str]:
     return [*dict.fromkeys(grid.label(record.task.device) for row in shared(grid) for record in row)]
 
 
+@lru_cache(maxsize=1)
 def in_words(grid: Grid) -> list[str]:
     """Says what it costs to use each device's winners on the others, and which devices that leaves out."""
     hosts = _hosts(grid)

@@ -1,18 +1,19 @@
 """Writes the CSV tables. Names from drivers and users stay text in a spreadsheet."""
 
 import csv
-import io
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 
 from cksweep.catalog.candidate import config_text
 from cksweep.errors import printable
-from cksweep.files import write_text
+from cksweep.files import replacing, write_text
 from cksweep.report import cells, portability
 from cksweep.report.grid import Grid, differences
-from cksweep.report.studies.rows import columns_of, study_rows
+from cksweep.report.studies.rows import RowGroup, columns_of, row_groups
 from cksweep.store.models import Record
 from cksweep.support import layout
 
@@ -24,6 +25,7 @@ COLUMNS = """
     constants restriction roofline_note check solves objective repetitions runs_low_s runs_high_s yardstick_s
     quirks screen_on
 """.split()
+WRITER = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # `writerow` returns the line
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
 
 
@@ -39,7 +41,7 @@ def write_tables(grid: Grid, results: Path) -> None:
     columns = [*COLUMNS, *inputs, *factors, *metrics]
 
     def line(row: dict[str, object]) -> str:
-        return _csv([map(row.get, columns)])
+        return _line(map(row.get, columns))
 
     lines = {}  # by the record's id(); each goes into two tables
     for records in grid.rows:
@@ -53,23 +55,36 @@ def write_tables(grid: Grid, results: Path) -> None:
         sheets[names[record.task.device.id]].append(record)
         sheets[results / layout.MAIN_TABLE].append(record)
     for path, records in sheets.items():
-        write_text(path, _csv([columns]) + "".join(lines[id(record)] for record in records))
-    for name, rows in study_rows(grid).items():
-        header = columns_of(name, rows)
-        write_text(
-            results / layout.STUDY_TABLES[name], _csv([header]) + _csv(map(row.get, header) for row in rows)
-        )
+        write_text(path, _line(columns) + "".join(lines[id(record)] for record in records))
+    for name, groups in row_groups(grid).items():
+        with replacing(results / layout.STUDY_TABLES[name]) as file:
+            file.writelines(text.encode() for text in _study_table(name, groups))
     (results / layout.TRANSFER_TABLE).unlink(missing_ok=True)
     if len(grid.devices) > 1:
-        text = _csv([portability.TRANSFER_COLUMNS]) + _csv(portability.transfer_rows(grid))
+        text = _line(portability.TRANSFER_COLUMNS) + _csv(portability.transfer_rows(grid))
         write_text(results / layout.TRANSFER_TABLE, text)
 
 
+def _study_table(name: str, groups: Sequence[RowGroup]) -> Iterator[str]:
+    """Yields a table's text, group by group. The columns that a group has in common lie at both ends."""
+    header = columns_of(name, itertools.chain(*([common, *rows] for common, rows in groups)))
+    yield _line(header)
+    shared = {column for common, _ in groups for column in common}
+    places = [at for at, column in enumerate(header) if column not in shared]
+    before, own, after = header[: places[0]], header[places[0] : places[-1] + 1], header[places[-1] + 1 :]
+    for common, rows in groups:
+        start = _line([*map(common.get, before), None]).removesuffix("\n")
+        end = _line([None, *map(common.get, after)]) if after else "\n"
+        yield "".join([start + _line(map(row.get, own))[:-1] + end for row in rows])
+
+
 def _csv(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    safe = ([_spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(safe)
-    return text.getvalue()
+    return "".join(map(_line, rows))
+
+
+def _line(row: Iterable[object]) -> str:
+    line: str = WRITER.writerow([_spreadsheet_text(cell) if type(cell) is str else cell for cell in row])
+    return line
 
 
 def _row(grid: Grid, record: Record) -> dict[str, object]:

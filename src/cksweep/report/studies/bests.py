@@ -32,6 +32,7 @@ def _time(result: Trial | Winner) -> Summary:
 def variant_bests(record: Record) -> dict[str, VariantBest]:
     """Returns the best of each variant that passed, by the record's objective."""
     wrong = record.disproved
+    treatment = record.task.treatment
     found: dict[str, list[Trial | Winner]] = {}
     for run in record.runs:
         by_variant: dict[str, list[Trial]] = {}
@@ -39,12 +40,12 @@ def variant_bests(record: Record) -> dict[str, VariantBest]:
             if trial.median_s and not (wrong and trial.name in wrong):
                 by_variant.setdefault(trial.variant, []).append(trial)
         finals = {
-            best.variant: best for best in (run.best_plain, run.best) if best and best.name not in wrong
+            best.variant: best
+            for best in (run.best_plain, run.best)
+            if best and not (wrong and best.name in wrong)
         }
         for variant, trials in by_variant.items():
-            best = finals.get(variant) or min(
-                contenders(trials), key=lambda t: cost(t, record.task.treatment)
-            )
+            best = finals.get(variant) or min(contenders(trials), key=lambda t: cost(t, treatment))
             found.setdefault(variant, []).append(best)
     return {
         variant: VariantBest(sorted(bests, key=_time)[len(bests) // 2], between_runs([*map(_time, bests)]))

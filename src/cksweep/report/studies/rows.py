@@ -1,9 +1,10 @@
 """Tidy rows of every trial, every variant's best and every library; docs/results.md describes the columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from cksweep.catalog.candidate import config_text
+from cksweep.catalog.candidate import Candidate, config_text
 from cksweep.report.grid import Grid
 from cksweep.report.studies.bests import library_runs, variant_bests
 from cksweep.store.models import Record, Trial, Winner
@@ -21,9 +22,24 @@ COLUMNS = {
 }
 
 
+class RowGroup(NamedTuple):
+    """The rows of one record. What they all have in common is held once, since there can be a million."""
+
+    common: DataRow
+    rows: list[DataRow]
+
+
 def study_rows(grid: Grid) -> dict[str, list[DataRow]]:
     """Returns the rows of each of the three tables, by its name."""
-    tables: dict[str, list[DataRow]] = {name: [] for name in COLUMNS}
+    tables = row_groups(grid)
+    return {
+        name: [common | row for common, rows in groups for row in rows] for name, groups in tables.items()
+    }
+
+
+def row_groups(grid: Grid) -> dict[str, list[RowGroup]]:
+    """Returns the same rows in groups, none of which is empty."""
+    tables: dict[str, list[RowGroup]] = {name: [] for name in COLUMNS}
     for record in (*grid.records, *grid.others):
         task, problem = record.task, record.task.problem
         about = {
@@ -33,13 +49,15 @@ def study_rows(grid: Grid) -> dict[str, list[DataRow]]:
             "dtype": problem.dtype,
         }
         about |= _prefixed("factor", task.treatment.factors) | _prefixed("input", problem.inputs)
-        tables["trials"] += (about | row for row in _trials(grid, record))
-        tables["variants"] += (about | row for row in _variants(record))
-        tables["libraries"] += (about | row for row in library_rows(record))
-    return tables
+        for run in record.runs:
+            place = {"repetition": run.task.treatment.repetition, "record": str(grid.file(record, run))}
+            tables["trials"].append(RowGroup(about | place, [*_trials(run)]))
+        tables["variants"].append(RowGroup(about, [*_variants(record)]))
+        tables["libraries"].append(RowGroup(about, [*library_rows(record)]))
+    return {name: [group for group in groups if group.rows] for name, groups in tables.items()}
 
 
-def columns_of(table: str, rows: Sequence[DataRow]) -> list[str]:
+def columns_of(table: str, rows: Iterable[DataRow]) -> list[str]:
     """Returns a table's header for these rows."""
     present = dict.fromkeys(name for names in dict.fromkeys(map(tuple, rows)) for name in names)
     columns = ["device", "program", "problem", "dtype"]
@@ -51,7 +69,12 @@ def columns_of(table: str, rows: Sequence[DataRow]) -> list[str]:
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> DataRow:
-    return {f"{prefix}_{name}": value for name, value in values.items()}
+    return dict(zip(_names(prefix, *values), values.values(), strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _names(prefix: str, *names: str) -> list[str]:
+    return [f"{prefix}_{name}" for name in names]
 
 
 def _measured(result: Trial | Winner) -> DataRow:
@@ -61,25 +84,31 @@ def _measured(result: Trial | Winner) -> DataRow:
         "check": result.check,
         "energy_j": result.energy_j,
     }
-    return row | _prefixed("metric", result.metrics)
+    return row | _prefixed("metric", result.metrics) if result.metrics else row
 
 
-def _trials(grid: Grid, record: Record) -> Iterator[DataRow]:
-    for run in record.runs:
-        about = {"repetition": run.task.treatment.repetition, "record": str(grid.file(record, run))}
-        origins = {step.name: step.origin for step in run.warm_start}
-        winner = run.best and run.best.name
-        for step, trial in enumerate(run.trials, 1):
-            name = trial.name
-            yield {
-                **about,
-                **_measured(trial),
-                **_prefixed("param", trial.config),
-                **{"step": step, "status": trial.status, "message": " ".join(trial.message.split())},
-                **{"median_s": trial.median_s, "ci_low_s": trial.ci_low_s, "ci_high_s": trial.ci_high_s},
-                **{"build_s": trial.build_s, "samples": trial.samples, "clock": trial.clock},
-                **{"origin": origins.get(name, ""), "winner": name == winner},
-            }
+def _trials(run: Record) -> Iterator[DataRow]:
+    for step, trial in enumerate(run.trials, 1):
+        origins = [start.origin for start in run.warm_start if _is_same(trial, start)]
+        yield {
+            **_measured(trial),
+            **_prefixed("param", trial.config),
+            "step": step,
+            "status": trial.status,
+            "message": " ".join(trial.message.split()),
+            "median_s": trial.median_s,
+            "ci_low_s": trial.ci_low_s,
+            "ci_high_s": trial.ci_high_s,
+            "build_s": trial.build_s,
+            "samples": trial.samples,
+            "clock": trial.clock,
+            "origin": origins[-1] if origins else "",
+            "winner": bool(run.best and _is_same(trial, run.best)),
+        }
+
+
+def _is_same(one: Candidate, other: Candidate) -> bool:
+    return one.variant == other.variant and one.config == other.config
 
 
 def _variants(record: Record) -> Iterator[DataRow]:
