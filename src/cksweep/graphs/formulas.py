@@ -96,10 +96,12 @@ def padded(x: Formula, before: Sequence[int], shape: Sequence[int], fill: Formul
 
     def element(body: Body, at: Place) -> str:
         own = [(index + -pad, size) for index, pad, size in zip(at, before, x.shape, strict=True)]
-        result = body.variable(x.dtype, body.read(fill, [Index()] * len(fill.shape)))
-        with body.unless([condition for index, size in own for condition in index.outside(size)]):
-            body.line(f"{result} = {body.read(x, [body.inside(*each) for each in own])};")
-        return result
+        outside = [f"({condition})" for index, size in own for condition in index.outside(size)]
+        filling = body.read(fill, [Index()] * len(fill.shape))
+        if not x.size:
+            return filling
+        nearest = body.read(x, [body.clamped(*each) for each in own])  # so that no branch is needed
+        return f"{' | '.join(outside) or 0} ? {filling} : {nearest}"
 
     if x.shape == tuple(shape) and not any(before):
         return x

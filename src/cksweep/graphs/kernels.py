@@ -33,6 +33,7 @@ C_TYPES = {
 }
 RUN_WORK = 32768  # operations in one work-item's loop on a CPU
 SHORTEST_RUN = 16
+MOST_UNROLLED = 4  # turns of a loop. Only a run with no loop left inside it is vectorised
 DIVIDES_THE_LOOP = re.compile(r"\bi\b[^();]*\) [/%]")
 
 
@@ -113,6 +114,12 @@ class Body:
         """Returns the index for use where a condition has shown it to lie on an axis of this size."""
         return self.index(index, size) if index.outside(size) else index
 
+    def clamped(self, index: Index, size: int) -> Index:
+        """Returns the nearest index on an axis of this size."""
+        low = f"({index} < 0 ? 0 : {index})" if index.least < 0 else f"{index}"
+        nearest = f"{index} >= {size} ? {size - 1} : {low}" if index.most >= size else low
+        return self.index(nearest, size) if index.outside(size) else index
+
     def read(self, tensor: Formula, place: Sequence[Index]) -> str:
         """Returns a variable that holds one of the tensor's elements."""
         key = tensor, *place
@@ -149,6 +156,8 @@ class Body:
 
     @contextmanager
     def loop(self, count: int) -> Iterator[Index]:
+        if count <= MOST_UNROLLED:
+            self.line("#pragma unroll")
         name = f"v{len(self.lines)}"
         with self.block(f"for (int {name} = 0; {name} < {count}; {name}++)"):
             yield variable(name, count)

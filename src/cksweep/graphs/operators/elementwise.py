@@ -10,7 +10,7 @@ from cksweep.graphs.kernels import Formula, literal
 from cksweep.graphs.operators.node import Op, Operator
 from cksweep.graphs.steps import Unsupported
 
-LARGER = "({0} > {1} || {0} != {0} ? {0} : {1})"  # NaN wins
+LARGER = "(({0} > {1}) | ({0} != {0}) ? {0} : {1})"  # NaN wins, and no branch is needed
 SMALLER = LARGER.replace(">", "<")
 SOFTPLUS = "(fmax({0}, 0.0f) + log1p(exp(-fabs({0}))))"
 GELU = "0.5f * {0} * (1.0f + erf({0} * M_SQRT1_2_F))"
