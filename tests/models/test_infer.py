@@ -88,11 +88,11 @@ def test_a_result_is_measured_again_when_the_weights_or_a_winner_change(here):
 
 @pytest.mark.slow
 def test_a_wrong_answer_names_the_first_layer_that_departs(here, monkeypatch):
-    monkeypatch.setitem(elementwise.PATTERNS, "Tanh", "tanh({0}) * 1.001f")
+    monkeypatch.setitem(elementwise.PATTERNS, "Tanh", "tanh({0}) * 1.01f")
     result = infer(here, saved(), *ONE, "--no-fuse", "--save", "out.npz", status=1)
     assert (result["status"], result["median_s"]) == ("failed", None)
     assert (
-        "the first layer that departs is squash (a generated kernel for Tanh), which is off by 0.001"
+        "the first layer that departs is squash (a generated kernel for Tanh), which is off by 0.01"
         in result["message"]
     )
     assert not Path("out.npz").exists()

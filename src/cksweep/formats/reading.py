@@ -95,6 +95,16 @@ def read_by_size(
         return {sizes: _checked(entries, catalog, str(path)) for sizes, entries in found.items()}
 
 
+def model_readings(path: Path, reading: Reading) -> list[Reading]:
+    """Returns the choices for each whole model in a file: several, if sizes are given as lists."""
+    name, data, _ = _opened(path, reading.model_copy(update={"sample": None}))
+    if name != "onnx" or not reading.input_shape:
+        return [reading]
+    reader = _imported(path, READERS[name])
+    with located(path):
+        return [*reader.readings_by_size(reader.load(data).graph, reading).values()]
+
+
 def read_as_onnx(path: Path, reading: Reading, seed: int) -> tuple["ModelProto", Reading]:
     """Reads a whole model, and returns it with the choices that are still to be applied to it.
 

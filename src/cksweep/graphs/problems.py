@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput
 from cksweep.files import content_digest, unchanged
 from cksweep.formats.gathering import NetworkProblems, gather, network_name
-from cksweep.formats.onnx.inputs import readings_by_size
-from cksweep.formats.reading import read_as_onnx
+from cksweep.formats.reading import model_readings, read_as_onnx
 from cksweep.graphs.layouts import layout_for
 from cksweep.graphs.lowering import lower
 from cksweep.graphs.model import Model
@@ -38,10 +37,7 @@ def model_problems(path: Path, reading: Reading, variables: Variables, name: str
         raise BadInput(f"a whole model runs in float32 or float16, not in {variables.dtype}")
     reading = reading.with_batch_of(variables)
     seed = DEFAULT_SEED if variables.seed is None else variables.seed
-    proto, left = read_as_onnx(path, reading, seed)
-    with located(path):
-        readings = readings_by_size(proto.graph, reading) if left is reading else {"": reading}
-    for chosen in readings.values():
+    for chosen in model_readings(path, reading):
         sample = chosen.sample and str(Path(chosen.sample).expanduser().absolute())
         source = chosen.model_dump(mode="json", exclude_defaults=True) | {"file": str(path.absolute())}
         source |= {"sample": sample} if sample else {}

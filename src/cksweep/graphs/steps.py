@@ -95,12 +95,12 @@ def narrowed(value: Array) -> Array:
 
 
 class Builder:
-    """Adds the steps that store tensors and run programs. `name` is that of the node at hand."""
+    """Adds the steps that store tensors and run programs. `name` and `operator` are the current node's."""
 
     def __init__(self, target: Target, catalog: Catalog) -> None:
         self.target, self.catalog = target, catalog
         self.steps: list[GraphStep] = []
-        self.name = ""
+        self.name = self.operator = ""
         self._made: dict[object, Buffer] = {}  # so that nothing is computed or uploaded twice
 
     def dtype(self, own: str) -> str:
@@ -139,7 +139,9 @@ class Builder:
         kernel, result = generate(x, dtype, in_runs=self.target.is_cpu), Buffer(x.shape, dtype)
         buffers = {str(at): buffer for at, buffer in enumerate([*kernel.reads, result])}
         name, kind = [self.name, *kernel.nodes][-1], "+".join(dict.fromkeys(kernel.nodes.values()))
-        return GraphStep(name, kind or "copy", buffers, result, kernel=kernel)
+        return GraphStep(
+            name, kind or (f"part of {self.operator}" if x.work else "copy"), buffers, result, kernel=kernel
+        )
 
     def kept(self, x: Formula, layout: str = layouts.PLAIN, dtype: str = "") -> Formula:
         """Returns x as read from memory, so that it is computed only once. By default it keeps its type."""

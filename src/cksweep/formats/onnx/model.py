@@ -24,6 +24,7 @@ from cksweep.formats.onnx.spelled_out import matches
 from cksweep.problems.network import Reading
 
 MAX_EXPANDED = 200_000  # nodes, with every call of a function written out
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 NO_WEIGHTS = "the model cannot run without its external weights, which are missing"
 
 
@@ -61,7 +62,7 @@ def at_node(path: Path, nodes: Sequence[NodeProto]) -> Iterator[None]:
     """Reports what a damaged model raises as bad input at the last of the nodes."""
     try:
         yield
-    except (BadInput, ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (BadInput, *DAMAGE) as error:
         cause = error if isinstance(error, BadInput) else f"damaged: {error!s:.200}"
         raise BadInput(f"{_place(path, nodes[-1]) if nodes else path}: {cause}") from None
 

@@ -84,7 +84,7 @@ def _probed(shapes: Shapes, nodes: list[NodeProto], absent: dict[str, TensorProt
 
     Absent weights become inputs. No input states its shape, so that onnxruntime infers and checks none.
     """
-    read = {name for node in shapes.steps for name in reads(node)}
+    read = {name for node in shapes.steps for name in reads(node)} | shapes.results
     probes = []
     outputs = []
     for node in nodes:

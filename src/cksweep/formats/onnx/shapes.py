@@ -82,6 +82,7 @@ class Shapes:
         self._model = model
         self._observed = observed or Observed()
         self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
+        self.results = {output.name for output in model.graph.output}
         self.sizes = InputSizes(model.graph, reading)
         self.steps: list[NodeProto] = []  # the nodes passed so far, as a run must see them
         self.stored: list[TensorProto] = []  # the initialisers that those nodes may read

@@ -11,6 +11,7 @@ from cksweep.graphs.formulas import broadcast, gathered, looked_up, reshaped, sl
 from cksweep.graphs.indices import Index, Place, moved
 from cksweep.graphs.kernels import Body, Formula
 from cksweep.graphs.operators.node import Op, Operator
+from cksweep.graphs.steps import Unsupported
 
 MOST_PARTS = 32  # that one kernel joins, since it has a parameter for each
 
@@ -123,6 +124,25 @@ def _gather_places(op: Op) -> Formula:
     return result
 
 
+def _gather_quantised(op: Op) -> Formula:
+    """Serves onnxruntime's GatherBlockQuantized, for rows of levels that are packed into bytes."""
+    table, indices, scales, *zeros = op.tensors
+    bits, shape, last = op.number("bits", 4), op.output_shape(), len(op.output_shape()) - 1
+    if len(table.shape) != 2 or op.number("gather_axis", 0) or op.number("quantize_axis", 1) not in (1, -1):
+        raise Unsupported("only rows of a matrix are gathered")
+
+    def spread(rows: Formula, step: int) -> Formula:
+        return view(gathered(rows, 0, indices), shape, lambda _, at: moved(at, last, at[last] // step))
+
+    def levels(packed: Formula, step: int) -> Formula:
+        level = f"{{0}} >> {{1}} / {step} % {8 // bits} * {bits} & {2**bits - 1}"
+        return formulas.mapped(level, spread(packed, step * 8 // bits), formulas.positions(shape, last))
+
+    block = op.number("block_size", 128)
+    zero = levels(zeros[0], block) if zeros else formulas.number(2 ** (bits - 1))
+    return formulas.mapped("{0} * ({1} - {2})", spread(scales, block), levels(table, 1), zero)
+
+
 def _depth_to_space(op: Op) -> Formula:
     batch, channels, height, width = op.x.shape
     side = op.number("blocksize")
@@ -156,6 +176,7 @@ OPERATORS: dict[str, Operator] = VIEWS | {
     "Concat": _concat,
     "ConstantOfShape": _filled,
     "Gather": _gather,
+    "GatherBlockQuantized": _gather_quantised,
     "GatherElements": _gather_elements,
     "GatherND": _gather_places,
     "Pad": _pad,

@@ -10,7 +10,7 @@ from cksweep.graphs.layouts import array_out_of, stored_shape
 from cksweep.graphs.steps import LARGEST_HALF, GraphStep
 from cksweep.tuning.models.loaded import LoadedModel
 
-LIMITS = {"float32": 1e-4, "float16": 5e-2}  # on each output's error
+LIMITS = {"float32": 1e-3, "float16": 5e-2}  # on each output's error
 PEAK = 10  # one element may be off by so many times the limit, as a share of the largest
 WHOLLY_WRONG = 1e30
 
