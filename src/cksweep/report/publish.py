@@ -13,7 +13,7 @@ from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.html.page import page
 from cksweep.report.importance import importance
-from cksweep.report.output.csv_tables import write_tables
+from cksweep.report.output.csv_tables import write_tables, write_transfers_table
 from cksweep.report.output.markdown import markdown_answer, markdown_table
 from cksweep.report.sections import SECTIONS
 from cksweep.support import layout
@@ -25,12 +25,13 @@ MANY = 2000  # records, whose tables are worth a process of their own
 def write_reports(grid: Grid, results: Path) -> None:
     """Writes every table and both reports into the results folder."""
     with _writing_tables(grid, results):
+        write_transfers_table(grid, results)
         _write_pages(grid, results)
 
 
 @contextmanager
 def _writing_tables(grid: Grid, results: Path) -> Iterator[None]:
-    """Writes the CSV tables, and those of a large grid on another core while the block runs."""
+    """Writes the results' CSV tables, and those of a large grid on another core while the block runs."""
     if len(grid.records) < MANY:
         write_tables(grid, results)
         yield
@@ -40,15 +41,22 @@ def _writing_tables(grid: Grid, results: Path) -> Iterator[None]:
         with exit_on_error():
             write_tables(grid, results)
 
-    gc.freeze()  # the records have no cycles, and searching them at the exit would take seconds
     child = multiprocessing.get_context("fork").Process(target=write)
     child.start()
     try:
         yield
     finally:
         child.join()
+    _abandon(grid)
     if child.exitcode:
         raise CksweepError(f"the tables in {results / layout.TABLES} could not be written")
+
+
+def _abandon(grid: Grid) -> None:
+    """Keeps Python from ever searching or freeing a grid, which would delay the exit by many seconds."""
+    cycle: list[object] = [grid]
+    cycle.append(cycle)
+    gc.freeze()
 
 
 def _write_pages(grid: Grid, results: Path) -> None:
