@@ -78,7 +78,8 @@ def test_equal_problems_are_tuned_once():
 
 def test_variables_under_a_sweep():
     sized = [(p.program, p.label) for p in problems(CLEAN, CK_WIDTH="9", CK_HEIGHT="5", CK_BSIZE="2")]
-    assert [name for name, _ in sized] == [name for name in Catalog().folders if name != "roofline"]
+    left_out = ("roofline", "qgemm")  # 9 terms fill no block of weights
+    assert [name for name, _ in sized] == [name for name in Catalog().folders if name not in left_out]
     assert set(sized) >= {
         ("absdiff", "2x5x9"),
         ("add", "2x5x9"),

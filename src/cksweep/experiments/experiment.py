@@ -11,12 +11,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from cksweep.api import Inputs
 from cksweep.catalog.description import MAX_INT, Description, parse_int
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput, located, unknown, warn
 from cksweep.files import DATA_ROOT
 from cksweep.problems.network import BATCH_VARIABLES, LOWER, MAX_PROBLEMS, Network, Reading, Texts
-from cksweep.problems.problem import MAX_SEED, Given, Problem, make_problem, parse_dtype, parse_inputs
+from cksweep.problems.problem import (
+    MAX_SEED,
+    Given,
+    Problem,
+    make_problem,
+    parse_dtype,
+    parse_inputs,
+    with_defaults,
+)
 from cksweep.problems.variables import Variables
 from cksweep.search.strategies import STRATEGIES, strategy_named
 from cksweep.support.documents import Section, load, plain_key, plain_keys, validate
@@ -219,7 +228,14 @@ def work_of(experiment: Experiment, catalog: Catalog, variables: Variables) -> W
     if not problems:
         for program in (catalog.program(name) for name in names if name not in probes):
             values = parse_inputs(program.description, variables.given(program.description))
-            problems.append(make_problem(program, values, variables.dtype, seed))
+            dtype = program.description.dtypes[0]
+            reason = program.unsupported(Inputs(**with_defaults(program.description, values), dtype=dtype))
+            try:
+                problems.append(make_problem(program, values, variables.dtype, seed))
+            except BadInput:
+                if only or not reason:
+                    raise
+                warn(f"{program.name} is left out: {reason}")  # sizes that suit the others may not suit it
     return Work(merged(problems), _told_apart(networks))
 
 

@@ -22,7 +22,7 @@ class Stored(NamedTuple):
     nbytes: int  # 0 if its type is unknown
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     """All of a file that comes before the weights."""
 
     settings: dict[str, Any]
@@ -76,7 +76,7 @@ def _stored(field: ReaderField) -> Stored:
     return Stored(shape, kind.name.lower(), math.prod(shape) * block_bytes // block)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> GgufHeader:
     """Reads a file's header. A file whose weights are cut short gets a warning."""
     try:
         reader = _Reader(path)
@@ -90,4 +90,4 @@ def read_header(path: Path) -> Header:
             f"{path}: the file is cut short, at {reader.data.size:,} of {reader.whole_bytes:,} bytes; "
             "its header is whole, and only that is read"
         )
-    return Header(settings, reader.stored)
+    return GgufHeader(settings, reader.stored)

@@ -11,7 +11,7 @@ from cksweep.api import ceil_div
 from cksweep.errors import BadInput, located, unknown
 from cksweep.formats import entries
 from cksweep.formats.entries import Entry
-from cksweep.formats.gguf.header import Header, Stored, read_header
+from cksweep.formats.gguf.header import GgufHeader, Stored, read_header
 from cksweep.problems.network import Reading
 
 # One step of decoding, and a prompt. The context counts the tokens in the cache and the new ones.
@@ -28,7 +28,7 @@ TABLES = ("token_embd", "position_embd", "token_types")  # of which a pass only 
 class _Pass:
     """One pass through a model, with some new tokens in each of a batch of sequences."""
 
-    header: Header
+    header: GgufHeader
     batch: int
     tokens: int
     context: int
