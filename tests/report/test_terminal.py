@@ -98,8 +98,8 @@ def test_the_tables_of_a_large_report_come_the_same_from_a_second_process(here, 
     monkeypatch.setattr(publish, "MANY", 0)
     here.cksweep("report", "--no-recorded")
     assert {path: path.read_bytes() for path in tables} == tables
-    shutil.rmtree("results/tables")
-    Path("results/tables").touch()
+    Path("results/tables/trials.csv").unlink()
+    Path("results/tables/trials.csv").mkdir()
     assert "could not be written" in here.cksweep("report", "--no-recorded", status=1).err
 
 
