@@ -21,6 +21,7 @@ from cksweep.devices.remote.conditions import QUESTIONS, Conditions, parse_condi
 from cksweep.devices.remote.host import target_of
 from cksweep.errors import DeviceError
 from cksweep.tuning.choosing import tuner
+from cksweep.tuning.models.loaded import LoadedModel
 from cksweep.tuning.running import watchdog
 
 pytestmark = pytest.mark.slow
@@ -79,6 +80,26 @@ def test_a_whole_model_runs_on_a_phone_within_its_limits(here, phone):
     assert (result["status"], result["layout"]) == ("ok", "nc4hw4")
     assert result["launches"] > 20
     assert max(phone.notes("queued")) == 16
+
+
+@pytest.mark.parametrize(("cuts", "status"), [(1, "ok"), (2, "failed")])
+def test_a_model_whose_link_is_cut_is_retried_once(here, phone, monkeypatch, cuts, status):
+    real = LoadedModel.first_run
+
+    def first_run(model):
+        if len(phone.notes("hints")) <= cuts:  # each agent gives one hint
+            phone.set(cut="no option", cutting="")
+        real(model)
+
+    monkeypatch.setattr(LoadedModel, "first_run", first_run)
+    net = here.write(
+        "net.prototxt",
+        'input: "x" input_shape { dim: [1, 6] } layer { name: "t" type: "TanH" bottom: "x" top: "y" }',
+    )
+    (result,) = json.loads(here.cksweep("infer", net, "--json", status=cuts - 1).out)["results"]
+    assert result["status"] == status
+    assert ("the link dropped" in result["message"]) == (cuts == 2)
+    assert len(phone.notes("hints")) == 2
 
 
 def test_a_half_precision_texture_runs_on_a_phone(here, phone):

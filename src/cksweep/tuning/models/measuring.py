@@ -183,21 +183,44 @@ class _Run:
             variant="fused" if parts.model.fuse else "unfused", config={"layout": model.layout}
         )
         try:
-            outcome = self._measured(executable, model, candidate)
+            outcome = self._judged(lambda: self._measured(executable, model, candidate))
             self._workers.vacate()
-        except (Rejected, WorkerError) as error:
+        except Rejected as error:
             self._workers.discard_worker()
-            status = error.status if isinstance(error, Rejected) else STATUSES[type(error)]
-            trial = Trial.model_validate({**candidate.model_dump(), "status": status, "message": str(error)})
-            library = self._library(self._reference.sample(6))
+            failure = {"status": error.status, "message": str(error)}
             outcome = {
                 "status": "failed",
-                "message": f"{status}: {error}",
-                "trials": [trial],
+                "message": f"{error.status}: {error}",
+                "trials": [Trial.model_validate(candidate.model_dump() | failure)],
                 "model": model,
-                "libraries": library,
+                "libraries": self._library(self._sample_reference(6)),
             }
         return Record(task=task, **outcome).model_copy(update=about)
+
+    def _judged(self, attempt: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Raises `Rejected` for a failure that is the model's, and `DeviceError` for any other.
+
+        On a remote a cut link looks like a crash, so the first crash there is forgiven.
+        """
+        device = self._task.device
+        may_reconnect = bool(device.remote)
+        while True:
+            is_open = False
+            try:
+                self._workers.open("float32")
+                is_open = True
+                return attempt()
+            except WorkerError as error:
+                was_stopped = self._workers.worker and self._workers.worker.link.was_stopped
+                self._workers.discard_worker()
+                if was_stopped:
+                    raise DeviceError(f"something outside cksweep ended the run: {error}") from None
+                if may_reconnect and isinstance(error, Crashed):
+                    may_reconnect = False
+                elif is_open:
+                    raise Rejected(STATUSES[type(error)], str(error)) from None
+                else:
+                    raise DeviceError(f"{device.id} cannot be used: {error}") from None
 
     def _measured(self, executable: Executable, model: ModelRun, candidate: Candidate) -> dict[str, Any]:
         """Returns the fields of the record of a model that is right before and after it is timed."""
@@ -208,7 +231,7 @@ class _Run:
         loaded.first_run()
         self._check(loaded, "")
         conditions = thermostat.cool()
-        turns = [_turn(loaded.sample), _turn(self._reference.sample)]
+        turns = [_turn(loaded.sample), _turn(self._sample_reference)]
         ours, theirs = Race(lambda at: turns[at](), PATIENCE_S).final([0, 1]).values()
         seconds = loaded.step_times(LAYER_ROUNDS if ours[0] < 1 else 1)
         loaded.poison_outputs()
@@ -289,6 +312,12 @@ class _Run:
     def _library(self, samples: list[float], **beside: Any) -> list[LibraryRun]:
         figures = {"status": "ok", "time": summarise(samples), "error": self._library_error, **beside}
         return [LibraryRun(**library.model_dump(), **figures) for library in self._task.libraries]
+
+    def _sample_reference(self, count: int) -> list[float]:
+        try:
+            return self._reference.sample(count)
+        except WorkerError as error:
+            raise DeviceError(f"onnxruntime failed on the host while it was timed: {error}") from None
 
     def _load_reference(self, outputs: list[str], *, is_optimised: bool = False) -> Arrays:
         """Runs the model with onnxruntime. Beside a local CPU device, that gets as many threads as it has."""
