@@ -106,8 +106,9 @@ def test_an_export_names_the_heavy_layers_that_it_lacks_and_fails(here):
 
 @pytest.mark.slow
 def test_the_documented_translation_of_an_ops_prof_command(here):
-    here.write("ops.txt", "(type=sgemm,dims_vals=(a=(K=32,M=64),b=(K=32,N=64),c=(M=64,N=64)))\n")
-    command = shlex.split(documented("networks.md", "sh", 2))[2:]
+    echo, run = map(shlex.split, documented("networks.md", "sh", 3).splitlines())
+    here.write(echo[-1], echo[1])
+    command = run[2:]
     small, vector = here.run_all(*command)
     assert (small["tune"], small["best"]["variant"], vector["best"]["variant"]) == (
         "small",

@@ -172,6 +172,11 @@ def test_a_sweep_a_comparison_and_a_replay_take_a_model(here):
     assert "net.onnx at batch 3" in here.cksweep("compare", "old", "results", "--json").out
     record = Path("results", rows[0]["record"].removeprefix("results/"))
     assert "reproduces, bit for bit" in here.cksweep("replay", record).out
+    here.cksweep("record", "results", "published", "--hardware", "a laptop")
+    here.cksweep("unpack", "published", "opened")
+    published = "".join(file.read_text() for file in Path("opened").rglob("*.json"))
+    assert '"file": "net.onnx"' in published
+    assert str(here.folder) not in published
     saved(LIGHT, w=(1,))
     assert "changed since" in here.refusal("replay", record)
     here.experiment("problems: [{file: net.onnx, infer: true}]\nfactors: {seed: [1, 2]}")
@@ -246,5 +251,5 @@ def test_spelled_out_attention_reads_the_projections_where_they_are():
         y = Reshape(joined, whole)
     }"""
     steps = lowered(model_of(graph, w=(8, 8)))[0].steps
-    assert [step.kind for step in steps] == ["ip", "copy", "attention"]  # the copy spreads the mask
+    assert [step.kind for step in steps] == ["ip", "part of MatMul", "attention"]  # which spreads the mask
     assert (steps[2].entry.inputs["layout"], steps[2].entry.inputs["scale"]) == ("bshd", 0)

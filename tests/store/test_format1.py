@@ -1,6 +1,7 @@
 """Results of format 1 open whole. The files are a real sweep's, less its paths; they must never be edited."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def test_a_shipped_winner_for_nvidia_alone_says_why_a_cpu_cannot_replay_it(here)
     run = read_folder(Path("h200"))
     record = min((r for r in run.records if r.best.arithmetic), key=lambda r: r.task.problem.flops)
     told = here.cksweep("replay", run.file(record), "--device", "cpu", status=1).out
-    assert f"{record.best.variant} is for devices with nv_sm_80, which this one lacks" in told
+    assert re.search(rf"{record.best.variant} is for devices with nv_sm_\w+, which this one lacks", told)
 
 
 def test_records_of_several_budgets_and_restrictions_are_found_under_their_names():

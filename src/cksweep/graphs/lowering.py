@@ -159,7 +159,8 @@ class _Lowering:
 
     def _add(self, group: Group) -> None:
         model, builder, last = self._model, self._builder, group.nodes[-1]
-        builder.name, builder.operator = title(group.nodes[0]), operator_of(group.nodes[0])
+        chief = next((node for node in group.nodes if operator_of(node) in PROGRAMS), group.nodes[0])
+        builder.name, builder.operator = title(chief), operator_of(chief)
         if not self._images.isdisjoint(reads(last)) and operator_of(last) not in ("Reshape", "Transpose"):
             self._images.update(last.output)
         op = self._op(last)

@@ -83,7 +83,11 @@ def _anonymous(record: Record) -> Record:
         system = system.model_copy(update={"model": model, "serial": "", "machine": ""})
     public = device.model_copy(update={**cleared, "environment": environment, "host": system})
     trials = [_scrubbed(trial, device) for trial in record.trials]
-    task = record.task.model_copy(update={"device": public})
+    problem = record.task.problem
+    if record.task.is_model:
+        source = problem.source | {"file": PurePath(problem.source["file"]).name}
+        problem = problem.model_copy(update={"source": source})
+    task = record.task.model_copy(update={"device": public, "problem": problem})
     libraries = [_scrubbed(run, device) for run in record.libraries]
     update = {"task": task, "trials": trials, "libraries": libraries, "reads": [], "packed_attempts": ""}
     return _scrubbed(record, device).model_copy(update=update)
