@@ -32,6 +32,7 @@ def own_import_path(monkeypatch):
 
 
 @pytest.mark.parametrize("place", FACTORS)
+@pytest.mark.slow
 def test_an_edit_to_what_the_reference_reads_is_checked_against_the_new_reference(here, demo, place):
     name, first, factor = FACTORS[place]
     file = here.write(name, "FACTOR = 2")
@@ -78,6 +79,7 @@ def test_fresh_computes_the_reference_again(here, demo):
         ("#define NAME <f.h>\n#include NAME", "include/f.h", "-I include", {}),
     ],
 )
+@pytest.mark.slow
 def test_an_edit_to_a_header_is_measured_again(here, demo, directive, header, options, variables):
     file = here.write(header, "#define FACTOR 2.0f\n")
     edit(demo / "kernel.cl", "2.0f", "FACTOR")

@@ -184,6 +184,7 @@ def leaves(document, path=()):
         yield path
 
 
+@pytest.mark.slow
 def test_a_record_with_an_impossible_value_is_read_or_left_out(here):
     good, bad = (made_up.record(made_up.task(made_up.device("gpu"), width=width), 1.0) for width in (8, 9))
     file = bad.task.record_path(made_up.store(Path("results"), good, bad))
@@ -226,6 +227,7 @@ def test_control_characters_in_names_stay_text(here):
     assert "\x1b" not in here.refusal("report", "\x1b[2J")
 
 
+@pytest.mark.slow
 def test_fresh_waits_for_a_run_of_the_same_problem(here, demo):
     cold = dict(os.environ, POCL_KERNEL_CACHE="0")  # slow trials, to be caught in the middle of
     with subprocess.Popen([*COMMAND, "run", "demo", "--trials", "3"], env=cold) as first:

@@ -135,6 +135,7 @@ def test_only_cpus_that_llvm_14_does_not_know_get_a_target(vendor, family, flags
     assert embedded.target_for(cpuinfo) == target
 
 
+@pytest.mark.slow
 def test_the_retargeted_pocl_compiles_for_its_target(here, demo):
     if not (embedded.folder() / embedded.LIBRARY).exists():
         pytest.skip("PyPI's PoCL is not installed")

@@ -77,6 +77,7 @@ def test_local_memory_and_long_integers_run_by_the_examples_own_commands(here, l
     np.testing.assert_array_equal(np.fromfile("y", np.int64), x.sum(axis=1))
 
 
+@pytest.mark.slow
 def test_tensors_that_are_images_run_from_c(here, loader):
     name = exported(here, "shade", "--set", "STEP=1")
     photo = np.random.default_rng(2).integers(0, 256, (7, 13, 4), np.uint8)

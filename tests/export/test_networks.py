@@ -63,6 +63,7 @@ def test_the_documented_lenet_goes_to_a_report_and_to_kernels_that_c_runs(here, 
     np.testing.assert_allclose(run_layer(program, folder, "f6", x=x, w=w, bias=bias), right, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_equal_layers_are_tuned_once_and_an_export_spares_the_users_files(here, loader):
     net = here.write("net", TWINS)
     result = here.run("--problems", net, "--trials", 1)
@@ -92,6 +93,7 @@ def test_an_experiment_takes_files_and_shows_what_cannot_run(here):
     assert rows["cube"]["status"] == "unsupported" and "3D" in rows["cube"]["message"]
 
 
+@pytest.mark.slow
 def test_an_export_names_the_heavy_layers_that_it_lacks_and_fails(here):
     cubes = " ".join(f"mb1ic2id4oc{outputs}kd2_n'cube{outputs}'" for outputs in range(1, 7))
     net = here.write("net", f"2x108:108x7_n'product' {cubes}")  # 3,024 FLOPs, and 864 for each output

@@ -119,6 +119,7 @@ def test_a_cut_file_is_read_if_its_header_is_whole(here):
         assert "before the end of its header" in here.refusal("problems", path)
 
 
+@pytest.mark.slow
 def test_a_damaged_header_is_read_or_refused(here):
     data, rng = written(vocabulary=32, blocks=1).read_bytes(), np.random.default_rng(0)
     header = gguf.GGUFReader("model.gguf").data_offset

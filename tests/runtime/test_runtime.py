@@ -156,6 +156,7 @@ with pytest.raises(BadInput, match="damaged"):
     python(OPENING + checks)
 
 
+@pytest.mark.slow
 def test_images_local_memory_and_long_integers_run_from_results_and_from_an_export(here):
     for program, setting in (("reduce", "WG=4"), ("shade", "STEP=1")):
         here.copy_program(program)

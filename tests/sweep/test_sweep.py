@@ -70,6 +70,7 @@ def test_a_problem_with_no_valid_result_exits_1_every_time(here, demo):
         assert len(here.events("trial")) == trials
 
 
+@pytest.mark.slow
 def test_one_failing_device_does_not_cost_the_other_its_report(here, demo, pocl):
     edit(demo / "program.py", '    group = config["WG"]', "    group = 8 // (1 - device.device_id)")
     here.experiment(DEMO % 1)

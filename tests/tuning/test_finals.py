@@ -99,6 +99,7 @@ def test_a_helper_that_dies_is_replaced(pocl, monkeypatch):
     assert made == [True, False, True] and len(workers) == 2
 
 
+@pytest.mark.slow
 def test_guests_are_built_together_and_all_shapes_share_one_worker(demo, pocl, monkeypatch):
     monkeypatch.setenv("CKSWEEP_BUILDERS", "1")
     edit(demo / "program.yaml", GROUPS, "[4, 8]")
