@@ -89,6 +89,8 @@ __kernel void repack_scales(Q_STORED(restrict), Q_PACKED(restrict, )) {
 // The rest reads VW columns, with pointers that Q_GO_TO has moved.
 #if Q_FLOAT_FACTORS
 #define Q_LOAD_FACTORS(p) (*(__global const floatv *)(p))
+#elif Q_WIDENS_BITS && VW == 4
+#define Q_LOAD_FACTORS(p) q_widen(convert_uint4(*(__global const ushort4 *)(p)))
 #elif F16C && VW == 8
 #define Q_LOAD_FACTORS(p) WIDEN8(*(__global const short8 *)(p))
 #elif F16C && VW == 16

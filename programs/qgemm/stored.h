@@ -49,7 +49,17 @@ INLINE uint stored_level(Q_STORED(), int n, int k) {
 // Where factor `which` of a block lies, for the formats whose factors are halves.
 #define Q_HALF_AT(n, k, which) ((__global const half *)(Q_BLOCK_OF(n, k) + Q_FACTORS_AT) + (which))
 
+// A factor that steps multiply is often a subnormal half, which a phone's vload_half may flush. So its bits are widened.
+#define Q_WIDENS_BITS (Q_STEPS && !IS_NBITS && !PTX)
+INLINE float4 q_widen(uint4 bits) {
+    const uint4 shifted = (bits & 0x7FFFu) << 13;
+    const float4 normal = as_float4(shifted + (112u << 23));
+    const float4 subnormal = as_float4(shifted + (113u << 23)) - 0x1p-14f;
+    return as_float4(as_uint4(shifted < (1u << 23) ? subnormal : normal) | (bits & 0x8000u) << 16);
+}
+
 INLINE float stored_factor(Q_STORED(), int n, int k, int which) {
+    if (Q_WIDENS_BITS) return q_widen((uint4)(*(__global const ushort *)Q_HALF_AT(n, k, which))).x;
     return IS_NBITS ? LOAD(scales, n * Q_BLOCKS + k / Q_BLOCK) : vload_half(0, Q_HALF_AT(n, k, which));
 }
 

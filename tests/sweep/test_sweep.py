@@ -95,7 +95,8 @@ def test_two_vendors_are_compared(here, pocl, intel):
         (d.id, "ok", "5") for d in (pocl, intel)
     }
     report = (here.folder / "my results/report.md").read_text()
-    assert len(rows) == 2 * (len(Catalog().folders) - 1)  # all but the roofline
+    programs = set(Catalog().folders) - {"roofline", "qgemm"}  # a width of 37 fills no block of weights
+    assert sorted(row["program"] for row in rows) == sorted(2 * [*programs])
     assert re.search(r"\| problem \| .+ \(Intel OpenCL\) \| .+ \(PoCL\) \|", report) and "(1.00x)" in report
 
 

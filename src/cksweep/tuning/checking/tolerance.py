@@ -101,7 +101,7 @@ def expect(
 
 def flushed(array: Array) -> Array:
     """Returns an array with any subnormal halves set to zero."""
-    return np.where(np.abs(array) < SMALLEST_HALF, 0 * array, array) if array.dtype == np.float16 else array
+    return array * (np.abs(array) >= SMALLEST_HALF) if array.dtype == np.float16 else array
 
 
 def allowing_flushes(expected: Expected, from_flushed: Array, dtype: str) -> Expected:
