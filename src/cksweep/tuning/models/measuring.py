@@ -21,7 +21,7 @@ from cksweep.files import digest
 from cksweep.graphs.problems import Lowered, lowered, target_for
 from cksweep.graphs.steps import GraphStep
 from cksweep.libraries.reference import ModelJob, Reference
-from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Record, Trial, Winner
+from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Record, Trial, TrialStatus, Winner
 from cksweep.store.records import read_record
 from cksweep.store.reuse import layers_digest
 from cksweep.support.process import versions
@@ -41,7 +41,7 @@ MOST_RUNS = 24
 LAYER_ROUNDS = 5
 AS_THE_LIBRARY = 4  # a model may err so many times as much as onnxruntime's own optimised run of it
 LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
-STATUSES = {Refused: "launch_error", Crashed: "crashed", TimedOut: "timeout"}
+STATUSES: dict[type, TrialStatus] = {Refused: "launch_error", Crashed: "crashed", TimedOut: "timeout"}
 
 Winners = Mapping[str, Candidate]  # by the key of a layer's problem
 
