@@ -107,9 +107,8 @@ class Task(Frozen):
     refusal: Refusal | None = None  # set if the task is not to be run
     treatment: Treatment = Treatment()
     libraries: list[Library] = Field(default_factory=list)  # to be timed beside the winner
-    layers: dict[str, str] = Field(
-        default_factory=dict
-    )  # of a whole model: each one's record, by its problem's key
+    # For a whole model, the path of each layer's record, by its problem's key.
+    layers: dict[str, str] = Field(default_factory=dict)
 
     @property
     def is_model(self) -> bool:

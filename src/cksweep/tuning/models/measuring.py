@@ -13,7 +13,7 @@ from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
-from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
+from cksweep.devices.link import Crashed, WorkerError
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.models import too_large
 from cksweep.experiments.plan import METHOD, Task, make_task
@@ -21,7 +21,7 @@ from cksweep.files import digest
 from cksweep.graphs.problems import Lowered, lowered, target_for
 from cksweep.graphs.steps import GraphStep
 from cksweep.libraries.reference import ModelJob, Reference
-from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Record, Trial, TrialStatus, Winner
+from cksweep.store.models import LayerTime, LibraryRun, ModelRun, Record, Trial, Winner
 from cksweep.store.records import read_record
 from cksweep.store.reuse import layers_digest
 from cksweep.support.process import versions
@@ -41,7 +41,6 @@ MOST_RUNS = 24
 LAYER_ROUNDS = 5
 AS_THE_LIBRARY = 4  # a model may err so many times as much as onnxruntime's own optimised run of it
 LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
-STATUSES: dict[type, TrialStatus] = {Refused: "launch_error", Crashed: "crashed", TimedOut: "timeout"}
 
 Winners = Mapping[str, Candidate]  # by the key of a layer's problem
 
@@ -211,14 +210,11 @@ class _Run:
                 is_open = True
                 return attempt()
             except WorkerError as error:
-                was_stopped = self._workers.worker and self._workers.worker.link.was_stopped
-                self._workers.discard_worker()
-                if was_stopped:
-                    raise DeviceError(f"something outside cksweep ended the run: {error}") from None
+                rejection = self._workers.rejection(error)
                 if may_reconnect and isinstance(error, Crashed):
                     may_reconnect = False
                 elif is_open:
-                    raise Rejected(STATUSES[type(error)], str(error)) from None
+                    raise rejection from None
                 else:
                     raise DeviceError(f"{device.id} cannot be used: {error}") from None
 

@@ -10,7 +10,7 @@ from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.description import UNCHECKED
 from cksweep.catalog.program import Program
-from cksweep.devices.link import Crashed, Refused, TimedOut, WorkerError
+from cksweep.devices.link import Crashed, TimedOut, WorkerError
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.plan import Task, copies_bytes, device_bytes
 from cksweep.support import layout
@@ -226,13 +226,8 @@ class Session:
                     self.discard_worker()
             raise
         except WorkerError as error:
-            was_stopped = self.workers.worker and self.workers.worker.link.was_stopped
-            self.discard_worker()  # after one bad address, NVIDIA fails every later call
-            if was_stopped:
-                raise DeviceError(f"something outside cksweep ended the run: {error}") from None
-            if isinstance(error, Refused):
-                raise Rejected("launch_error", str(error)) from None
-            raise Rejected("crashed" if isinstance(error, Crashed) else "timeout", str(error)) from None
+            self._buffer_sets = []
+            raise self.workers.rejection(error) from None
 
     def close(self) -> None:
         """Frees the task's buffers, and ends the workers unless they are borrowed."""

@@ -5,13 +5,15 @@ from contextlib import ExitStack, suppress
 
 from cksweep.devices.client import DeviceClock, Worker, start_local
 from cksweep.devices.device import Device
-from cksweep.devices.link import Link, WorkerError
+from cksweep.devices.link import Crashed, Link, Refused, WorkerError
 from cksweep.devices.remote.connection import start_remote
 from cksweep.devices.remote.wakefulness import Wakefulness
 from cksweep.devices.selection import reserved
 from cksweep.devices.spares import take_worker
+from cksweep.errors import DeviceError
 from cksweep.tuning.checking.behaviour import float_quirks, half_quirks, tested_clock
 from cksweep.tuning.checking.device_checks import DeviceChecks
+from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import Quirk
 from cksweep.tuning.running.builders import Builders, Builds
 
@@ -116,6 +118,16 @@ class Workers:
                 return
         self.driver_cache = True
         self.discard_worker()
+
+    def rejection(self, error: WorkerError) -> Rejected:
+        """Ends a worker that failed, and returns the trial's outcome. Raises if it was ended from outside."""
+        was_stopped = self.worker and self.worker.link.was_stopped
+        self.discard_worker()  # after one bad address, NVIDIA fails every later call
+        if was_stopped:
+            raise DeviceError(f"something outside cksweep ended the run: {error}") from None
+        if isinstance(error, Refused):
+            return Rejected("launch_error", str(error))
+        return Rejected("crashed" if isinstance(error, Crashed) else "timeout", str(error))
 
     def discard_worker(self) -> None:
         """Ends the worker, so that the next use starts a new one. The builders stay."""
