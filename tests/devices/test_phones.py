@@ -333,7 +333,8 @@ def test_every_path_is_right_despite_a_false_clock_flushed_halves_and_a_split_dr
     monkeypatch.setattr(watchdog, "LIMIT_S", 60)  # the stand-in's time depends on this machine's load
     phone.set(clock="ticks", flush="")
     report = here.cksweep("doctor", CK_REMOTES=f"adb:R58M?library={phone.split_driver()}").out
-    lines = [line for line in report.splitlines() if " ok: " in line]
+    unwrapped = re.sub(r"\n +", " ", report)
+    lines = [line for line in unwrapped.splitlines() if " ok: " in line]
     assert {line.split()[0] for line in lines} == set(Catalog().folders) - {"demo"}
     assert "skipped" not in report
     assert any("float16, image" in line for line in lines)

@@ -56,6 +56,16 @@ def test_a_piped_run_shows_progress_and_says_an_error_once(here, demo, monkeypat
     assert done.out.endswith("run `cksweep report` and open results/report.html.\n")
 
 
+@pytest.mark.slow
+def test_the_other_commands_fit_100_columns_too(here):
+    long_name = "a_program_with_a_long_name_that_fills_a_line"
+    here.cksweep("new", long_name)
+    here.run(long_name, "--trials", 1)
+    (stored,) = Path("results/store").glob("*/*/*/[0-9a-f]*.json")
+    for command in (["describe", "conv"], ["doctor", "scal"], ["export"], ["replay", stored]):
+        assert widest(here.cksweep(*command).out) <= 100, command
+
+
 def test_many_devices_fit_100_columns_and_none_is_lost(here):
     devices = [made_up.device(f"graphics-processor-{at}") for at in range(9)]
     records = [record(task(d, width=9), 1 + at) for at, d in enumerate(devices)]

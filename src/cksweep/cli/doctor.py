@@ -18,7 +18,7 @@ from cksweep.devices.discovery import NO_DEVICE, discover
 from cksweep.devices.link import WorkerError
 from cksweep.devices.remote import adb
 from cksweep.devices.selection import select
-from cksweep.errors import DeviceError, printable
+from cksweep.errors import DeviceError
 from cksweep.experiments.experiment import PROBE_SUITE, Budget, load_suite, problems_of
 from cksweep.experiments.plan import Restriction, Task, make_task
 from cksweep.experiments.task_space import TaskSpace
@@ -26,6 +26,7 @@ from cksweep.files import DATA_ROOT
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
+from cksweep.report.output.terminal import tell
 from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.workers import Workers
@@ -73,7 +74,7 @@ def doctor(args: Namespace) -> int:
 
 
 def _line(label: str, text: str) -> None:
-    print(printable(f"{label:<12} {' '.join(text.split())}"), flush=True)
+    tell(" ".join(text.split()), f"{label:<12} ")
 
 
 def _package(name: str) -> str:

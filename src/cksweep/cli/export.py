@@ -11,7 +11,7 @@ from cksweep.cli.arguments import Commands
 from cksweep.cli.problems import add_reading, reading_of
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
-from cksweep.errors import BadInput, DeviceError, printable, warn
+from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.experiments.experiment import whole_models
 from cksweep.export import results
 from cksweep.export.layers import Selection, of_device, of_network, outdated, with_fastest_plain
@@ -19,6 +19,7 @@ from cksweep.export.results import export_results
 from cksweep.problems.network import Coverage
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
+from cksweep.report.output.terminal import tell
 from cksweep.store.folders import Folder, read_folder
 
 FORMATS = {
@@ -101,9 +102,9 @@ def _write_model(
     else:
         (operation,) = manifest["operations"]
         figures = f"{len(operation['launches'])} launches, in {cells.duration(manifest['total_s'])}"
-        print(printable(f"Wrote {args.target} for {device.id}: all of {problem.label}, as {figures}."))
+        tell(f"Wrote {args.target} for {device.id}: all of {problem.label}, as {figures}.")
         if operation["arithmetic"]:
-            print(f"With other arithmetic, which `cksweep infer --plain` avoids: {operation['arithmetic']}")
+            tell(f"With other arithmetic, which `cksweep infer --plain` avoids: {operation['arithmetic']}")
     return 0
 
 
@@ -122,19 +123,19 @@ def _write_kernels(args: Namespace, selection: Selection, device: Device, variab
     if args.json:
         print((args.target / "manifest.json").read_text(), end="")
     else:
-        print(
-            f"Wrote {args.target} for {printable(device.id)}. Operations: {len(operations)}. "
+        tell(
+            f"Wrote {args.target} for {device.id}. Operations: {len(operations)}. "
             f"Layers that they serve: {sum(bool(layer['operation']) for layer in layers)} of {len(layers)}, "
             f"in {cells.duration(manifest['total_s'])}."
         )
         if coverage := manifest["coverage"]:
-            print(printable(f"Of {manifest['network']}, that covers {Coverage(**coverage)}."))
+            tell(f"Of {manifest['network']}, that covers {Coverage(**coverage)}.")
         else:
-            print("With --network FILE, this also says how much of a network that covers.")
+            tell("With --network FILE, this also says how much of a network that covers.")
         if other := [f"{op['name']} ({op['arithmetic']})" for op in operations if op["arithmetic"]]:
-            print(printable(f"With other arithmetic, which --plain avoids: {', '.join(other)}"))
+            tell(f"With other arithmetic, which --plain avoids: {', '.join(other)}")
         if studied := [f"{op['name']} ({config_text(op['factors'])})" for op in operations if op["factors"]]:
-            print(printable(f"The fastest of a study's combinations: {', '.join(studied)}"))
+            tell(f"The fastest of a study's combinations: {', '.join(studied)}")
     return int(bool(lacking))
 
 

@@ -11,9 +11,9 @@ from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.devices.discovery import NO_DEVICE
 from cksweep.devices.selection import usable_devices
-from cksweep.errors import BadInput, DeviceError, printable, warn
+from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.problems.variables import GENERAL, named_remotes
-from cksweep.report.output.terminal import show
+from cksweep.report.output.terminal import show, tell
 from cksweep.report.tables import Table, device_table
 
 REFERENCE_NOTE = """\
@@ -79,7 +79,7 @@ def describe(args: Namespace) -> int:
         return 0
     lines = [f"{program.name}: {about.summary}", about.tensors]
     lines.append(f"Types: {', '.join(about.dtypes)}. Folder: {program.folder}\n")
-    print(printable("\n".join(filter(None, lines))))
+    tell("\n".join(filter(None, lines)))
     show(*_tables(about), _general_table())
     return 0
 

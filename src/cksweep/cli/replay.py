@@ -11,10 +11,11 @@ from cksweep.cli.arguments import Commands
 from cksweep.cli.compare import in_words
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
-from cksweep.errors import BadInput, located, printable, warn
+from cksweep.errors import BadInput, located, warn
 from cksweep.experiments.experiment import Budget
 from cksweep.problems.variables import read_variables
 from cksweep.report import cells
+from cksweep.report.output.terminal import tell
 from cksweep.reproduce.comparison import Judgement
 from cksweep.reproduce.replaying import Replay, choose, holds_launches, load_record, replay_result, restored
 from cksweep.store.models import Record, Trial, Winner
@@ -64,7 +65,11 @@ def replay(args: Namespace) -> int:
         about |= {"recorded": {"device": record.task.device.id, "status": "ok"} | recorded}  # type: ignore[dict-item]
         print(json.dumps(about | {"results": [each.model_dump() for each in replays]}, indent=1))
     else:
-        print(printable("\n\n".join(_account(record, result, each) for each in replays)))
+        for at, each in enumerate(replays):
+            if at:
+                print()
+            for label, text in _account(record, result, each).items():
+                tell(text, f"{label + ':':10}")
     return int(not all(each.reproduced for each in replays))
 
 
@@ -111,8 +116,8 @@ def _time_verdict(time: Judgement, *, same_device: bool) -> str:
     return f"does not reproduce: {in_words(time)}"
 
 
-def _account(record: Record, was: Winner | Trial, now: Replay) -> str:
-    """Words one replay for a reader, as labelled lines."""
+def _account(record: Record, was: Winner | Trial, now: Replay) -> dict[str, str]:
+    """Words one replay for a reader, as texts by their labels."""
     kind = "the winner" if isinstance(was, Winner) else "the failed trial" if was.failed else "the trial"
     lines = {"Replayed": f"{cells.title(record)}, {kind} {was.name}, on {now.device.id}"}
     outcome = f"{now.status}: {now.message}" if now.message else now.status
@@ -143,6 +148,4 @@ def _account(record: Record, was: Winner | Trial, now: Replay) -> str:
         )
     if now.changes:
         lines["Changed"] = "\n".join(f"{change.cause}: {change.detail}" for change in now.changes)
-    return "\n".join(
-        f"{label + ':':10}{text}".replace("\n", "\n" + " " * 10) for label, text in lines.items()
-    )
+    return lines

@@ -31,9 +31,17 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def say(out: Console, text: str, style: str = "", first: str = "", rest: str = "") -> None:
-    """Prints wrapped text. `first` goes before its first line, and `rest` before the others."""
-    for at, line in enumerate(_wrap(printable(text), out.width - len(rest))):
+    """Prints wrapped text. `first` goes before its first line, and `rest` before the others.
+
+    No word is broken, since it may be a path.
+    """
+    for at, line in enumerate(_wrap(printable(text), out.width - len(rest), break_words=False)):
         out.print(Text((rest if at else first) + line, style=style), soft_wrap=True)
+
+
+def tell(text: str, label: str = "") -> None:
+    """Prints wrapped text on standard output, with all its lines to the right of the label."""
+    say(console(), text, first=label, rest=" " * len(label))
 
 
 def show(*tables: Table, said: str = "") -> None:
@@ -62,10 +70,11 @@ def show(*tables: Table, said: str = "") -> None:
         out.print()
 
 
-def _wrap(text: str, width: int) -> list[str]:
+def _wrap(text: str, width: int, *, break_words: bool = True) -> list[str]:
+    wrapper = textwrap.TextWrapper(max(width, 1), break_long_words=break_words, break_on_hyphens=False)
     lines = []
     for line in UNIT.sub(GLUE, text).expandtabs().split("\n"):
-        lines += textwrap.wrap(line, max(width, 1), break_on_hyphens=False) or [""]
+        lines += wrapper.wrap(line) or [""]
     return [line.replace(GLUE, " ") for line in lines]
 
 
