@@ -13,7 +13,7 @@ from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.html.page import page
 from cksweep.report.importance import importance
-from cksweep.report.output.csv_tables import write_tables, write_transfers_table
+from cksweep.report.output.csv_tables import write_tables
 from cksweep.report.output.markdown import markdown_answer, markdown_table
 from cksweep.report.sections import SECTIONS
 from cksweep.support import layout
@@ -25,13 +25,12 @@ MANY = 2000  # records, whose tables are worth a process of their own
 def write_reports(grid: Grid, results: Path) -> None:
     """Writes every table and both reports into the results folder."""
     with _writing_tables(grid, results):
-        write_transfers_table(grid, results)
         _write_pages(grid, results)
 
 
 @contextmanager
 def _writing_tables(grid: Grid, results: Path) -> Iterator[None]:
-    """Writes the results' CSV tables, and those of a large grid on another core while the block runs."""
+    """Writes the CSV tables, and those of a large grid on another core while the block runs."""
     if len(grid.records) < MANY:
         write_tables(grid, results)
         yield

@@ -73,8 +73,8 @@ def note_asked(plan: Plan) -> None:
 def read_sweep(plan: Plan) -> Folder:
     """Reads the plan's own results, and no others."""
     with uncollected():
-        records = gathered(_light(_outcome(task, plan.results)) for task in plan.tasks)
-        probes = [_light(_outcome(task, plan.results)) for task in plan.probes]
+        records = gathered(_light(outcome(task, plan.results)) for task in plan.tasks)
+        probes = [_light(outcome(task, plan.results)) for task in plan.probes]
     transfers: dict[str, list[Transferred]] = {}
     if plan.portability:
         for on_device in read_transfers(records, plan.results).values():
@@ -169,7 +169,10 @@ def _histories(path: Path, sweep: Folder) -> list[list[Record]]:
     slots: dict[tuple[str, str], list[Path]] = {}
     for file, record in found.items():
         slots.setdefault((record.task.device.id, slot(record.task)), []).append(file)
-    return [[found[file] for file in sorted(files, key=recency, reverse=True)] for files in slots.values()]
+    for files in slots.values():
+        if len(files) > 1:
+            files.sort(key=recency, reverse=True)
+    return [[found[file] for file in files] for files in slots.values()]
 
 
 def _current(history: Sequence[Record], planned: Collection[int]) -> list[Record]:
@@ -231,17 +234,6 @@ def _asked(path: Path) -> dict[str, str]:
         require_known_format(document, path / layout.ASKED)
         return {name: parse_moment(text).isoformat() for name, text in dict(document["asked"]).items()}
     return {}
-
-
-def _outcome(task: Task, results: Path) -> Record:
-    """Does what `outcome` does, but parses and checks a sound record in one pass, in half the time."""
-    path = task.record_path(results)
-    with suppress(FileNotFoundError, ValueError):
-        if path.is_file() and not task.refusal:
-            record = Record.model_validate_json(path.read_bytes())
-            if record.format <= FORMAT:
-                return record.as_asked(task)
-    return outcome(task, results)
 
 
 def _light(record: Record) -> Record:

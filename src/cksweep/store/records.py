@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from cksweep.experiments.plan import Task
 from cksweep.files import digest, write_text
 from cksweep.store.journal import Journal
-from cksweep.store.models import Record, Transfers, require_known_format
+from cksweep.store.models import FORMAT, Record, Transfers, require_known_format
 from cksweep.support import layout
 
 Stored = TypeVar("Stored", Record, Transfers)
@@ -18,12 +19,13 @@ def _read(model: type[Stored], path: Path) -> Stored | None:
     """Returns None for a file that is missing or damaged: the journals can make it again."""
     if not path.is_file():
         return None
-    try:
-        document = json.loads(path.read_bytes())
-        require_known_format(document, path)
-        return model.model_validate(document)
-    except (FileNotFoundError, ValueError, RecursionError):
-        return None
+    with suppress(FileNotFoundError, ValueError):
+        stored = model.model_validate_json(path.read_bytes())
+        if stored.format <= FORMAT:
+            return stored
+    with suppress(FileNotFoundError, ValueError, RecursionError):  # a newer format may have any fields
+        require_known_format(json.loads(path.read_bytes()), path)
+    return None
 
 
 def read_record(path: Path) -> Record | None:

@@ -30,7 +30,7 @@ DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
 
 
 def write_tables(grid: Grid, results: Path) -> None:
-    """Writes a table for each live device, one for them all, and the study's tables."""
+    """Writes a table for each live device, one for them all, the study's tables and that of transfers."""
     names = {device.id: results / layout.device_table(device.id) for device in grid.devices}
     for old in (results / layout.TABLES).glob("*.csv"):
         if DEVICE_TABLE.fullmatch(old.name) and old not in names.values():
@@ -59,9 +59,10 @@ def write_tables(grid: Grid, results: Path) -> None:
     for name, groups in row_groups(grid).items():
         with replacing(results / layout.STUDY_TABLES[name]) as file:
             file.writelines(text.encode() for text in _study_table(name, groups))
+    _write_transfers_table(grid, results)
 
 
-def write_transfers_table(grid: Grid, results: Path) -> None:
+def _write_transfers_table(grid: Grid, results: Path) -> None:
     """Writes how each winner did on each device, if there are several."""
     (results / layout.TRANSFER_TABLE).unlink(missing_ok=True)
     if len(grid.devices) > 1:
