@@ -76,6 +76,7 @@ def test_many_devices_fit_100_columns_and_none_is_lost(here):
     comparison = out.partition("Ranking")[0]
     assert [comparison.count(f"{at}.00 s") for at in range(1, 10)] == [1] * 9
     assert out.count("no trial passed") == 1
+    assert "alike" not in out  # an empty column is left out, and so is its explanation
     assert (
         "Graphics-Processor-0 is your fastest device, at 2.00 times the speed of Graphics-Processor-1." in out
     )

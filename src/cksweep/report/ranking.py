@@ -119,8 +119,10 @@ def ranking(grid: Grid) -> Table:
     rows = [_row(whole, device, match) for device, match in zip(standings.order, matches, strict=True)]
     note = (
         f"Each device against {whole.label(leader)}, over all the problems that the two share. Speed is the "
-        "geometric mean, and the total counts repeats. Not alike: the kernels, seed, method or budget differ."
+        "geometric mean, and the total counts repeats."
     )
+    if any(match.unlike for match in matches if match):
+        note += " Not alike: the kernels, seed, method or budget differ."
     if unchecked := max(match.unchecked for match in matches if match):
         note += f" In {unchecked} of them the answers are unchecked."
     return Table("Ranking", header, rows, note, set(range(1, len(header))))
