@@ -1,5 +1,6 @@
 """What a sweep, `cksweep run` and `cksweep report` print into a pipe, and the answer that they end with."""
 
+import itertools
 import re
 import shutil
 from pathlib import Path
@@ -17,6 +18,8 @@ from cksweep.report.cells import device_names
 from cksweep.report.grid import Grid
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.output import progress
+from cksweep.report.output.terminal import show
+from cksweep.report.tables import Table
 
 
 def widest(text):
@@ -112,6 +115,20 @@ def test_the_tables_of_a_large_report_come_the_same_from_a_second_process(here, 
     Path("results/tables/trials.csv").unlink()
     Path("results/tables/trials.csv").mkdir()
     assert "could not be written" in here.cksweep("report", "--no-recorded", status=1).err
+
+
+def test_each_part_of_a_wide_table_says_whose_rows_they_are(capsys):
+    names = [*itertools.product(["small", "large"], ["cpu", "gpu"], ["numpy", "torch"])]
+    figures = [f"figure_{at}_with_a_long_heading" for at in range(4)]
+    rows = [[*name, "1.0", "1", "2", "3", "4"] for name in names]
+    show(
+        Table("Libraries", ["problem", "device", "library", "version", *figures], rows, numeric={4, 5, 6, 7})
+    )
+    printed = capsys.readouterr().out
+    assert widest(printed) <= 100
+    starts = [tuple(line.split()[:3]) for line in printed.splitlines()]
+    assert [start for start in starts if start in names] == names * 2
+    assert printed.count("version") == 1
 
 
 def test_no_two_devices_have_one_name():

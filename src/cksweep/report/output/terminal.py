@@ -96,7 +96,7 @@ class _Layout:
     """Lays out a table's columns. Those that are empty are left out."""
 
     def __init__(self, table: Table, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        self._header, self._numeric = header, table.numeric
+        self._header, self._rows, self._numeric = header, rows, table.numeric
         self._natural: dict[int, int] = {}  # by column, like every width here
         self._least: dict[int, int] = {}
         for at, name in enumerate(header):
@@ -112,15 +112,29 @@ class _Layout:
             )
 
     def parts(self, width: int) -> Iterator[dict[int, int]]:
-        """Yields the widths of as many columns as fit side by side. Each part repeats the first column."""
-        first, *others = self._least
-        part = {first: self._least[first]}
-        for at in others:
-            if len(part) > 1 and _span(part | {at: self._least[at]}) > width:
+        """Yields the widths of as many columns as fit side by side. Each part repeats the keys."""
+        keys = self._keys(width)
+        part = dict(keys)
+        for at in list(self._least)[len(keys) :]:
+            if part != keys and _span(part | {at: self._least[at]}) > width:
                 yield self._widened(part, width)
-                part = {first: self._least[first]}
+                part = dict(keys)
             part[at] = self._least[at]
         yield self._widened(part, width)
+
+    def _keys(self, width: int) -> dict[int, int]:
+        """Returns the first columns: as many as tell the rows apart, if any other still fits beside them."""
+        first, *others = self._least
+        keys = {first: self._least[first]}
+        for at in others:
+            names = {tuple(row[key] for key in keys) for row in self._rows}
+            if len(names) == len(self._rows) or at in self._numeric:
+                break
+            more = keys | {at: self._least[at]}
+            if any(_span(more | {other: self._least[other]}) > width for other in others):
+                break
+            keys = more
+        return keys
 
     def _widened(self, widths: dict[int, int], width: int) -> dict[int, int]:
         """Gives the spare room to the narrowest of the columns that can use it."""
