@@ -206,7 +206,8 @@ def test_the_documented_caffe_net_gives_the_same_answer_from_c_and_python(here, 
     script = documented("models.md", "python")
     script += "file = np.load('run.npz')\n"
     script += "assert (model.run({'digit': file['digit']})['classes'] == file['classes']).all()"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(1, 10)\n"
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, stderr=subprocess.STDOUT)
+    assert printed == "(1, 10)\n"
 
     edit(here.copy_program("conv") / "baseline.cl", "// One element", "// An element")
     assert "have changed since it ran" in here.refusal(*exporting)
