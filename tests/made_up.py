@@ -6,7 +6,7 @@ import random
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import Plan, make_task
+from cksweep.experiments.plan import Plan, Treatment, make_task
 from cksweep.files import write_text
 from cksweep.problems.problem import make_problem
 from cksweep.store.folders import note_asked
@@ -30,10 +30,11 @@ def device(id_, **about):
     return Device(**LIMITS | named | about)
 
 
-def task(on, program="softmax", *, trials=4, seed=None, caches="warm", catalog=None, **inputs):
+def task(on, program="softmax", *, trials=4, seed=None, caches="warm", catalog=None, factors=None, **inputs):
     loaded = (catalog or Catalog()).program(program)
+    problem = make_problem(loaded, inputs, None, seed)
     return make_task(
-        loaded, make_problem(loaded, inputs, None, seed), on, Budget(trials=trials), None, caches
+        loaded, problem, on, Budget(trials=trials), None, caches, Treatment(factors=factors or {})
     )
 
 

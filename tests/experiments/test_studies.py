@@ -1,7 +1,9 @@
 """Factors, repetitions, fixed configurations, objectives and the user's own strategies."""
 
 import json
+from pathlib import Path
 
+import made_up
 import pytest
 from helpers import edit
 
@@ -60,6 +62,22 @@ def test_factors_are_crossed_and_repetitions_share_a_row(here, two, pocl):
         assert [len(record.runs) for record in read_folder(here.folder / folder).records] == [2] * 4
     rows = json.loads(here.cksweep("compare", "results", "recorded", "--json").out)["results"]
     assert [row["factors"]["variant"] for row in rows] == ["plain", "wide"] * 2
+
+
+def test_a_study_keeps_its_order_after_another_sweep_and_its_largest_effect_is_the_answer(here):
+    fast, slow = made_up.device("fast"), made_up.device("slow")
+    runs = [(fast, 7, 1), (fast, 3, 1), (slow, 7, 2), (slow, 3, 8)]
+    widths = [9, 100, 8, 20]
+    records = [
+        made_up.record(made_up.task(on, width=width, factors={"seed": level}), time)
+        for width in widths
+        for on, level, time in runs
+    ]
+    made_up.sweep(Path("results"), records)
+    made_up.sweep(Path("results"), [made_up.record(made_up.task(fast, width=5), 1)])
+    assert "On Slow, seed=3 takes 4.00 times as long as seed=7." in here.cksweep("report").out
+    shown = [record.task.problem.inputs["width"] for record in read_folder(Path("results")).records]
+    assert list(dict.fromkeys(shown)) == [5, *widths]
 
 
 @pytest.mark.slow

@@ -45,7 +45,7 @@ def answer(grid: Grid, *, alike_only: bool = False) -> list[Finding]:
         *[*_networks(grid)][:MOST_OF_A_KIND],
         *([_devices(grid, ranking, leader)] if is_compared or not models else []),
         *[*_libraries(grid, leader)][:MOST_OF_A_KIND],
-        *[*_factors(grid, leader)][:MOST_OF_A_KIND],
+        *[*_factors(grid)][:MOST_OF_A_KIND],
         *_recorded(grid, ranking, leader),
         *_failures(grid),
     ]
@@ -172,11 +172,10 @@ def _libraries(grid: Grid, leader: Device) -> Iterator[Finding]:
         yield Finding(f"On {device}, the tuned kernels have {_speed(mean.median)} {library}", basis, "Study")
 
 
-def _factors(grid: Grid, leader: Device) -> Iterator[Finding]:
-    """Gives each factor's largest effect, on the leader if it has any."""
+def _factors(grid: Grid) -> Iterator[Finding]:
+    """Gives each factor's largest effect, on whichever live device that is."""
     largest = {}
-    effects = factor_effects(grid.basis)
-    for effect in sorted(effects, key=lambda e: (e.device == leader, abs(math.log(e.time.median)))):
+    for effect in sorted(factor_effects(grid.basis), key=lambda effect: abs(math.log(effect.time.median))):
         largest[effect.factor] = effect
     for factor, effect in largest.items():
         claim = f"On {grid.label(effect.device)}, {factor}={effect.level} takes "

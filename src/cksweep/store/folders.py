@@ -136,13 +136,17 @@ def has_results(path: Path) -> bool:
 
 
 def _histories(path: Path, sweep: Folder) -> list[list[Record]]:
-    """Lists each device and problem's records, the last asked for first. The last sweep's problems lead."""
+    """Lists each device and problem's records, the last asked for first.
+
+    The last sweep's problems lead, and the others follow in the order of their experiments.
+    """
     planned = [*sweep.records, *sweep.probes]
+    asked = _asked(path)
+    places = {path / name: at for at, name in enumerate(asked)}
+    unplanned = set(path.glob(layout.RECORDS)) - {r.task.record_path(path) for r in spread(planned)}
     others = []
     with uncollected():
-        for file in sorted(
-            set(path.glob(layout.RECORDS)) - {r.task.record_path(path) for r in spread(planned)}
-        ):
+        for file in sorted(unplanned, key=lambda file: (places.get(file, len(places)), file)):
             record = read_record(file)
             if not record:
                 warn(f"{file} is damaged, and is left out")
@@ -153,7 +157,6 @@ def _histories(path: Path, sweep: Folder) -> list[list[Record]]:
     found = {
         record.task.record_path(path): record for record in (*planned, *gathered(others, _stored_series))
     }
-    asked = _asked(path)
 
     def recency(file: Path) -> tuple[datetime, int]:
         """Orders by time, and then by trials: a larger budget with no new finalist keeps the old time."""
@@ -228,7 +231,7 @@ def _last_sweep(path: Path) -> Folder:
 
 
 def _asked(path: Path) -> dict[str, str]:
-    """Returns when each record was last asked for, by its path within the folder."""
+    """Returns when each record was last asked for, by its path within the folder, in first-asked order."""
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         document = json.loads((path / layout.ASKED).read_bytes())
         require_known_format(document, path / layout.ASKED)
