@@ -59,8 +59,16 @@ def test_an_executor_without_a_launcher_is_refused(here, demo):
 
 def test_a_job_refuses_a_device_that_changed(pocl):
     confirm(on_node(pocl, "one"))
-    with pytest.raises(DeviceError, match="no longer as it was found on one"):
+    with pytest.raises(DeviceError, match=r"no longer as it was found on one \(its driver was 0.9 and is "):
         confirm(on_node(pocl, "one").model_copy(update={"driver": "0.9"}))
+
+
+def test_a_survey_that_srun_binds_to_one_core_finds_the_cpu_as_a_job_does(here, monkeypatch, pocl):
+    script(here.folder / "srun", '#!/bin/sh\nshift\nSLURM_JOB_ID=1 exec taskset --cpu-list 0 "$@"\n')
+    monkeypatch.setenv("CKSWEEP_NODES", "one")
+    found = {device.id: device for device in Cluster("./srun", {}).devices()}
+    expected = on_node(pocl, "one")
+    assert found[expected.id].fingerprint() == expected.fingerprint()
 
 
 @pytest.mark.parametrize(

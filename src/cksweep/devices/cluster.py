@@ -125,12 +125,24 @@ def confirm(device: Device) -> None:
     A job may start long after the survey, and a scheduler may show it other devices.
     """
 
-    def key(found: Device) -> object:
-        return found.fingerprint(), found.library, found.library_platform, found.device_id
+    def facts(found: Device) -> dict[str, object]:
+        return found.fingerprint() | found.model_dump(include={"library", "library_platform", "device_id"})
 
-    if key(device) not in [key(on_node(found, device.node)) for found in survey_here().devices]:
-        raise DeviceError(f"{device.id} is no longer as it was found on {device.node}; run the sweep again")
+    present = (on_node(found, device.node) for found in survey_here().devices)
+    same = next((found for found in present if found.id == device.id), None)
+    changes = ["it is gone"]
+    if same:
+        before, now = facts(device), facts(same)
+        changed = (name for name in before | now if before.get(name) != now.get(name))
+        changes = [f"its {name} was {before.get(name)} and is {now.get(name)}" for name in changed]
+    if changes:
+        how = "; ".join(changes)
+        raise DeviceError(
+            f"{device.id} is no longer as it was found on {device.node} ({how}); run the sweep again"
+        )
 
 
 if __name__ == "__main__":
+    if "SLURM_JOB_ID" in os.environ:  # srun binds its one task to one core, but a job will have them all
+        os.sched_setaffinity(0, range(os.cpu_count() or 1))
     print(SURVEY.dump_json(survey_here()).decode())
