@@ -1,36 +1,33 @@
 // For CPUs, when rows are few. A work-item, alone in its group, takes TM rows and one part of the keys, and reads each
 // key and value once, in vectors along the head. SIZE is a multiple of VW.
+#include "few_rows.h"
 #include "shares.h"
 
 #define BN 32  // keys in a step
 #define VECTORS (SIZE / VW)
 #define RUN (VECTORS % 4 == 0 && TM <= 2 ? 4 : VECTORS % 2 == 0 && TM <= 6 ? 2 : 1)  // vectors summed side by side
-#define ROW_BLOCKS CEIL_DIV(ROWS, TM)
-#define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 #define FOR_RUN UNROLL for (int u = 0; u < RUN; u++)
 #define LINE (64 / sizeof(real))
 
 HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local floatv *weighted, __local floatv *scores,
                   int id) {
-    const int m0 = id % ROW_BLOCKS * TM, part = id / ROW_BLOCKS % SPLIT, g = id / (ROW_BLOCKS * SPLIT);
-    const int in_use = IN_USE(g), first = part * PART_LENGTH(in_use, BN);
-    const int end = min(first + PART_LENGTH(in_use, BN), MOST_SEEN(m0, min(m0 + TM, ROWS) - 1, in_use));
+    const Job job = job_number(id, used, BN);
     __local float *shares = (__local float *)scores;
     float top[TM], sum[TM];
     int row[TM];
     FOR_OWN_ROWS {
-        row[i] = min(m0 + i, ROWS - 1);
+        row[i] = min(job.m0 + i, ROWS - 1);
         top[i] = NO_TOP;
         sum[i] = 0.0f;
         for (int d = 0; d < VECTORS; d++) {
-            queries[i * VECTORS + d] = LOADV_ANY(q, ROW_AT(g, row[i]) + d * VW);
+            queries[i * VECTORS + d] = LOADV_ANY(q, ROW_AT(job.g, row[i]) + d * VW);
             weighted[i * VECTORS + d] = 0.0f;
         }
     }
 
-    for (int n0 = first; n0 < end; n0 += BN) {
-        const int count = min(BN, end - n0);
-        __global const real *keys = k + KEY_AT(g, n0), *values = v + KEY_AT(g, n0);
+    for (int n0 = job.first; n0 < job.end; n0 += BN) {
+        const int count = min(BN, job.end - n0);
+        __global const real *keys = k + KEY_AT(job.g, n0), *values = v + KEY_AT(job.g, n0);
         for (int at = 0; at < TM * BN / VW; at++) scores[at] = -INFINITY;
         for (int key = 0; key < count; key++) {
             UNROLL for (int at = 0; at < SIZE; at += LINE) PREFETCH(values + key * KEY_PITCH + at);
@@ -46,7 +43,7 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
                 UNROLL for (int u = 1; u < RUN; u++) products[i][0] += products[i][u];
                 float product;
                 FOLD_LANES(product, ADD, products[i][0])
-                if (n0 + key < SEEN(row[i], in_use)) shares[i * BN + key] = SCORE(product, g, row[i], n0 + key);
+                if (n0 + key < SEEN(row[i], job.in_use)) shares[i * BN + key] = SCORE(product, job.g, row[i], n0 + key);
             }
         }
 
@@ -87,9 +84,10 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
         }
     }
 
+    __local const float *sums = (__local const float *)weighted;
     FOR_OWN_ROWS
-        for (int d = 0; d < SIZE && m0 + i < ROWS; d++)
-            deliver(ATTENTION_NAMES, part, g, m0 + i, d, ((__local float *)weighted)[i * SIZE + d], top[i], sum[i]);
+        for (int d = 0; d < SIZE && job.m0 + i < ROWS; d++)
+            deliver(ATTENTION_NAMES, job.part, job.g, job.m0 + i, d, sums[i * SIZE + d], top[i], sum[i]);
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))

@@ -2,14 +2,12 @@
 // once, straight into registers. A team of LANES takes HELD keys at a time. Each lane has every LANES-th vector of
 // those keys, of their values, of the queries and of the weighted sums.
 // Teams are joined within a warp by shuffles, warps through local memory, and parts by the last group to finish.
-#include "attention.h"
+#include "few_rows.h"
 #include "hopper.h"
 
 #define TEAMS (WG / LANES)
 #define WARPS (WG / 32)
 #define VECTORS CEIL_DIV(SIZE, LANES * VW)  // of a row, in one lane
-#define ROW_BLOCKS CEIL_DIV(ROWS, TM)
-#define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 #define FOR_HELD UNROLL for (int j = 0; j < HELD; j++)
 #define FOR_VECTORS UNROLL for (int u = 0; u < VECTORS; u++)
 #define FOR_OTHER_TEAMS UNROLL for (int other = LANES; other < 32; other *= 2)
@@ -55,28 +53,25 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
     __local float of_warps[TM][WARPS][SIZE + 2];  // as the parts lie
     __local uint earlier;
     const int id = get_local_id(0) % WG, lane = id % LANES, team = id / LANES;
-    const uint group = get_group_id(0);
-    const int m0 = group % ROW_BLOCKS * TM, part = group / ROW_BLOCKS % SPLIT, g = group / (ROW_BLOCKS * SPLIT);
-    const int in_use = IN_USE(g), first = part * PART_LENGTH(in_use, 8);
-    const int end = min(first + PART_LENGTH(in_use, 8), MOST_SEEN(m0, min(m0 + TM, ROWS) - 1, in_use));
+    const Job job = job_number(get_group_id(0), used, 8);
 
     floatv queries[TM][VECTORS], weighted[TM][VECTORS];
     float top[TM], sum[TM];
     int row[TM];
     FOR_OWN_ROWS {
-        row[i] = min(m0 + i, ROWS - 1);
+        row[i] = min(job.m0 + i, ROWS - 1);
         top[i] = NO_TOP;
         sum[i] = 0.0f;
-        FOR_VECTORS queries[i][u] = INSIDE(u) ? LOADV(q, ROW_AT(g, row[i]) + ELEMENT(u)) : 0.0f;
+        FOR_VECTORS queries[i][u] = INSIDE(u) ? LOADV(q, ROW_AT(job.g, row[i]) + ELEMENT(u)) : 0.0f;
         FOR_VECTORS weighted[i][u] = 0.0f;
     }
 
-    _Pragma("unroll 1") for (int n0 = first; n0 < end; n0 += TEAMS * HELD) {
+    _Pragma("unroll 1") for (int n0 = job.first; n0 < job.end; n0 += TEAMS * HELD) {
         uint4 keys[HELD][VECTORS], values[HELD][VECTORS];
         int key[HELD];  // past the end, the last key is read again and then hidden
-        FOR_HELD key[j] = min(n0 + j * TEAMS + team, end - 1);
-        FOR_HELD FOR_VECTORS keys[j][u] = fetch(k + KEY_AT(g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
-        FOR_HELD FOR_VECTORS values[j][u] = fetch(v + KEY_AT(g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
+        FOR_HELD key[j] = min(n0 + j * TEAMS + team, job.end - 1);
+        FOR_HELD FOR_VECTORS keys[j][u] = fetch(k + KEY_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
+        FOR_HELD FOR_VECTORS values[j][u] = fetch(v + KEY_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
         FOR_OWN_ROWS {
             float scores[HELD], highest = top[i];
             FOR_HELD {
@@ -86,8 +81,8 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
                     UNROLL for (int e = 0; e < VW; e++) product = fma(left.lane[e], right.lane[e], product);
                 }
                 UNROLL for (int other = 1; other < LANES; other *= 2) product += from_other_lane(product, other);
-                const float score = SCORE(product, g, row[i], key[j]);
-                scores[j] = n0 + j * TEAMS + team < min(end, SEEN(row[i], in_use)) ? score : -INFINITY;
+                const float score = SCORE(product, job.g, row[i], key[j]);
+                scores[j] = n0 + j * TEAMS + team < min(job.end, SEEN(row[i], job.in_use)) ? score : -INFINITY;
                 highest = fmax(highest, scores[j]);
             }
             const float decay = exponential(top[i] - highest);
@@ -123,11 +118,11 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const int elements = min(TM, ROWS - m0) * SIZE;
+    const int elements = min(TM, ROWS - job.m0) * SIZE;
     for (int at = id; at < elements; at += WG) {
         JOIN(of_warps[at / SIZE][0], WARPS, at % SIZE)
-        deliver(ATTENTION_NAMES, part, g, m0 + at / SIZE, at % SIZE, all_weighted, all_top, all_sum);
+        deliver(ATTENTION_NAMES, job.part, job.g, job.m0 + at / SIZE, at % SIZE, all_weighted, all_top, all_sum);
     }
-    if (SPLIT == 1 || !finishes_last(counters + g * ROW_BLOCKS + m0 / TM, &earlier)) return;
-    for (int at = id; at < elements; at += WG) store_joined(y, parts, g, m0 + at / SIZE, at % SIZE);
+    if (SPLIT == 1 || !finishes_last(counters + job.g * ROW_BLOCKS + job.m0 / TM, &earlier)) return;
+    for (int at = id; at < elements; at += WG) store_joined(y, parts, job.g, job.m0 + at / SIZE, at % SIZE);
 }
