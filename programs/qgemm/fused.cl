@@ -9,7 +9,7 @@
 #define Q_SLOTS 2
 #include "dense.h"
 #include "hopper_jobs.h"
-#include "packed.h"
+#include "halves.h"
 
 #define LEVELS_BYTES (BM * BK * Q_BITS / 8)
 #define FACTORS_BYTES (BM * CEIL_DIV(BK, Q_BLOCK) * Q_FACTORS * 2)
@@ -41,13 +41,9 @@ INLINE void order_weights(Q_PACKED(, const), Job job, uint k, uint stage_at, uin
     if (Q_STEPS) copy_in(stage_at + STEPS_START, Q_STEPS_FOR(k, 0), STEPS_BYTES, full);
 }
 
-// Returns the weights of two levels, as halves. Under the exponent of 2^(10 - place), a half's bit `place` counts 1.
+// Returns the weights of two levels, as halves.
 INLINE uint two_weights(uint levels, int place, float zero, float scale, float offset) {
-    const uint mask = Q_MASK(place, place + Q_BITS), exponent = Q_IN_EACH_SLOT((25u - place) << 10);
-    const float bias = (1024 >> place) + zero;
-    uint pair;
-    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(pair) : "r"(levels), "r"(mask), "r"(exponent));  // a & b | c
-    asm("sub.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(two_halves(bias, bias)));
+    uint pair = q_two_levels(levels, place, zero);
 #if Q_HAS_MINIMA
     asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(two_halves(scale, scale)), "r"(two_halves(offset, offset)));
 #else

@@ -52,15 +52,25 @@ class Streamed:
         return p.m == 1 and p.format != "f16" and p.k % 32 == 0 and config["WARPS"] < 2 * ceil_div(p.k, RUN)
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
-        """Starts with as many warps as let all groups run at once, or else with 8."""
+        """Starts with as many warps as let all groups run at once, or else with 4."""
         together = ceil_div(ceil_div(p.n, STRIP), device.compute_units)
-        configs = [{"WARPS": warps} for warps in (32, 16, 8, 4, 2, 1) if warps <= max(8, 32 // together)]
+        first = max(4, 16 // power_of_two(together))
+        configs = [{"WARPS": warps} for warps in dict.fromkeys((first, 2 * first, 8, 4, 2, 1))]
         return [config for config in configs if self.valid(p, config, device)][:3]
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
         group = 32 * config["WARPS"]
         launch = flat("streamed", ["x", *PACKED, "y"], ceil_div(p.n, STRIP) * group, group)
-        return on_packed(p, device, STRIP, launch)
+        # A second run is of use only if there is one, and 32 warps have no registers for it.
+        ahead = config["WARPS"] * RUN < p.k and config["WARPS"] < 32
+        on_matrix_units = ahead and p.dtype == "float16" and formats.format_of(p).bits == 4
+        defines = {"FETCHES_AHEAD": ahead, "ON_MATRIX_UNITS": on_matrix_units}
+        if not on_matrix_units:
+            return on_packed(p, device, STRIP, launch, None, **defines)
+        words = round_up(p.n, STRIP) * round_up(p.k, RUN) // 8
+        repack = flat("repack_runs", [*stored(p), *PACKED], words, 128)
+        in_whole_runs = Schedule([], scratch={"levels": words})
+        return joined(on_packed(p, device, STRIP, launch, repack, **defines), in_whole_runs)
 
 
 class Fused:

@@ -190,11 +190,3 @@ INLINE void q_store(__global real *row, int n, const floatv *sums) {
     }
 #endif
 }
-
-#if PTX
-INLINE float q_half(uint pair, int which) {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((ushort)(pair >> 16 * which)));
-    return value;
-}
-#endif

@@ -12,8 +12,9 @@ from contextlib import closing
 
 import pytest
 from helpers import task_for
-from shapes import GPU_SHAPES, SHAPES, random_shapes
+from shapes import GPU_SHAPES, SHAPES, qgemm, random_shapes
 
+from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.experiments.plan import Restriction
 from cksweep.experiments.task_space import TaskSpace
@@ -90,6 +91,30 @@ def test_every_variant_is_right(request, driver, name, inputs, index, here):
             assert error < limit * operation.recipe.looseness, candidate
             if hard := session.hard_case(candidate.variant):
                 check_on(hard, session, operation)
+            operation.release()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [
+        qgemm(1, 71, 1280, "q4_k"),
+        qgemm(1, 71, 1280, "q6_k"),
+        qgemm(1, 71, 1312, "q4_0"),
+        qgemm(1, 71, 1376, "q4_1"),
+        qgemm(1, 71, 1344, "nbits", block=16, zero_points=True),
+    ],
+)
+def test_streamed_is_right_with_one_run_for_a_warp_or_several(gpu, name, inputs, here):
+    """The number of runs decides whether it fetches ahead, and whether it uses the matrix units."""
+    program, task = task_for(name, gpu, dtype="float16", **inputs)
+    if "nv_sm_80" not in gpu.extensions:
+        pytest.skip("streamed is for NVIDIA's GPUs")
+    with closing(Session(program, task, here.folder)) as session:
+        for warps in (1, 4, 16):
+            candidate = Candidate(variant="streamed", config={"WARPS": warps})
+            operation, error, _ = check_in_full(session, session.buffer_sets(), candidate)
+            assert error < 5e-4, candidate
             operation.release()
 
 
