@@ -138,8 +138,12 @@ void split_columns(__global const float *restrict from, __global uchar *restrict
 #define ROW_INSIDE(row, k) true
 #define ROWS_ALONG_K A_ALONG_K
 #define ROWS_RUN A_RUN
-#define ROWS_K_RUN K
 #define ROWS_K_STRIDE A_K_STRIDE
+#ifdef A_K_RUN
+#define ROWS_K_RUN A_K_RUN
+#else
+#define ROWS_K_RUN K
+#endif
 #endif
 #define ROW_PAIRS (!ROWS_ALONG_K && ROWS_RUN > 1)
 // This many k share one index calculation and one test for padding.

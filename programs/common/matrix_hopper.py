@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from cksweep.api import Argument, Config, Device, Launch, Schedule, ceil_div, ro
 
 from .geometry import flat, power_of_two
 from .matrix import Product, Runs, joined
+from .matrix_gpu import DEEP_SPLITS
 
 LOCAL_BYTES = 226 << 10  # the most that one group can have, aligned to 1 KiB
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
@@ -107,6 +108,11 @@ def _rows_and_columns(jobs: Jobs) -> tuple[Operand, Operand]:
     a = Operand(product.a, product.a_runs, product.constant_a)
     b = Operand(product.b, product.b_runs, product.constant_b)
     return (b, a) if jobs.swap else (a, b)
+
+
+def _is_indexed_singly(runs: Runs) -> bool:
+    """Says whether each float along k needs an index of its own, as in the windows of a convolution."""
+    return runs.along_k and not runs.plain and runs.vector(4) == 1
 
 
 def _beforehand(launch: Launch, constant: bool, scratch: dict[str, int]) -> Schedule:
@@ -261,6 +267,10 @@ class Split(Persistent):
     """matrix_f16x3.h."""
 
     starts: int = 4
+    splits: tuple[int, ...] = SPLITS
+
+    def deepened(self) -> "Split":
+        return replace(self, splits=DEEP_SPLITS)
 
     def jobs(self, product: Product, config: Config) -> Jobs:
         """Without the parameter SWAP, A is the operand that is split beforehand."""
@@ -276,9 +286,9 @@ class Split(Persistent):
         )
 
     def candidates(self, product: Product, device: Device) -> Iterator[Config]:
-        # A convolution has neither choice: its weights are the columns, and its windows are not stored.
+        # Constant weights leave neither choice: they are the columns, and the windows are not stored.
         choices = [(1, 0)] if product.constant_a else list(itertools.product((0, 1), (0, 1)))
-        for bm, bn, split in itertools.product((64, 128, 192), range(32, 129, 16), SPLITS):
+        for bm, bn, split in itertools.product((64, 128, 192), range(32, 129, 16), self.splits):
             for swap, presplit in choices:
                 yield {"BM": bm, "BN": bn, "SPLIT": split, "SWAP": swap, "PRESPLIT": presplit, "STAGES": 4}
 
@@ -289,12 +299,15 @@ class Split(Persistent):
         step = max(bm * (4.7e-5 * bn + splitting), 0.5 + 3.3e-3 * bn)
         if not (rows.runs.along_k or config["PRESPLIT"]):
             step *= 1.23
+        if _is_indexed_singly(rows.runs) and not config["PRESPLIT"]:
+            step += 1.4
         job = jobs.steps * step + 0.45 + 7.2e-5 * bm * bn
         if config["SPLIT"] > 1:
             job += 0.5 + 9e-5 * bm * bn * config["SPLIT"]
         cost = ceil_div(jobs.count, device.compute_units) * job
         if not columns.constant:
-            cost += 5 + product.matrices * jobs.columns * product.k * (2e-6 if columns.runs.along_k else 3e-6)
+            in_vectors = columns.runs.along_k and not _is_indexed_singly(columns.runs)
+            cost += 5 + product.matrices * jobs.columns * product.k * (2e-6 if in_vectors else 3e-6)
         if config["PRESPLIT"] and not rows.constant:
             cost += 3 + product.matrices * jobs.rows * product.k * (2e-6 if rows.runs.along_k else 2.4e-6)
         return cost
@@ -303,10 +316,11 @@ class Split(Persistent):
         jobs = self.jobs(product, config)
         common, parts = jobs.common(config["BN"] // 2 + 4)
         name, runs, constant = _rows_and_columns(jobs)[1]
-        # Neighbouring work-items read adjacent elements, at least 32 bytes of them.
-        lanes = min(power_of_two(2 * jobs.all_steps), 256 if runs.along_k else 64)
-        together = min(16, max(256 // lanes, 1 if runs.along_k else 8))
         columns = product.matrices * round_up(jobs.columns, config["BN"])
+        most = 1024 if columns <= device.compute_units else 256  # few columns need large groups
+        # Neighbouring work-items read adjacent elements, at least 32 bytes of them.
+        lanes = min(power_of_two(2 * jobs.all_steps), most if runs.along_k else 64)
+        together = min(16, max(256 // lanes, 1 if runs.along_k else 8))
         split = flat("split_columns", [name, "halves", "notes"], columns * lanes, together * lanes)
         scratch = {"halves": columns * jobs.all_steps * 64, "notes": 2 * columns}
         group = 2 * config["BM"]

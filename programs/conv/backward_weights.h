@@ -1,19 +1,23 @@
-// dw from dy and x (see layout.h): m is a filter, n a tap and channel, channels fastest, and k an output pixel
-// of an image. With CHANNELS_LAST, x is first copied, padded, to [IMAGES, MATRICES, SPAN_H, SPAN_W, CG].
+// dw from dy and x (see layout.h): m is a filter, n a tap and channel, and k an output pixel of an image.
+// In n the channels run fastest, so that neighbours share their padding, or with TAPS_FASTEST the taps do, as in dw.
+// With CHANNELS_LAST, x is first copied, padded, to [IMAGES, MATRICES, SPAN_H, SPAN_W, CG].
 #pragma once
 #include "bias_gradient.h"
 
+#define TAPS (KH * KW)
+#define TAP(n) (TAPS_FASTEST ? (n) % TAPS : (n) / CG)
+#define CHANNEL(n) (TAPS_FASTEST ? (n) / TAPS : (n) % CG)
 #define IMAGE(k) (int)((uint)(k) / PIXELS)
 #define PIXEL(k) (int)((uint)(k) % PIXELS)
-#define ROW(k, n) ((int)((uint)(k) % PIXELS / OW) * SH + (n) / CG / KW * DH - PH)
-#define COLUMN(k, n) ((int)((uint)(k) % OW) * SW + (n) / CG % KW * DW - PW)
+#define ROW(k, n) ((int)((uint)(k) % PIXELS / OW) * SH + TAP(n) / KW * DH - PH)
+#define COLUMN(k, n) ((int)((uint)(k) % OW) * SW + TAP(n) % KW * DW - PW)
 
 #define A_AT(g, m, k) (((IMAGE(k) * MATRICES + (g)) * M + (m)) * PIXELS + PIXEL(k))
 #define A_K_STRIDE 1
 #define A_K_RUN PIXELS
 
-#define C_AT(g, m, n) ((((g) * M + (m)) * CG + (n) % CG) * (KH * KW) + (n) / CG)
-#define C_N_RUN (KH * KW == 1 ? N : 1)
+#define C_AT(g, m, n) (((g) * M + (m)) * N + (TAPS_FASTEST ? (n) : CHANNEL(n) * TAPS + TAP(n)))
+#define C_N_RUN (TAPS_FASTEST || TAPS == 1 ? N : 1)
 
 #if CHANNELS_LAST
 #define SPAN_H ((OH - 1) * SH + (KH - 1) * DH + 1)
@@ -38,8 +42,9 @@ __kernel void channels_last(__global const real *restrict x, __global real *rest
     }
 }
 #else
-#define PLANE(g, k, n) ((IMAGE(k) * MATRICES + (g)) * CG + (n) % CG)
-#define B_N_LINE CG
+#define PLANE(g, k, n) ((IMAGE(k) * MATRICES + (g)) * CG + CHANNEL(n))
+#define B_K_STRIDE 1
+#define B_N_LINE (TAPS_FASTEST ? 1 : CG)
 #define B_N_STRIDE (H * W)
 #if POINTWISE
 #define B_AT(g, k, n) (PLANE(g, k, 0) * PIXELS + PIXEL(k) + (n) * PIXELS)

@@ -19,6 +19,7 @@ class Reading(Enum):
     IN_PLACE = auto()
     WINDOWS = auto()  # in place, and with the general indexing even for a pointwise layer
     PADDED_COPY = auto()  # from the copy that backward_weights.h makes
+    TAPS_FASTEST = auto()  # in place, and for backward_weights in the order of dw
     # The rest need 16 aligned bytes of channels, or else read the copy that channels_last.h makes.
     RUNS_OF_CHANNELS = auto()
     RUNS_OF_16_BYTES = auto()  # as many bytes of pixels will do too
@@ -70,8 +71,16 @@ def as_product(p: Inputs, reading: Reading = Reading.IN_PLACE) -> Product:
     if p.direction == "backward_weights":
         pixels, window = p.batch * down.outputs * across.outputs, depth * down.kernel * across.kernel
         layout["CHANNELS_LAST"] = reading == Reading.PADDED_COPY
+        layout["TAPS_FASTEST"] = reading == Reading.TAPS_FASTEST
         x = "x_copy" if layout["CHANNELS_LAST"] else "x"
-        return Product(p.groups, filters, window, pixels, "dy", x, "dw", layout, itemsize, k_run=1)
+        in_an_image = down.outputs * across.outputs
+        return Product(
+            *(p.groups, filters, window, pixels, "dy", x, "dw", layout, itemsize),
+            k_run=1,
+            a_runs=Runs(True, in_an_image),
+            b_runs=Runs(True, in_an_image if layout["POINTWISE"] else 1),
+            c_run=window if layout["TAPS_FASTEST"] else 1,
+        )
     h, w = phases(down), phases(across)
     for letter, along in zip("HW", (h, w), strict=True):
         layout |= {f"{name.upper()}_{letter}": value for name, value in along._asdict().items()}

@@ -289,6 +289,15 @@ variants:
     traits: {directions: [backward_weights], deep: true}
     parameters:
       SPLIT: *deep
+  weights_f16x3:
+    family: f16x3
+    summary: The same on Hopper's matrix units, as f16x3.
+    source: f16x3.cl
+    traits: {directions: [backward_weights], dtypes: [float32], deep: true, reading: taps_fastest}
+    parameters:
+      SPLIT: *deep
+      SWAP: [0, 1]
+      PRESPLIT: [0, 1]
   weights_cpu:
     family: packed
     summary: backward_weights as the packed matrix product, from a padded copy of x with its channels last.

@@ -5,7 +5,7 @@ from functools import cache
 
 from cksweep.api import Inputs, Variant
 
-from ..common import matrix_gpu
+from ..common import matrix_gpu, matrix_hopper
 from ..common.dense import CORES
 from ..common.matrix import Core
 from . import winograd
@@ -45,8 +45,8 @@ def is_depthwise(p: Inputs) -> bool:
 @cache
 def traits(variant: Variant) -> Traits:
     stated, core = variant.traits, CORES.get(variant.family)
-    if stated.get("deep") and isinstance(core, matrix_gpu.Tiled):  # K is split into very many parts
-        core = core.deepened()
+    if stated.get("deep") and isinstance(core, matrix_gpu.Tiled | matrix_hopper.Split):
+        core = core.deepened()  # K is split into very many parts
     return Traits(
         core,
         directions=stated.get("directions", ["forward", "backward_data"]),
