@@ -30,7 +30,7 @@ def table(lines: list[Line]) -> str:
     previous = None
     for line in lines:
         title = "" if line["title"] == previous else line["title"]
-        worst = re.sub(r" (bias|scale|scale_mode|out_type)=\S+", "", line["worst"])
+        worst = re.sub(r" (bias|direction|scale|scale_mode|out_type)=\S+", "", line["worst"])
         figures = " | ".join(f"{line[key]:.2f}" for key in ("ratio", "by_events", "least"))
         rows.append(f"| {title} | {line['peer']} | {figures} | {worst} |")
         previous = line["title"]
