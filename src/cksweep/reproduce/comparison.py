@@ -132,7 +132,7 @@ def judge(old: Timing, new: Timing, min_effect: float, *, same_driver: bool = Fa
     elif ratio.low > bar or ratio.high < 1 / bar:
         reason = f"the same configurations' trials give a ratio of {trial_ratio:.2f}"
     else:
-        reason = f"neither clearly nothing nor surely past the minimum effect of {min_effect:.0%}"
+        reason = f"not surely the same, nor past {min_effect:.0%}"
     median, low, high = ratio
     if machine and (
         (verdict == "slower" and low / machine <= bar < machine)
