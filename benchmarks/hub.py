@@ -1,8 +1,7 @@
 """Reads real models from the model hub, and checks their FLOPs against onnxruntime's profile of a run.
 
-Needs: pip install huggingface_hub; for the optimised MiniLM, sympy; and for the models that it exports,
-torch, transformers and onnx_ir. Exits 1 if a count is off by over 1%, or if under 95% of a model's FLOPs can
-be tuned.
+Needs: pip install huggingface_hub torch transformers onnx_ir. Exits 1 if a count is off by over 1%, or if
+under 95% of a model's FLOPs can be tuned.
 """
 
 import argparse
