@@ -1,6 +1,7 @@
 """A checked configuration, built in the caller's context."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -38,7 +39,9 @@ class Compiler:
         return bytes(program.binaries[program.devices.index(self._devices[0])])
 
     def load(self, binary: bytes) -> Any:
-        return cl.Program(self._context, self._devices, [binary]).build(devices=self._devices)
+        # PoCL repeats the warnings of the build that made the binary, if its cache still has them.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(self._context, self._devices, [binary]).build(devices=self._devices)
 
     def release(self, program: Any) -> None:
         """Does nothing, since pyopencl releases its own programs."""
