@@ -123,8 +123,9 @@ def _write_kernels(args: Namespace, selection: Selection, device: Device, variab
     if args.json:
         print((args.target / "manifest.json").read_text(), end="")
     else:
+        tell(f"Wrote {args.target} for {device.id}.")
         tell(
-            f"Wrote {args.target} for {device.id}. Operations: {len(operations)}. "
+            f"Operations: {len(operations)}. "
             f"Layers that they serve: {sum(bool(layer['operation']) for layer in layers)} of {len(layers)}, "
             f"in {cells.duration(manifest['total_s'])}."
         )

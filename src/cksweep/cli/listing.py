@@ -11,7 +11,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.devices.discovery import NO_DEVICE
 from cksweep.devices.selection import usable_devices
-from cksweep.errors import BadInput, DeviceError, warn
+from cksweep.errors import BadInput, DeviceError, printable, warn
 from cksweep.problems.variables import GENERAL, named_remotes
 from cksweep.report.output.terminal import show, tell
 from cksweep.report.tables import Table, device_table
@@ -77,9 +77,9 @@ def describe(args: Namespace) -> int:
         }
         print(json.dumps({"name": program.name, **about.model_dump(), "inputs": inputs}, indent=1))
         return 0
-    lines = [f"{program.name}: {about.summary}", about.tensors]
-    lines.append(f"Types: {', '.join(about.dtypes)}. Folder: {program.folder}\n")
+    lines = [f"{program.name}: {about.summary}", about.tensors, f"Types: {', '.join(about.dtypes)}."]
     tell("\n".join(filter(None, lines)))
+    print(printable(f"Folder: {program.folder}\n"))  # not wrapped, since a path may hold spaces
     show(*_tables(about), _general_table())
     return 0
 
