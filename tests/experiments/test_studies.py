@@ -1,6 +1,7 @@
 """Factors, repetitions, fixed configurations, objectives and the user's own strategies."""
 
 import json
+import re
 from pathlib import Path
 
 import made_up
@@ -173,10 +174,10 @@ def test_a_metric_is_the_objective_and_its_cost_in_time_is_shown(here, demo):
     best = here.run("demo", "--objective", "near")["best"]
     assert best["config"] == {"WG": 2}
     assert best["metrics"] == {"near": 0, "rate": pytest.approx(1000 / best["median_s"])}
-    last = (
+    front = (
         here.cksweep("report").out.partition("Time against the objective")[2].partition("The trials that")[0]
     )
-    assert "plain WG=2" in last.strip().splitlines()[-1]
+    assert re.findall(r"plain WG=\d+", front)[-1] == "plain WG=2"
 
 
 @pytest.mark.slow
