@@ -16,9 +16,10 @@ from mesa import Compiler, worst
 from cksweep.catalog.candidate import Candidate, config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import exit_on_error
-from cksweep.experiments.experiment import Budget, load_suite, problems_of
+from cksweep.experiments.experiment import Budget, load_suite
 from cksweep.experiments.plan import make_task
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.experiments.work import problems_of
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables
 from cksweep.report.output.terminal import show

@@ -12,8 +12,9 @@ import numpy as np
 
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput, warn
-from cksweep.experiments.experiment import module_experiment, work_of
+from cksweep.experiments.experiment import module_experiment
 from cksweep.experiments.planner import make_plan, require_something_to_try
+from cksweep.experiments.work import work_of
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.report.grid import Grid
@@ -55,7 +56,7 @@ def tune(program: str, inputs: Mapping[str, Any] | None = None, **keys: Any) -> 
     if plan.size:
         print(plan.size, file=sys.stderr)
     reopen_all(plan.runnable, plan.results, fresh=experiment.fresh, retry_failed=experiment.retry_failed)
-    records = gathered(tuned.record for tuned in tune_all(catalog, plan.tasks, plan.results))
+    records = gathered(tuned.record for tuned in tune_all(catalog, plan.tunings, plan.results))
     note_asked(plan)
     for record in records:
         if not record.best:

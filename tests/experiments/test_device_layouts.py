@@ -14,7 +14,8 @@ from random_graphs import Graph
 
 from cksweep.cli.problems import listed_work
 from cksweep.experiments import planner
-from cksweep.experiments.experiment import module_experiment, work_of
+from cksweep.experiments.experiment import module_experiment
+from cksweep.experiments.work import work_of
 from cksweep.export.layers import of_device, of_network
 from cksweep.networks.gathering import network_problems
 from cksweep.problems.network import Reading

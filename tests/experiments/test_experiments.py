@@ -6,7 +6,8 @@ import pytest
 
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput
-from cksweep.experiments.experiment import load_experiment, problems_of
+from cksweep.experiments.experiment import load_experiment
+from cksweep.experiments.work import problems_of
 from cksweep.problems.variables import read_variables
 
 CLEAN = """\

@@ -100,7 +100,7 @@ def repeat(args: Namespace) -> int:
         note_asked(plan)
         reopen_all(plan.runnable, plan.results, fresh=False, retry_failed=False)
         with Watcher(plan):
-            tune_all(Catalog(), plan.tasks, plan.results)
+            tune_all(Catalog(), plan.tunings, plan.results)
         write_reports(Grid.of(plan), plan.results)
         rows = [judged(each, plan.results) for each in repeats]
     if args.json:

@@ -19,9 +19,10 @@ from cksweep.devices.link import WorkerError
 from cksweep.devices.remote import adb
 from cksweep.devices.selection import select
 from cksweep.errors import DeviceError
-from cksweep.experiments.experiment import PROBE_SUITE, Budget, load_suite, problems_of
+from cksweep.experiments.experiment import PROBE_SUITE, Budget, load_suite
 from cksweep.experiments.plan import Restriction, Task, make_task
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.experiments.work import problems_of
 from cksweep.files import DATA_ROOT
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables, read_variables

@@ -12,7 +12,7 @@ from pathlib import Path
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.errors import BadInput, warn
-from cksweep.experiments.experiment import Work, merged, warn_of_sizes
+from cksweep.experiments.work import Work, merged, warn_of_sizes
 from cksweep.formats.benchdnn.descriptors import START, descriptor, inexpressible
 from cksweep.formats.entries import Entry, Listing
 from cksweep.networks.file_formats import FILE_FORMATS

@@ -13,10 +13,11 @@ from cksweep.cli.arguments import Commands
 from cksweep.cli.problems import add_reading, listed_work, reading_of
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
-from cksweep.experiments.experiment import Budget, Experiment, Work
+from cksweep.experiments.experiment import Budget, Experiment
 from cksweep.experiments.plan import Plan, Restriction
 from cksweep.experiments.planner import make_plan, require_something_to_try
 from cksweep.experiments.task_space import allowed_variants, parse_restriction
+from cksweep.experiments.work import Work
 from cksweep.formats.benchdnn.descriptors import START
 from cksweep.problems.problem import make_problem, parse_inputs
 from cksweep.problems.tensors import load_own, save
@@ -114,7 +115,7 @@ def run(args: Namespace) -> int:
         say(console(stderr=True), plan.size)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     with Watcher(plan):
-        outcomes = tune_all(catalog, plan.tasks, plan.results, own_tensors)
+        outcomes = tune_all(catalog, plan.tunings, plan.results, own_tensors)
     records = [tuned.record for tuned in outcomes]
     # Of several tunes of one problem, reports and exports are to take the fastest.
     asked = fastest_tunes(records) if tunes else plan.tasks
@@ -174,7 +175,7 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[
     )
     applied: list[AppliedTune] = []
     if tunes:
-        tasks, applied = tuned_tasks(plan.tasks, tunes, catalog)
+        tasks, applied = tuned_tasks(plan.tunings, tunes, catalog)
         plan = plan.model_copy(update={"tasks": tasks})
     require_something_to_try(plan, catalog)
     return plan, own_tensors, applied

@@ -13,9 +13,10 @@ from cksweep.catalog.program import Program
 from cksweep.catalog.sources import INCLUDE_OPTION
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, located, unknown
-from cksweep.experiments.experiment import Budget, Caches, Experiment, Work, problems_on
+from cksweep.experiments.experiment import Budget, Caches, Experiment
 from cksweep.experiments.plan import PORTABLE, Refusal, Restriction, Task, Treatment, make_task, result_key
 from cksweep.experiments.task_space import allowed_variants, parse_restriction
+from cksweep.experiments.work import Work, problems_on
 from cksweep.problems.network import REFUSAL, cold_problems
 from cksweep.problems.problem import MAX_SEED, Problem
 from cksweep.search.strategies import strategy_digest, strategy_named

@@ -11,6 +11,7 @@ from cksweep.catalog.description import VariantSpec
 from cksweep.catalog.portable import without_vendor_features
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
+from cksweep.devices.local.load import EVERY_CORE, Needed, cores_needed
 from cksweep.experiments.experiment import Budget, Caches
 from cksweep.files import digest
 from cksweep.libraries.lookup import Library
@@ -132,8 +133,8 @@ class Version(Frozen):
         return digest([self.folder, self.variants])
 
 
-class Task(Frozen):
-    """One problem to tune on one device, within a budget."""
+class BaseTask(Frozen):
+    """Work that gives one record: what a problem's task and a whole model's have in common."""
 
     problem: Problem
     device: Device
@@ -143,7 +144,49 @@ class Task(Frozen):
     key: str
     refusal: Refusal | None = None  # set if the task is not to be run
     treatment: Treatment = Treatment()
-    libraries: list[Library] = Field(default_factory=list)  # to be timed beside the winner
+    libraries: list[Library] = Field(default_factory=list)  # to be timed beside it
+
+    @property
+    def variant_digests(self) -> dict[str, str]:
+        """Returns the digests of the variants that its journal's trials are to be of."""
+        return {}
+
+    @property
+    def cores_needed(self) -> Needed:
+        """Returns how many of this machine's cores must be free for an undisturbed time."""
+        return cores_needed(self.device)
+
+    @property
+    def timeout_s(self) -> float:
+        """Returns one trial's time limit.
+
+        It is the user's, or else enough for a slow build and a run at 2 GFLOP/s or 100 MB/s.
+        """
+        return self.budget.timeout or 20 + self.problem.flops / 2e9 + self.problem.bytes_moved / 1e8
+
+    def folder(self, results: Path) -> Path:
+        """Returns the folder in the store that holds the task's journal and records."""
+        return results / layout.task_folder(self.device.id, self.problem.program, self._folder_name)
+
+    def journal_path(self, results: Path) -> Path:
+        return self.folder(results) / layout.JOURNAL
+
+    def record_path(self, results: Path) -> Path:
+        """Returns the path of its record. Every budget shares the journal, and each has its own record."""
+        return self.folder(results) / f"{digest(self._record_identity, 8)}.json"
+
+    @property
+    def _folder_name(self) -> str:
+        return self.key
+
+    @property
+    def _record_identity(self) -> list[object]:
+        return [_named(self.budget, NAMED_BUDGET), _named(self.restriction, NAMED_RESTRICTION)]
+
+
+class Task(BaseTask):
+    """One problem to tune on one device, within a budget."""
+
     version: Version | None = None  # a task of an earlier release has none
     reads_power: bool = Field(default=True, exclude=True)  # of the winner, which takes about 0.4 s
 
@@ -157,37 +200,23 @@ class Task(Frozen):
         return without_vendor_features(self.device) if self.treatment.is_portable else self.device
 
     @property
-    def timeout_s(self) -> float:
-        """Returns one trial's time limit.
+    def _folder_name(self) -> str:
+        return self.version.folder if self.version else self.key
 
-        It is the user's, or else enough for a slow build and a run at 2 GFLOP/s or 100 MB/s.
-        """
-        return self.budget.timeout or 20 + self.problem.flops / 2e9 + self.problem.bytes_moved / 1e8
-
-    def folder(self, results: Path) -> Path:
-        """Returns the folder in the store that holds the task's journal and records."""
-        name = self.version.folder if self.version else self.key
-        return results / layout.task_folder(self.device.id, self.problem.program, name)
-
-    def journal_path(self, results: Path) -> Path:
-        return self.folder(results) / layout.JOURNAL
-
-    def record_path(self, results: Path) -> Path:
-        """Returns the path of the record for this budget, restriction and version of the variants.
-
-        Every budget shares the journal, so a larger one continues; each has its own record.
-        """
-        parts = [_named(self.budget, NAMED_BUDGET), _named(self.restriction, NAMED_RESTRICTION)]
-        if self.version:
-            parts.append(self.version.variants)
-        return self.folder(results) / f"{digest(parts, 8)}.json"
+    @property
+    def _record_identity(self) -> list[object]:
+        return super()._record_identity + ([self.version.variants] if self.version else [])
 
 
-class ModelTask(Task):
+class ModelTask(BaseTask):
     """One whole model to check and time on one device. Its budget and restriction are those of its layers."""
 
     problem: WholeModel
     layers: dict[str, str] = Field(default_factory=dict)  # each one's record's path, by its problem's key
+
+    @property
+    def cores_needed(self) -> Needed:
+        return EVERY_CORE  # for the library that is timed beside it
 
 
 def kind_of_task(task: Any) -> Literal["problem", "model"]:
@@ -224,7 +253,12 @@ class Plan(Frozen):
     @property
     def tunings(self) -> list[Task]:
         """Returns the tasks of single problems."""
-        return [task for task in self.tasks if not isinstance(task, ModelTask)]
+        return [task for task in self.tasks if isinstance(task, Task)]
+
+    @property
+    def models(self) -> list[ModelTask]:
+        """Returns the tasks of whole models."""
+        return [task for task in self.tasks if isinstance(task, ModelTask)]
 
     @property
     def size(self) -> str:
@@ -248,7 +282,7 @@ class Plan(Frozen):
         return f"The study has {product}: {len(self.tasks):,} tunings, with up to {trials:,} trials in all."
 
     @property
-    def runnable(self) -> list[Task]:
+    def runnable(self) -> list[AnyTask]:
         """Returns the tasks and probes that are not refused, one for each record."""
         wanted = (task for task in (*self.tasks, *self.probes) if not task.refusal)
         return list({task.record_path(self.results): task for task in wanted}.values())

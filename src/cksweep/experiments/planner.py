@@ -12,23 +12,17 @@ from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, located
 from cksweep.experiments.design import Design
-from cksweep.experiments.experiment import (
-    NO_STUDY_OF_MODELS,
-    PROBE_SUITE,
-    Experiment,
-    Work,
-    load_suite,
-    problems_of,
-    work_of,
-)
+from cksweep.experiments.experiment import PROBE_SUITE, Experiment, load_suite
 from cksweep.experiments.plan import (
     NO_ENERGY_COUNTER,
+    AnyTask,
     Plan,
     Restriction,
     Task,
     make_task,
 )
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.experiments.work import NO_STUDY_OF_MODELS, Work, problems_of, work_of
 from cksweep.libraries.lookup import find_libraries
 from cksweep.problems.variables import Variables, read_variables
 
@@ -86,7 +80,7 @@ def make_plan(
     )
     if needs_energy and not any(device.has_energy_counter for device in devices):
         raise BadInput(f"the objective {experiment.objective} {NO_ENERGY_COUNTER}")
-    tasks = []
+    tasks: list[AnyTask] = []
     # A repetition ends before the next begins, so that each meets the machine in another state.
     for repetition in range(1, experiment.repetitions + 1):
         on_each_device = itertools.zip_longest(*(design.tasks(device, repetition) for device in devices))
@@ -113,7 +107,7 @@ def make_plan(
 
 def require_something_to_try(plan: Plan, catalog: Catalog) -> None:
     """Refuses a plan in which no task has any valid configuration."""
-    tasks = plan.runnable
+    tasks = [task for task in plan.tunings if not task.refusal]
 
     def space(task: Task) -> TaskSpace:
         return TaskSpace(catalog.program(task.problem.program), task)

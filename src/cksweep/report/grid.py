@@ -156,7 +156,7 @@ def differences(row: Sequence[Result]) -> list[str]:
     sources = {pair for record in run if isinstance(record, Record) for pair in record.sources.items()}
     has_other_text = len(dict(sources)) < len(sources)
     digests = {record.program_digest for record in run if record.program_digest}
-    versions = [record.task.version for record in run if record.task.version]
+    versions = [record.task.version for record in run if isinstance(record, Record) and record.task.version]
     if len(versions) == len(run):  # a variant that one device does not run makes no difference
         digests = {version.shared for version in versions}
     variants = {pair for version in versions for pair in version.variants.items()}

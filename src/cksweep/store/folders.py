@@ -12,10 +12,10 @@ from pathlib import Path
 
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.experiment import PROBE_SUITE, load_suite
-from cksweep.experiments.plan import ModelTask, Plan, Task
+from cksweep.experiments.plan import AnyTask, Plan
 from cksweep.files import digest, locked, uncollected, write_text
 from cksweep.problems.network import Network
-from cksweep.problems.problem import DEFAULT_SEED, Problem
+from cksweep.problems.problem import DEFAULT_SEED, Problem, WholeModel
 from cksweep.store.packed import RUN, read_run
 from cksweep.store.records import any_outcome, outcome, read_result, read_transfers, write_record
 from cksweep.store.repetitions import gathered, series, spread
@@ -82,13 +82,13 @@ def shape(problem: Problem) -> str:
     return digest([problem.program, problem.used_inputs, problem.dtype])
 
 
-def slot(task: Task) -> str:
+def slot(task: AnyTask) -> str:
     """Returns a digest that is equal for the tasks of one row: the same work, at the same factors' levels.
 
     A model has a row for each of its data, since it may be right on some inputs and wrong on others.
     """
     problem = task.problem
-    has_other_data = isinstance(task, ModelTask) and (problem.own_data or problem.seed != DEFAULT_SEED)
+    has_other_data = isinstance(problem, WholeModel) and (problem.own_data or problem.seed != DEFAULT_SEED)
     work = problem.key if has_other_data else shape(problem)
     return digest([work, task.treatment.cell]) if task.treatment.cell else work
 
@@ -98,10 +98,8 @@ def note_asked(plan: Plan) -> None:
 
     Files' own times would do, but copying a folder loses them.
     """
-    for task in plan.tasks:
-        if (
-            isinstance(task, ModelTask) and task.refusal
-        ):  # it has no layers in the store, so nothing else would show it
+    for task in plan.models:
+        if task.refusal:  # it has no layers in the store, so nothing else would show it
             write_record(any_outcome(task, plan.results), plan.results)
     now = datetime.now(UTC).isoformat()
     with locked(plan.results / layout.ASKED_LOCK):
@@ -240,8 +238,7 @@ def _current(history: Sequence[Result], planned: Collection[int]) -> list[Result
 
 def edition(record: Result) -> tuple[object, ...]:
     """Returns what two records must share for their times to be compared."""
-    version = record.task.version
-    return version.on_device if version else record.program_digest, record.method, record.task.device.driver
+    return record.program_version, record.method, record.task.device.driver
 
 
 def _stored_series(record: Result) -> tuple[object, ...]:

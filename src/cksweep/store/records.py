@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar, cast
 
-from cksweep.experiments.plan import ModelTask, Task
+from cksweep.experiments.plan import AnyTask, Task
 from cksweep.files import digest, write_text
 from cksweep.problems.problem import MODEL
 from cksweep.store.journal import Journal
@@ -50,12 +50,12 @@ def outcome(task: Task, results: Path) -> Record:
     return _outcome(Record, task, results)
 
 
-def any_outcome(task: Task, results: Path) -> Result:
+def any_outcome(task: AnyTask, results: Path) -> Result:
     """Does the same for a task of either kind."""
-    return _outcome(ModelRecord, task, results) if isinstance(task, ModelTask) else outcome(task, results)
+    return outcome(task, results) if isinstance(task, Task) else _outcome(ModelRecord, task, results)
 
 
-def _outcome(kind: type[AnyResult], task: Task, results: Path) -> AnyResult:
+def _outcome(kind: type[AnyResult], task: AnyTask, results: Path) -> AnyResult:
     if task.refusal:
         return kind(task=task, status=task.refusal.status, message=task.refusal.reason)
     if record := _read(kind, task.record_path(results)):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cksweep.catalog.description import MOST_TOLERANCE
 from cksweep.catalog.program import Program
-from cksweep.devices.local.load import EVERY_CORE, cores_needed, is_quiet, load_limit
+from cksweep.devices.local.load import is_quiet, load_limit
 from cksweep.devices.selection import reserved
-from cksweep.experiments.plan import ModelTask, Task
+from cksweep.experiments.plan import AnyTask, ModelTask, Task
 from cksweep.files import digest, unchanged
 from cksweep.store.journal import Journal
 from cksweep.store.records import read_record, read_result, write_record
@@ -21,7 +21,7 @@ from cksweep.support import layout
 UNASKED = "its winner is lossy, which was not asked for; tune it again, with --lossy if that accuracy will do"
 
 
-def journal_of(task: Task, results: Path) -> Journal:
+def journal_of(task: AnyTask, results: Path) -> Journal:
     """Opens the task's journal, without what was measured of other versions of its variants."""
     return Journal(task.journal_path(results), task.variant_digests)
 
@@ -83,7 +83,7 @@ def current_model_record(task: ModelTask, results: Path) -> ModelRecord | None:
     return record if len(record.libraries) == len(task.libraries) or not record.model else None
 
 
-def current_result(task: Task, results: Path) -> Result | None:
+def current_result(task: AnyTask, results: Path) -> Result | None:
     """Returns the current record of a task of either kind."""
     if isinstance(task, ModelTask):
         return current_model_record(task, results)
@@ -96,12 +96,9 @@ def layers_digest(task: ModelTask, results: Path) -> str:
     return digest([r and [best and best.name for best in (r.best, r.best_plain)] for r in records])
 
 
-def is_quiet_for(task: Task) -> bool:
+def is_quiet_for(task: AnyTask) -> bool:
     """Says whether the task could be timed undisturbed now. A cluster's job gets its node to itself."""
-    if task.device.node:
-        return True
-    has_host_peer = isinstance(task, ModelTask)  # onnxruntime
-    return is_quiet(EVERY_CORE if has_host_peer else cores_needed(task.device))
+    return bool(task.device.node) or is_quiet(task.cores_needed)
 
 
 def needs_tuning(record: Result | None, *, fresh: bool, retry_failed: bool) -> bool:
@@ -118,7 +115,7 @@ def needs_tuning(record: Result | None, *, fresh: bool, retry_failed: bool) -> b
     return retry_failed and (failed_its_check or has_failure)
 
 
-def reopen(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> None:
+def reopen(task: AnyTask, results: Path, *, fresh: bool, retry_failed: bool) -> None:
     """Voids what is out of date, and what the flags ask to measure again. The journal keeps the old lines."""
     if not needs_tuning(current_result(task, results), fresh=fresh, retry_failed=retry_failed):
         return
@@ -141,7 +138,7 @@ def reopen(task: Task, results: Path, *, fresh: bool, retry_failed: bool) -> Non
         journal.note("quiet")
 
 
-def reopen_all(tasks: Iterable[Task], results: Path, *, fresh: bool, retry_failed: bool) -> None:
+def reopen_all(tasks: Iterable[AnyTask], results: Path, *, fresh: bool, retry_failed: bool) -> None:
     """Reopens each task that needs it under its device's lock, since another run may be tuning it."""
     load_limit()  # refuses a bad one before anything is measured
     for task in tasks:
@@ -173,9 +170,9 @@ def overturn(task: Task, results: Path, failed: Trial, variant_digest: str, atte
         write_record(record.model_copy(update={**winners, "trials": trials, "attempts": attempts}), results)
 
 
-def _unlisted(task: Task) -> list[str]:
-    return task.version.unlisted if task.version else []
+def _unlisted(task: AnyTask) -> list[str]:
+    return task.version.unlisted if isinstance(task, Task) and task.version else []
 
 
-def _record_paths(task: Task, results: Path) -> list[Path]:
+def _record_paths(task: AnyTask, results: Path) -> list[Path]:
     return list(task.folder(results).glob(layout.RECORD_NAMES))

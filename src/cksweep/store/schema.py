@@ -11,7 +11,7 @@ from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.description import UNCHECKED
 from cksweep.devices.remote.conditions import Conditions
 from cksweep.errors import BadInput
-from cksweep.experiments.plan import ModelTask, Status, Task, kind_of_task
+from cksweep.experiments.plan import AnyTask, ModelTask, Status, Task, kind_of_task
 from cksweep.libraries.lookup import Library
 from cksweep.support.documents import Frozen
 from cksweep.support.stats import Doubt, Summary
@@ -204,7 +204,7 @@ class Result(Frozen):
     """What became of a task: the part that a problem's record and a whole model's have in common."""
 
     format: int = FORMAT
-    task: Task
+    task: AnyTask
     status: Status
     message: str = ""
     best: Measurement | None = None
@@ -229,6 +229,11 @@ class Result(Frozen):
     @abstractmethod
     def disproved(self) -> set[str]:
         """Returns the names of whatever gave a wrong answer in any repetition."""
+
+    @property
+    def program_version(self) -> str:
+        """Returns the digest of the code that its time rests on."""
+        return self.program_digest
 
     @property
     def runs(self) -> list[Self]:
@@ -264,7 +269,7 @@ class Result(Frozen):
         """Returns the record without the times of whatever has one of these names."""
         return self.model_copy(update={"best": None}) if self.name in wrong else self
 
-    def as_asked(self, task: Task) -> Self:
+    def as_asked(self, task: AnyTask) -> Self:
         """Returns the record with the task's names and repeats, and with only the task's libraries."""
         libraries = [run for run in self.libraries if run.library in task.libraries]
         return self.model_copy(update={"task": task, "libraries": libraries})
@@ -276,6 +281,7 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 class Record(Result):
     """The result of tuning one problem on one device, with one budget and restriction."""
 
+    task: Task
     best: Winner | None = None
     best_plain: Winner | None = None  # with plain arithmetic; the same as `best` if that has it
     trials: list[Trial] = Field(default_factory=list)
@@ -290,6 +296,10 @@ class Record(Result):
     @property
     def is_finished(self) -> bool:
         return bool(self.ended_by)
+
+    @property
+    def program_version(self) -> str:
+        return self.task.version.on_device if self.task.version else self.program_digest
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.cluster import confirm
 from cksweep.errors import BadInput, CksweepError, DeviceError, exit_on_error
-from cksweep.experiments.plan import ModelTask, Plan, Task, result_key
+from cksweep.experiments.plan import AnyTask, Plan, Task, result_key
 from cksweep.inference.completing import complete
 from cksweep.report.roofline import probes_by_device
 from cksweep.store.folders import Folder
@@ -47,7 +47,7 @@ def tune_all_job(plan: Plan, device_id: str) -> None:
         raise DeviceError("\n".join(faults))
 
 
-def _tune(tasks: Sequence[Task], results: Path) -> None:
+def _tune(tasks: Sequence[AnyTask], results: Path) -> None:
     """Tunes in a child process. If that is killed, as for want of memory, it costs only the task at hand."""
     forking = multiprocessing.get_context("fork")
     position = forking.RawValue(c_int, 0)
@@ -69,14 +69,15 @@ def _tune(tasks: Sequence[Task], results: Path) -> None:
             position.value += 1
 
 
-def _serve(tasks: Sequence[Task], results: Path, position: c_int) -> None:
+def _serve(tasks: Sequence[AnyTask], results: Path, position: c_int) -> None:
     """Tunes the tasks from `position` on with one set of workers, and keeps `position` up to date."""
     with _as_a_command(), ExitStack() as stack:
         catalog, workers = Catalog(), Workers(tasks[0].device)
         stack.callback(workers.close)
         for task in prepared(catalog, tasks[position.value :], results, workers):
             try:
-                _require_as_planned(catalog, task)
+                if isinstance(task, Task):  # a model's file is checked when it is read
+                    _require_as_planned(catalog, task)
                 complete(catalog, task, results, workers)
             except CksweepError as error:
                 journal = Journal(task.journal_path(results))
@@ -85,8 +86,6 @@ def _serve(tasks: Sequence[Task], results: Path, position: c_int) -> None:
 
 
 def _require_as_planned(catalog: Catalog, task: Task) -> None:
-    if isinstance(task, ModelTask):  # its file is checked when it is read
-        return
     program = catalog.program(task.problem.program)
     if (
         result_key(program, task.problem, task.device, task.caches, task.treatment, task.restriction)

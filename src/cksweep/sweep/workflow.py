@@ -13,7 +13,7 @@ from cksweep.devices.device import LOCAL
 from cksweep.devices.selection import claims
 from cksweep.errors import BadInput, exit_on_error, printable, warn
 from cksweep.experiments.experiment import Experiment, load_experiment, module_experiment
-from cksweep.experiments.plan import Plan, Task
+from cksweep.experiments.plan import AnyTask, Plan
 from cksweep.experiments.planner import plan_experiment
 from cksweep.files import digest, locked, write_text
 from cksweep.report.grid import Grid
@@ -22,7 +22,7 @@ from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import console, say
 from cksweep.report.publish import write_reports
 from cksweep.store.folders import note_asked
-from cksweep.store.records import outcome, read_transfers
+from cksweep.store.records import any_outcome, outcome, read_transfers
 from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_result, is_quiet_for, needs_tuning, reopen_all
 from cksweep.support import layout
@@ -171,12 +171,12 @@ class Sweep:
         if complete and (unfinished or any(record.has_failed for record in grid.results)):
             raise SystemExit(1)
 
-    def _watcher(self, pending: list[Task] | None = None) -> Watcher:
+    def _watcher(self, pending: list[AnyTask] | None = None) -> Watcher:
         transfers = self._has_transfers and bool(self._pending or self._awaiting_transfers(or_busy=True))
         return Watcher(self.plan, pending, side_by_side=True, transfers=transfers)
 
     @cached_property
-    def _pending(self) -> list[Task]:
+    def _pending(self) -> list[AnyTask]:
         """Lists the tasks that this sweep has to tune."""
         results = self.plan.results
         return [t for t in self.plan.runnable if needs_tuning(current_result(t, results), **self._again)]
@@ -263,7 +263,7 @@ class Sweep:
         if len(devices) > 1 and not self._on_cluster:
             with exit_on_error():
                 for task in self._pending:
-                    if outcome(task, self.plan.results).is_busy:
+                    if any_outcome(task, self.plan.results).is_busy:
                         shares[task.device.id][LOCAL] = True
         machines = dict.fromkeys(machine for own in shares.values() for machine in own)
         needs: dict[str, Mapping[str, int | str]] = {}  # by resource, then by device id

@@ -11,7 +11,7 @@ from cksweep.catalog.description import Description, Value
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput
 from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import ModelTask, Restriction, Task
+from cksweep.experiments.plan import AnyTask, ModelTask, Restriction, Task
 from cksweep.problems.problem import DEFAULT_SEED, Problem
 from cksweep.report.cells import NO_LIMIT_S
 from cksweep.report.grid import Grid
@@ -80,7 +80,7 @@ class ReproducingCommands:
         command = f"cksweep infer {_path(Path(problem.source['file']))} {shlex.join(options)}"
         return [piece for piece in (*variables, command, self._afresh) if piece]
 
-    def _device(self, task: Task) -> list[str]:
+    def _device(self, task: AnyTask) -> list[str]:
         """Returns the options that choose the device, and which of its features may be used."""
         origin = self._grid.origin(task.device)
         options = [] if origin.recorded else ["--device", origin.device]

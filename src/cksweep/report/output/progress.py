@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column
 
 from cksweep.errors import printable
-from cksweep.experiments.plan import Plan, Task
+from cksweep.experiments.plan import AnyTask, Plan
 from cksweep.report import cells
 from cksweep.report.output import forecast
 from cksweep.report.output.terminal import GAP, console, say
@@ -32,7 +32,7 @@ class Watcher:
     def __init__(
         self,
         plan: Plan,
-        pending: Sequence[Task] | None = None,
+        pending: Sequence[AnyTask] | None = None,
         *,
         side_by_side: bool = False,
         transfers: bool = False,
@@ -181,6 +181,6 @@ class Watcher:
             f"{self._names[id_]} {self._done[id_]}/{self._totals[id_]}: {cells.title(record)}: {result}"
         )
 
-    def _journal_size(self, task: Task) -> int:
+    def _journal_size(self, task: AnyTask) -> int:
         path = task.journal_path(self._plan.results)
         return path.stat().st_size if path.exists() else 0

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from cksweep.experiments.plan import Task
+from cksweep.experiments.plan import AnyTask
 from cksweep.problems.network import Network
 from cksweep.problems.problem import WholeModel
 from cksweep.store.folders import Folder
@@ -48,7 +48,7 @@ class Scrubber(TextScrubber):
         return scrubbed
 
     def _record(self, record: AnyResult) -> AnyResult:
-        update = {
+        update: dict[str, object] = {
             "task": self.task(record.task),
             "message": self.message(record.message),
             "libraries": self._with_messages(
@@ -68,7 +68,7 @@ class Scrubber(TextScrubber):
         }
         return record.model_copy(update=update)
 
-    def task(self, task: Task) -> Task:
+    def task(self, task: AnyTask) -> AnyTask:
         problem = task.problem
         about: dict[str, object] = {
             "label": self.setting(problem.label),
