@@ -12,7 +12,7 @@ from cksweep.cli.problems import add_reading, reading_of
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, DeviceError, warn
-from cksweep.experiments.experiment import whole_models
+from cksweep.experiments.work import whole_models
 from cksweep.export import results
 from cksweep.export.fastest import usable
 from cksweep.export.layers import Selection, of_device, of_network, outdated, with_fastest_plain

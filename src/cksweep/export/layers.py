@@ -8,8 +8,8 @@ from typing import cast
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
-from cksweep.experiments.experiment import problems_on
 from cksweep.experiments.plan import METHOD
+from cksweep.experiments.work import problems_on
 from cksweep.export.fastest import by_problem, fastest, is_disproved
 from cksweep.problems.network import REFUSAL, Layer, Network
 from cksweep.problems.problem import DEFAULT_SEED, Problem
