@@ -34,6 +34,7 @@ class Target(NamedTuple):
     layout: str = PLAIN  # of the convolutions
     is_cpu: bool = True
     halves: bool = False  # whether float32 is converted to float16
+    chunk: int = 512  # the tokens of a prompt that a language model takes in one run
 
 
 class Content(NamedTuple):
