@@ -398,7 +398,7 @@ def test_a_whole_model_leads_the_page_and_the_terminal_and_stays_out_of_the_rank
             key="0" * 16,
             libraries=[theirs.library],
         )
-        best = Measurement(**record(asked, seconds).best.model_dump())
+        best = Measurement(**record(layer, seconds).best.model_dump())
         return ModelRecord(
             task=asked, status="ok", verdict="ok", best=best, model=run, libraries=[theirs], rests_on="0"
         )

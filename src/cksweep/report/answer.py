@@ -143,14 +143,12 @@ def _networks(grid: Grid) -> Iterator[Finding]:
         if not totals:
             continue
         total = min(totals, key=lambda total: (len(total.lacks), total.time.median))
-        time = ("at least " if total.lacks else "") + cells.duration(total.time.median)
-        time = cells.marked(time, total.is_busy)
         basis = f"Each is timed alone (95% interval {cells.bounds(total.time, cells.duration)}). "
         basis += f"The total covers {total.coverage}."
         if network.tokens:
             basis += f" Tokens a second: {network.token_rate(total)}."
         yield Finding(
-            f"The layers of {network.name} take {time} on {grid.label(total.device)}", basis, "Networks"
+            f"The layers of {network.name} take {total.text} on {grid.label(total.device)}", basis, "Networks"
         )
 
 

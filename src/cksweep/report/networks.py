@@ -29,6 +29,12 @@ class Total(NamedTuple):
     cold: int = 0  # the layers that were timed with cold caches
     is_busy: bool = False  # whether any layer was timed on a busy machine
 
+    @property
+    def text(self) -> str:
+        """Words the time, and says if it lacks a layer or was taken on a busy machine."""
+        median = cells.duration(self.time.median)
+        return cells.marked(f"at least {median}" if self.lacks else median, self.is_busy)
+
 
 class LeftOut(NamedTuple):
     """The layers of one kind that a network's total leaves out for one reason."""

@@ -147,12 +147,8 @@ def _network(grid: Grid, network: Timed, recorded: bool) -> Table:
         rows.append([*about, *(texts.get(total.device.id, "") for total in totals)])
     shown = {total.device.id for total in totals}
     count = str(sum(layer.repeats for layer, _ in network.layers))
-    sums, bounds = [], []
-    for total in totals:
-        median, low, high = map(cells.duration, total.time)
-        sums.append(cells.marked(f"at least {median}" if total.lacks else median, total.is_busy))
-        bounds.append(f"{low} to {high}")
-    rows += [["total", "", count, *sums], ["interval", "", "", *bounds]]
+    rows.append(["total", "", count, *(total.text for total in totals)])
+    rows.append(["interval", "", "", *(cells.bounds(total.time, cells.duration) for total in totals)])
     rows.append(["covers", "", "", *(str(total.coverage) for total in totals)])
     note = "Each layer is timed alone, and counted as often as it occurs. " + left_out(network)
     if network.tokens:

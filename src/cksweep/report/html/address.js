@@ -56,7 +56,7 @@ function menu(name, label, options, changed, usual = options[0][0]) {
     changed();
   }
   const items = options.map(([value, text]) => h("option", { value, selected: value === control.value }, text));
-  control.view = h("label", null, label, h("select", { id: name, onchange: choose }, items));
+  control.view = h("label", label, h("select", { id: name, onchange: choose }, items));
   return control;
 }
 

@@ -22,13 +22,14 @@ devices.forEach((device, at) => {
   device.probes = device.probes.map((probe) => toCell(probe.cell, probe, device));
 });
 for (const row of data.rows) row.cells = row.cells.map((list, at) => toCell(list, row, devices[at]));
+const deviceOf = (cell) => cell.device;
 const cells = data.rows.flatMap((row) => row.cells.filter(Boolean));
 const won = cells.filter((cell) => cell.median && !cell.row.isModel);
 const wonOn = (device, program) =>
   rows.map((row) => row.cells[device.at]).filter((cell) => cell?.median && (!program || cell.row.program === program));
 
 function setAll(element, attributes) {
-  for (const [name, value] of Object.entries(attributes ?? {})) {
+  for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
@@ -41,16 +42,20 @@ function put(element, ...children) {
   return element;
 }
 
+// Gives a new element its content: an object of attributes, if it has any, and then its children.
+function filled(element, [first, ...rest]) {
+  return first?.constructor === Object ? put(setAll(element, first), rest) : put(element, first, rest);
+}
+
 // An HTML element; `tag` may carry classes, as in "div.card.scroll".
-function h(tag, attributes, ...children) {
+function h(tag, ...content) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
   if (classes.length) element.className = classes.join(" ");
-  return put(setAll(element, attributes), children);
+  return filled(element, content);
 }
 
-const s = (tag, attributes, ...children) =>
-  put(setAll(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes), children);
+const s = (tag, ...content) => filled(document.createElementNS("http://www.w3.org/2000/svg", tag), content);
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
@@ -111,8 +116,10 @@ const marks = (at, places, opacity = 1) =>
   });
 const key = (at) => s("svg", { class: "key", viewBox: "-6 -6 12 12", "aria-hidden": true }, marks(at, [[0, 0]]));
 
-const note = (...text) => h("p.note", null, text);
-const small = (...text) => h("small", null, text);
+const note = (...text) => h("p.note", text);
+const small = (...text) => h("small", text);
+const warning = (doubt) => h("span.tag.warn", { title: data.advice[doubt] }, doubt);
+const bar = (share, paint) => h("div.track", h("i", { style: `width:${100 * share}%;background:${paint}` }));
 const link = (onclick, ...text) => h("button.link", { onclick }, text);
 
 // A device's name, above what the name leaves unsaid.
@@ -120,21 +127,20 @@ function deviceName(device, inFull = true) {
   const about = [!device.label.includes(device.platform) && device.platform, device.hardware]
     .filter(Boolean)
     .join(", ");
-  return [
-    h("span.name", null, device.label),
-    inFull && small(about, " ", device.recorded && h("span.tag", null, device.dates)),
-  ];
+  return [h("span.name", device.label), inFull && small(about, " ", device.recorded && h("span.tag", device.dates))];
 }
 
 const rowText = (row) => [row.name, row.title].filter(Boolean).join(", ");
 const rowName = (row) => (row.name ? [row.name, small(row.title)] : row.title);
 
-const facts = (pairs) =>
-  h(
-    "dl",
-    null,
-    Object.entries(pairs).map(([name, value]) => value && [h("dt", null, name), h("dd", null, value)]),
-  );
+const fact = ([name, value]) => value && [h("dt", name), h("dd", value)];
+const facts = (pairs) => h("dl", Object.entries(pairs).map(fact));
+
+// A section's heading, its note and its cards, one below the other. Without any card there is no section.
+function stacked(title, about, ...cards) {
+  cards = cards.flat().filter(Boolean);
+  return cards.length > 0 && [h("h2", title), about && note(about), h("div.stack", cards)];
+}
 
 function showTip(event, text) {
   const tip = document.getElementById("tip");

@@ -39,16 +39,11 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
   const points = series.flatMap((each) => each.points);
   if (!points.length) return note("Nothing to draw.");
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const x = scale(
-    xAxis,
-    points.map((p) => p.x),
-    MARGIN.left,
-    right,
-    62,
-  );
+  const across = points.map((p) => p.x);
+  const x = scale(xAxis, across, MARGIN.left, right, 62);
   const bounds = points.flatMap((p) => [p.y, p.low, p.high]).filter((value) => value > 0 && value < Infinity);
   const y = scale(yAxis, bounds, bottom, MARGIN.top, 30);
-  const label = (across, down, anchor, text) => s("text", { x: across, y: down, "text-anchor": anchor }, text);
+  const label = (x, y, anchor, text) => s("text", { x, y, "text-anchor": anchor }, text);
   const rules = [
     ...x.ticks.map((tick) => `M${x(tick)} ${MARGIN.top}V${bottom}`),
     ...y.ticks.map((tick) => `M${MARGIN.left} ${y(tick)}H${right}`),
@@ -62,14 +57,8 @@ function drawChart(width, height, { x: xAxis, y: yAxis, series, title }) {
     const whiskers = own
       .filter((p) => p.low > 0 && p.high < Infinity)
       .map((p) => `M${x(p.x)} ${y(p.low)}V${y(p.high)}`);
-    return [
-      stroke(whiskers.join(""), 1),
-      marks(
-        at,
-        own.map((p) => [x(p.x), y(p.y)]),
-        points.length > 200 ? 0.55 : 0.85,
-      ),
-    ];
+    const places = own.map((p) => [x(p.x), y(p.y)]);
+    return [stroke(whiskers.join(""), 1), marks(at, places, points.length > 200 ? 0.55 : 0.85)];
   }
 
   function nearest(event) {
@@ -147,17 +136,11 @@ function chart(id, describe) {
   draw();
   resizing.observe(box);
   paper.redraws.push(box.resized);
-  return Object.assign(h("div", null, legend, box), { draw });
+  return Object.assign(h("div", legend, box), { draw });
 }
 
 // One line of a bar chart of shares.
 const shareBar = (name, share, device, remark) =>
-  h(
-    "div.effect",
-    null,
-    h("span", null, name),
-    h("div.track", null, h("i", { style: `width:${100 * share}%;background:${colour(device.at)}` })),
-    small(`${percent(share)}, ${remark}`),
-  );
+  h("div.effect", h("span", name), bar(share, colour(device.at)), small(`${percent(share)}, ${remark}`));
 
 const TIME = { title: "median time", format: (value) => duration(value, plain) };

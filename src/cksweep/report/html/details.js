@@ -19,7 +19,7 @@ function showOpenCell() {
   const cell =
     wanted && [...cells, ...devices.flatMap((device) => device.probes)].find((each) => cellKey(each) === wanted);
   if (!cell) return dialog.close();
-  put(dialog, h("div", null, cellDetails(cell)));
+  put(dialog, h("div", cellDetails(cell)));
   document.getElementById("tip").hidden = true;
   if (!dialog.open) dialog.showModal();
 }
@@ -29,7 +29,7 @@ dialog.addEventListener("close", () => address.get("open") && !dialog.open && cl
 
 function command(title, pieces, ...more) {
   if (!pieces.length) return null;
-  const text = h("pre", null, [...pieces.map((at) => texts[at]), ...more].join(" "));
+  const text = h("pre", [...pieces.map((at) => texts[at]), ...more].join(" "));
   function copy({ target }) {
     getSelection().selectAllChildren(text); // which is all that a page without clipboard access can do
     navigator.clipboard?.writeText(text.textContent).then(
@@ -37,7 +37,7 @@ function command(title, pieces, ...more) {
       () => put(target, "Selected"),
     );
   }
-  return [small(title), h("div.command", null, text, h("button.button", { onclick: copy }, "Copy"))];
+  return [small(title), h("div.command", text, h("button.button", { onclick: copy }, "Copy"))];
 }
 
 // A result's two commands, or those of one of its trials, and where to run them.
@@ -84,10 +84,10 @@ const LOG_LINES = 8; // the rest of a log is folded away
 
 function logView(text) {
   const lines = text.split("\n");
-  if (lines.length <= LOG_LINES + 2) return h("pre", null, text);
+  if (lines.length <= LOG_LINES + 2) return h("pre", text);
   const rest = lines.splice(LOG_LINES);
-  const folded = h("details", null, h("summary", null, `${rest.length} more lines`), h("pre", null, rest.join("\n")));
-  return [h("pre", null, lines.join("\n")), folded];
+  const folded = h("details", h("summary", `${rest.length} more lines`), h("pre", rest.join("\n")));
+  return [h("pre", lines.join("\n")), folded];
 }
 
 // One log, below all the configurations that gave it. Selecting one shows its commands.
@@ -103,8 +103,7 @@ function failureLog(cell, [status, log, trials], isOpen = false) {
   if (isOpen) select(trials[0], buttons[0]);
   return h(
     "div.failure",
-    null,
-    h("span.bad", null, words(status)),
+    h("span.bad", words(status)),
     buttons.map((button) => [" ", button]),
     log > 0 && logView(texts[log]),
     again,
@@ -118,8 +117,8 @@ function winnerFacts(cell) {
     return amount > 0 && `${format(amount / cell.median)} (${between(per(amount, cell), format)})`;
   };
   return [
-    h("div.score", null, duration(cell.median), small(`median; 95% interval ${between(cell, duration)}`)),
-    cell.doubts.map((doubt) => h("p.note", null, h("span.tag.warn", null, data.advice[doubt]))),
+    h("div.score", duration(cell.median), small(`median; 95% interval ${between(cell, duration)}`)),
+    cell.doubts.map((doubt) => note(h("span.tag.warn", data.advice[doubt]))),
     facts({
       Arithmetic: rated(row.flops, "FLOP/s"),
       Memory: rated(row.bytes, "B/s"),
@@ -147,17 +146,16 @@ function cellDetails(cell) {
     ? commands(cell, cell.run)
     : !cell.failures.length && commands({ ...cell, replay: cell.model ? cell.replay : [] }, cell.run);
   return [
-    h("div.line", null, h("h2", null, rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
-    h("div", null, key(device.at), deviceName(device)),
-    cell.median ? winnerFacts(cell) : [h("div.score.bad", null, words(cell.status)), h("p", null, texts[cell.message])],
-    reproduce && [h("h4", null, "Reproduce"), reproduce],
+    h("div.line", h("h2", rowName(row)), h("button.button", { onclick: () => dialog.close() }, "Close")),
+    h("div", key(device.at), deviceName(device)),
+    cell.median ? winnerFacts(cell) : [h("div.score.bad", words(cell.status)), h("p", texts[cell.message])],
+    reproduce && [h("h4", "Reproduce"), reproduce],
     cell.median && (cell.model ? slowestLayers(cell) : trialChart(cell)),
     cell.failures.map((failure, at) => failureLog(cell, failure, !cell.median && !at)),
     row.differs?.length > 0 &&
       h(
         "details",
-        null,
-        h("summary", null, `The other devices' conditions, which differ in ${row.differs.join(", ")}`),
+        h("summary", `The other devices' conditions, which differ in ${row.differs.join(", ")}`),
         others.map((other) => small(`${other.device.label}: ${texts[other.conditions]}`)),
       ),
   ];

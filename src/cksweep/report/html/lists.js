@@ -1,34 +1,13 @@
 // Every result, every failure, and a card for each device.
 
-const problemColumn = { head: "Problem", value: (cell) => rowText(cell.row), show: (cell) => rowName(cell.row) };
-const deviceColumn = {
-  head: "Device",
-  kind: "device",
-  value: (cell) => cell.device.label,
-  show: (cell) => deviceName(cell.device),
-};
-
 function results() {
-  const estimate = (head, of) => ({
-    head,
-    kind: "number",
-    descending: true,
-    value: (cell) => of(cell).median,
-    show: (cell) => [figure(of(cell).median), small(between(of(cell), figure))],
-    fields: (cell) => bounded(head, of(cell)),
-  });
+  const opening = (cell) => link(() => openCell(cell), duration(cell.median));
   const columns = [
     problemColumn,
     deviceColumn,
-    {
-      head: "Median",
-      kind: "number",
-      value: (cell) => cell.median,
-      show: (cell) => [link(() => openCell(cell), duration(cell.median)), small(between(cell, duration))],
-      fields: (cell) => bounded("Median (s)", cell),
-    },
-    estimate("GFLOP/s", (cell) => per(cell.row.flops / 1e9, cell)),
-    estimate("GB/s", (cell) => per(cell.row.bytes / 1e9, cell)),
+    estimateColumn("Median", (cell) => cell, duration, opening),
+    estimateColumn("GFLOP/s", (cell) => per(cell.row.flops / 1e9, cell)),
+    estimateColumn("GB/s", (cell) => per(cell.row.bytes / 1e9, cell)),
     {
       head: "Of the limit",
       kind: "number share",
@@ -36,38 +15,29 @@ function results() {
       value: (cell) => cell.share,
       show: (cell) => cell.share && [percent(cell.share), cell.shareNote > 0 && small(texts[cell.shareNote])],
     },
-    { head: "Error", kind: "number", value: (cell) => cell.error, show: (cell) => cell.error?.toExponential(1) },
+    errorColumn,
     {
       head: "Winner",
       kind: "long",
       value: (cell) => [cell.variant, texts[cell.config], ...cell.doubts].join(" "),
       show: (cell) => [
         cell.variant,
-        cell.doubts.map((doubt) => [" ", h("span.tag.warn", { title: data.advice[doubt] }, doubt)]),
+        cell.doubts.map((doubt) => [" ", warning(doubt)]),
         small(texts[cell.config]),
         cell.constants.length > 0 && small(`constant: ${cell.constants.join(", ")}`),
       ],
     },
   ];
-  if (!won.length) return null;
-  const list = {
-    id: "results",
-    title: "All results",
-    columns,
-    items: won,
-    menus: cellMenus(won),
-    noun: "result",
-    page: 15,
-  };
-  return [
-    h("h2", null, "Winners"),
-    note(
-      "Each figure has its 95% interval below it. Error is relative (Frobenius) against the reference. ",
-      won.some((cell) => cell.share) && data.aboutShares,
-    ),
-    h("div.stack", null, table(list).card, textTables("Winners")),
+  const list = { id: "results", title: "All results", noun: "result", page: 15 };
+  const about = [
+    "Each figure has its 95% interval below it. Error is relative (Frobenius) against the reference. ",
+    won.some((cell) => cell.share) && data.aboutShares,
   ];
+  return won.length > 0 && stacked("Winners", about, resultsTable(list, columns, won), textTables("Winners"));
 }
+
+const resultsTable = (list, columns, items) =>
+  items.length > 0 && table({ ...list, columns, items, menus: cellMenus(items) }).card;
 
 function failures() {
   const outcome = (cell) => words(cell.median ? cell.counts : cell.status);
@@ -84,23 +54,16 @@ function failures() {
       show: (cell) => [texts[cell.message], cell.failures.map((failure) => failureLog(cell, failure))],
     },
   ];
-  const card = (id, title, items) =>
-    items.length > 0 && table({ id, title, columns, items, menus: cellMenus(items), noun: "case", page: 10 }).card;
+  const card = (id, title, items) => resultsTable({ id, title, noun: "case", page: 10 }, columns, items);
   const [lost, marred] = [cells.filter((cell) => !cell.median), won.filter((cell) => cell.failures.length)];
-  return [
-    h("h2", null, "Failures"),
-    note(
-      lost.length + marred.length
-        ? "A trial that fails is never ranked. Select a configuration for the commands that run it again."
-        : "Every problem has a result, and no trial failed.",
-    ),
-    h(
-      "div.stack",
-      null,
-      card("lost", "Problems without a result", lost),
-      card("marred", "Failed trials of problems that have a result", marred),
-    ),
+  const cards = [
+    card("lost", "Problems without a result", lost),
+    card("marred", "Failed trials of problems that have a result", marred),
   ];
+  const about = "A trial that fails is never ranked. Select a configuration for the commands that run it again.";
+  return (
+    stacked("Failures", about, cards) || [h("h2", "Failures"), note("Every problem has a result, and no trial failed.")]
+  );
 }
 
 function deviceFacts(device) {
@@ -135,10 +98,10 @@ function deviceCards() {
     const names = distinct(all.flatMap(Object.keys));
     return [names, ...all.map((own) => names.map((name) => own[name]?.textContent ?? own[name]))];
   }
-  const card = (device) => h("div.card", null, h("h3", null, key(device.at), device.label), facts(deviceFacts(device)));
+  const card = (device) => h("div.card", h("h3", key(device.at), device.label), facts(deviceFacts(device)));
   return [
-    h("div.controls", null, h("h2", null, "Devices"), csvButton("Devices", csvLines)),
+    h("div.controls", h("h2", "Devices"), csvButton("Devices", csvLines)),
     note("What each driver states, and the limits that were measured."),
-    h("div.cards", null, devices.map(card)),
+    h("div.cards", devices.map(card)),
   ];
 }

@@ -14,23 +14,17 @@ const SECTIONS = {
   Devices: deviceCards,
 };
 
-for (const { heading } of data.tables) {
-  SECTIONS[heading] ??= () => [h("h2", null, heading), h("div.stack", null, textTables(heading))];
-}
+for (const { heading } of data.tables) SECTIONS[heading] ??= () => stacked(heading, null, textTables(heading));
 
 function drawPage() {
   paper.redraws = [];
-  const drawn = Object.entries(SECTIONS)
-    .map(([name, build]) => [name, build()])
-    .filter(([, parts]) => parts);
-  put(
-    document.querySelector("main"),
-    drawn.map(([name, parts]) => h("section", { id: name.toLowerCase() }, parts)),
-  );
-  put(
-    document.querySelector("nav"),
-    drawn.map(([name]) => sectionLink(name, name)),
-  );
+  const [main, nav] = [put(document.querySelector("main")), put(document.querySelector("nav"))];
+  for (const [name, build] of Object.entries(SECTIONS)) {
+    const parts = build();
+    if (!parts) continue;
+    main.append(h("section", { id: name.toLowerCase() }, parts));
+    nav.append(sectionLink(name, name));
+  }
 }
 
 // Shows what the address says: at first, after Back and Forward, and when a link is followed.

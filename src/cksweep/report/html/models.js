@@ -6,51 +6,32 @@ const modelCells = (row) => row.cells.filter(Boolean).sort((a, b) => (a.median ?
 function latencyCard(row) {
   const items = modelCells(row);
   const longest = most(items.flatMap((cell) => [cell.median ?? 0, cell.model?.library?.median ?? 0]));
-  const bar = (seconds, paint) =>
-    h("div.track", null, h("i", { style: `width:${(100 * seconds) / longest}%;background:${paint}` }));
-  const library = (cell) => cell.model?.library;
-  const signs = (cell) => lookOf(cell).signs.join("");
-  const timed = (head, of, show) => ({
-    head,
-    kind: "number",
-    value: (cell) => of(cell)?.median,
-    show: (cell) => [show(cell), of(cell)?.median && small(between(of(cell), duration))],
-    fields: (cell) => bounded(`${head} (s)`, of(cell)),
-  });
+  const bars = ({ median, model, device }) => [
+    bar(median / longest, colour(device.at)),
+    bar(model.library.median / longest, "var(--soft)"),
+  ];
+  const outcome = (cell) =>
+    cell.median ? h("b", `${duration(cell.median)} ${lookOf(cell).signs.join("")}`) : h("span.bad", words(cell.status));
+  const opening = (cell) => link(() => openCell(cell), outcome(cell));
   const columns = [
     deviceColumn,
-    timed(
-      "Latency",
-      (cell) => cell,
-      (cell) =>
-        link(
-          () => openCell(cell),
-          cell.median
-            ? h("b", null, `${duration(cell.median)} ${signs(cell)}`)
-            : h("span.bad", null, words(cell.status)),
-        ),
-    ),
-    timed("onnxruntime", library, (cell) => library(cell) && duration(library(cell).median)),
+    estimateColumn("Latency", (cell) => cell, duration, opening),
+    estimateColumn("onnxruntime", (cell) => cell.model?.library, duration),
     {
       head: "Against onnxruntime",
       kind: "bars long",
       descending: true,
       value: (cell) => cell.model?.speedup?.median,
-      show: ({ median, model, device }) =>
-        model?.speedup
-          ? h(
-              "div.line",
-              null,
-              h("div.who", null, bar(median, colour(device.at)), bar(model.library.median, "var(--soft)")),
-              h("span.number", null, relation(model.speedup.median)),
-            )
-          : median && model?.library && h("span.tag.warn", { title: data.advice.busy }, "busy"),
+      show: (cell) =>
+        cell.model?.speedup
+          ? h("div.line", h("div.who", bars(cell)), h("span.number", relation(cell.model.speedup.median)))
+          : cell.median && cell.model?.library && warning("busy"),
     },
-    { head: "Error", kind: "number", value: (cell) => cell.error, show: (cell) => cell.error?.toExponential(1) },
+    errorColumn,
   ];
   const key = heatKey(
     items.filter((cell) => cell.median).map((cell) => lookOf(cell)),
-    h("span", null, h("i.tile", { style: "background:var(--soft)" }), "onnxruntime's time, below the device's"),
+    swatch("background:var(--soft)", "onnxruntime's time, below the device's"),
   );
   return table({
     id: `latency-${row.key}`,
@@ -91,54 +72,21 @@ function slowestLayers({ model, device }) {
 function modelLayers(row) {
   const own = modelCells(row).filter((cell) => cell.median);
   const layers = new Map(); // by name and kind, since kinds of device may fuse differently
-  for (const cell of own) {
-    for (const [name, kind, seconds] of cell.model.layers) {
+  for (const { model, device } of own) {
+    for (const [name, kind, seconds] of model.layers) {
       const id = `${name} ${kind}`;
-      if (!layers.has(id)) layers.set(id, { name: texts[name], kind: texts[kind], times: new Map() });
+      if (!layers.has(id)) layers.set(id, { name: texts[name], about: texts[kind], times: [], cells: [] });
       const { times } = layers.get(id);
-      times.set(cell, (times.get(cell) ?? 0) + seconds);
+      times[device.at] = (times[device.at] ?? 0) + seconds;
     }
   }
   const items = [...layers.values()];
-  function column(cell) {
-    const all = items.map(({ times }) => times.get(cell) ?? 0);
-    const [total, longest] = [sum(all), most(all)];
-    const tile = (time) =>
-      h("div.tile", { style: tint("slow", (0.8 * time) / longest) }, duration(time), small(percent(time / total)));
-    return {
-      head: cell.device.label,
-      device: cell.device,
-      descending: true,
-      value: ({ times }) => times.get(cell),
-      show: ({ times }) => (times.has(cell) ? tile(times.get(cell)) : emptyTile(null)),
-      fields: ({ times }) => ({ [`${cell.device.label} (s)`]: times.get(cell) }),
-    };
-  }
-  const named = {
-    head: "Layer",
-    value: ({ name, kind }) => `${name} ${kind}`,
-    show: ({ name, kind }) => [name, small(kind)],
-  };
-  const kinds = { options: plainOptions(distinct(items.map(({ kind }) => kind))), of: ({ kind }) => kind };
-  return (
-    own.length > 0 &&
-    table({
-      id: `layers-${row.key}`,
-      title: `Time by layer in ${row.title}`,
-      columns: [named, ...own.map(column)],
-      items,
-      menus: { Kind: kinds },
-      kind: "heat",
-      noun: "layer",
-      page: 12,
-      above: note(
-        "A deeper colour is a larger share of the device's time. A dash means that the device has no such step.",
-      ),
-    }).card
+  const kinds = { options: plainOptions(distinct(items.map(({ about }) => about))), of: ({ about }) => about };
+  const list = { id: `layers-${row.key}`, title: `Time by layer in ${row.title}`, items, menus: { Kind: kinds } };
+  const above = note(
+    "A deeper colour is a larger share of the device's time. A dash means that the device has no such step.",
   );
+  return own.length > 0 && layerTable({ ...list, above }, own.map(deviceOf));
 }
 
-function models() {
-  const cards = [...textTables("Models"), ...modelRows.map(modelLayers)].filter(Boolean);
-  return cards.length > 0 && [h("h2", null, "Models"), h("div.stack", null, cards)];
-}
+const models = () => stacked("Models", null, textTables("Models"), modelRows.map(modelLayers));

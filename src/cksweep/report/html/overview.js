@@ -31,28 +31,18 @@ function standings() {
 // The headline, then `figures`, which bear it out, and then the other findings.
 function answerView([first, ...others], figures) {
   const details = ({ section }) => section !== "Overview" && [" ", sectionLink(section, `${section} →`)];
-  const item = (finding) =>
-    h("li", null, h("b", null, `${finding.claim}.`), " ", h("span", null, finding.basis), details(finding));
-  return [
-    h("h1", null, first.claim),
-    note(first.basis, details(first)),
-    figures,
-    h("ul.findings", null, others.map(item)),
-  ];
+  const item = (finding) => h("li", h("b", `${finding.claim}.`), " ", h("span", finding.basis), details(finding));
+  return [h("h1", first.claim), note(first.basis, details(first)), figures, h("ul.findings", others.map(item))];
 }
 
 const relation = (ratio) => (ratio >= 1 ? `${times(ratio)} faster` : `${times(1 / ratio)} slower`);
 
 function rankingItem(device, { baseline, matchOf }, top, showRows) {
   const match = matchOf(device);
-  const item = (...about) => h("li", null, deviceName(device), about);
+  const item = (...about) => h("li", deviceName(device), about);
   if (!match) return item(small(wonOn(device).length ? "No problem to compare with the baseline" : "No result"));
-  const bar = h(
-    "div.track",
-    null,
-    h("i", { style: `width:${(100 * match.median) / top}%;background:${colour(device.at)}` }),
-  );
-  const scored = (score, ...more) => item(h("div.line", null, bar, h("span.score", null, score)), more);
+  const track = bar(match.median / top, colour(device.at));
+  const scored = (score, ...more) => item(h("div.line", track, h("span.score", score)), more);
   if (device === baseline) return scored(small("baseline"));
   const bounds = match.median >= 1 ? match : { low: 1 / match.high, high: 1 / match.low };
   const isClear = match.low > 1 || match.high < 1;
@@ -69,19 +59,13 @@ function rankingItem(device, { baseline, matchOf }, top, showRows) {
 
 function rankingView(now, showRows) {
   const top = most(devices.map((device) => now.matchOf(device)?.median ?? 0));
-  const list = (isRecorded) => {
+  function list(isRecorded) {
     const own = now.ordered.filter((device) => device.recorded === isRecorded);
-    return (
-      own.length > 0 &&
-      h(
-        "ol.ranking",
-        null,
-        own.map((device) => rankingItem(device, now, top, showRows)),
-      )
-    );
-  };
+    const items = own.map((device) => rankingItem(device, now, top, showRows));
+    return items.length > 0 && h("ol.ranking", items);
+  }
   const [live, recorded] = [list(false), list(true)];
-  return [live, recorded && [h("h4", null, "Recorded runs"), small("Earlier results, kept for comparison."), recorded]];
+  return [live, recorded && [h("h4", "Recorded runs"), small("Earlier results, kept for comparison."), recorded]];
 }
 
 const SIGNS = {
@@ -112,13 +96,12 @@ function lookOf(cell, ratio) {
 function heatKey(looks, ...first) {
   const used = new Set(looks.flatMap(({ ground, signs }) => [ground, ...signs]));
   const entries = (meanings, sample) =>
-    Object.entries(meanings).map(([name, meaning]) => used.has(name) && h("span", null, sample(name), meaning));
-  const sample = (ground) => h(`i.tile.${ground}`, null, { absent: "–", none: "…" }[ground]);
+    Object.entries(meanings).map(([name, meaning]) => used.has(name) && h("span", sample(name), meaning));
+  const sample = (ground) => h(`i.tile.${ground}`, { absent: "–", none: "…" }[ground]);
   return h(
     "div.legend.signs",
-    null,
     first,
-    entries(SIGNS, (sign) => h("b", null, sign)),
+    entries(SIGNS, (sign) => h("b", sign)),
     entries(GROUNDS, sample),
   );
 }
@@ -126,8 +109,8 @@ function heatKey(looks, ...first) {
 const tint = (hue, heat) => `--hue:var(--${hue});--heat:${heat.toFixed(3)}`;
 const emptyTile = (cell) =>
   cell
-    ? h("button.tile.none", opens(cell), h(cell.status === "failed" ? "span.bad" : "span", null, words(cell.status)))
-    : h("div.tile.absent", null, "–");
+    ? h("button.tile.none", opens(cell), h(cell.status === "failed" ? "span.bad" : "span", words(cell.status)))
+    : h("div.tile.absent", "–");
 
 function heatLook(row, device, { baseline, speed }) {
   const ratio = device === baseline ? null : speed(row, device);
@@ -153,15 +136,15 @@ function heatTile(row, device, now) {
   );
 }
 
+const swatch = (style, meaning) => h("span", h("i.tile", { style }), meaning);
+
 function colourKey() {
-  const swatch = (style) => h("i.tile", { style });
-  if (working.length === 1)
-    return working[0].roof && h("span", null, swatch(tint("fast", 1)), "nearer the device's limit");
+  if (working.length === 1) return working[0].roof && swatch(tint("fast", 1), "nearer the device's limit");
   return [
-    h("span", null, swatch(tint("slow", 0.8)), "slower"),
-    h("span", null, swatch(), "same speed"),
-    h("span", null, swatch(tint("fast", 0.8)), "faster"),
-    h("span", null, h("b", null, "bold"), "the row's fastest"),
+    swatch(tint("slow", 0.8), "slower"),
+    swatch(null, "same speed"),
+    swatch(tint("fast", 0.8), "faster"),
+    h("span", h("b", "bold"), "the row's fastest"),
   ];
 }
 
@@ -183,7 +166,7 @@ function overview() {
       ? `${figureText} over ${problems > 1 ? `these ${problems} problems` : "this problem"}`
       : "Other problems";
   }
-  const deviceColumn = (device) => ({
+  const heatColumn = (device) => ({
     head: device.label,
     device,
     showHead: () => [deviceName(device, false), device === now.baseline && working.length > 1 && small("baseline")],
@@ -205,7 +188,7 @@ function overview() {
     menus: { Program: programMenu(rows, (row) => row) },
     columns: [
       { head: "Problem", value: rowText, show: rowName },
-      ...data.ranking.order.map((at) => deviceColumn(devices[at])),
+      ...data.ranking.order.map((at) => heatColumn(devices[at])),
     ],
     above: key,
     below: note(measuredOn(), "Select any result for its interval, its trials and the commands that reproduce it."),
@@ -214,13 +197,8 @@ function overview() {
   function drawAround() {
     put(answer, answerView(now.answer, latencies));
     put(ranking, rankingView(now, showRows));
-    put(
-      key,
-      heatKey(
-        rows.flatMap((row) => devices.map((device) => heatLook(row, device, now))),
-        colourKey(),
-      ),
-    );
+    const looks = rows.flatMap((row) => devices.map((device) => heatLook(row, device, now)));
+    put(key, heatKey(looks, colourKey()));
   }
 
   function update() {
@@ -253,16 +231,11 @@ function overview() {
   const rankingCard = figureCard(
     "Ranking",
     null,
-    h(
-      "div.controls",
-      null,
-      baseline.view,
-      data.alikeRanking && h("label", null, alike, "Leave out results that differ (≠)"),
-    ),
+    h("div.controls", baseline.view, data.alikeRanking && h("label", alike, "Leave out results that differ (≠)")),
     ranking,
     note(
       "Each figure is the geometric mean over all the problems that the device shares with the baseline, with its 95% interval.",
     ),
   );
-  return [answer, h(devices.length <= BESIDE ? "div.beside" : "div.stack.wide", null, rankingCard, heat.card)];
+  return [answer, h(devices.length <= BESIDE ? "div.beside" : "div.stack.wide", rankingCard, heat.card)];
 }

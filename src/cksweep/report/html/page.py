@@ -27,22 +27,7 @@ from cksweep.store.folders import slot
 from cksweep.store.schema import AnyRecord, ModelRecord, Record, Result, Transferred
 
 TEMPLATES = Path(__file__).parent
-SCRIPTS = (
-    "base",
-    "address",
-    "saving",
-    "table",
-    "chart",
-    "details",
-    "overview",
-    "plots",
-    "models",
-    "networks",
-    "study",
-    "transfer",
-    "lists",
-    "main",
-)
+SCRIPTS = "base address saving table chart details overview plots models networks study transfer lists main"
 MAX_LOG = 20_000  # characters
 MAX_LOGS = 10  # of that length, for each device and problem; the later ones get a fortieth of it
 
@@ -90,7 +75,7 @@ def page(
 ) -> str:
     """Returns the text of report.html. `fallback` is shown to a reader who has scripts switched off."""
     data = _Data(grid, results).document(effects, text_tables)
-    script = "\n".join(_read(f"{name}.js") for name in SCRIPTS)
+    script = "\n".join(_read(f"{name}.js") for name in SCRIPTS.split())
     template = jinja2.Environment(autoescape=True).from_string(_read("page.html"))
     return template.render(
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
@@ -351,6 +336,7 @@ class _Data:
             "totals": [
                 {
                     "device": self._columns[total.device.id],
+                    "text": total.text,
                     "lacks": total.lacks,
                     "covers": str(total.coverage),
                     "cold": total.cold,

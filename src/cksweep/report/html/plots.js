@@ -4,6 +4,7 @@ const SIZES = {
   flops: { title: "operations (FLOP)", format: (value) => metric(value, "", plain) },
   bytes: { title: "least bytes moved", format: (value) => metric(value, "B", plain) },
 };
+const seriesOf = (device) => ({ at: device.at, name: device.label });
 const wonPrograms = programs.filter((program) => won.some((cell) => cell.row.program === program));
 
 function sizes() {
@@ -11,29 +12,19 @@ function sizes() {
   const choices = Object.entries(SIZES).map(([name, { title }]) => [name, title]);
   const size = menu("size", "Size", choices, () => charts.forEach((each) => each.draw()));
   const point = (cell) => ({ x: cell.row[size.value], y: cell.median, low: cell.low, high: cell.high, cell });
-  const charts = wonPrograms.map((program) =>
-    chart(`sizes-${program}`, () => ({
-      title: program,
-      x: SIZES[size.value],
-      y: TIME,
-      series: devices.map((device) => ({
-        at: device.at,
-        name: device.label,
-        points: wonOn(device, program).map(point),
-      })),
-    })),
-  );
+  function describe(program) {
+    const series = devices.map((device) => ({ ...seriesOf(device), points: wonOn(device, program).map(point) }));
+    return { title: program, x: SIZES[size.value], y: TIME, series };
+  }
+  const charts = wonPrograms.map((program) => chart(`sizes-${program}`, () => describe(program)));
+  const cards = charts.map((each, at) => figureCard(wonPrograms[at], null, each));
   return [
-    h("h2", null, "Time against size"),
+    h("h2", "Time against size"),
     note(
       "Lower is faster. Where the points lie flat, the launch costs more than the work. Whiskers are 95% intervals.",
     ),
-    h("div.controls", null, size.view),
-    h(
-      "div.cards.fit",
-      null,
-      charts.map((each, at) => figureCard(wonPrograms[at], null, each)),
-    ),
+    h("div.controls", size.view),
+    h("div.cards.fit", cards),
   ];
 }
 
@@ -54,19 +45,10 @@ function rooflineCard(device) {
     x: { title: "FLOP for each byte", format: plain },
     y: { title: "GFLOP/s", format: (v) => WHOLE.format(v) },
   };
-  return figureCard(
-    device.label,
-    null,
-    chart(`roofline-${device.id}`, () => ({ title: device.label, ...axes, series })),
-    note(
-      roof
-        ? `Limits: ${limits(device)
-            .slice(0, 2)
-            .map(([, text]) => text)
-            .join(" and ")}. ${roof.doubt}`
-        : "Its limits were not measured.",
-    ),
-  );
+  const plot = chart(`roofline-${device.id}`, () => ({ title: device.label, ...axes, series }));
+  const [arithmetic, bandwidth] = limits(device).map(([, text]) => text);
+  const about = roof ? `Limits: ${arithmetic} and ${bandwidth}. ${roof.doubt}` : "Its limits were not measured.";
+  return figureCard(device.label, null, plot, note(about));
 }
 
 // What was measured of a device's limits: [name, text, the probe's cell].
@@ -83,12 +65,12 @@ function limits({ roof, probes }) {
 
 const rooflines = () =>
   won.length > 0 && [
-    h("h2", null, "Rooflines"),
+    h("h2", "Rooflines"),
     note(
       "The line is the device's measured limit: main memory on the slope, plain float32 on the flat. ",
       "Caches and matrix units can lift a problem above it.",
     ),
-    h("div.cards.fit", null, working.map(rooflineCard)),
+    h("div.cards.fit", working.map(rooflineCard)),
   ];
 
 // After each trial, the geometric mean over problems of the best time so far, against the search's best.
@@ -120,8 +102,7 @@ function whyNoEffects(device, program) {
 function effectBars(device, program) {
   const found = data.effects.find((each) => each.device === device.at && each.program === program)?.found;
   if (!found) return note(whyNoEffects(device, program));
-  const named = ({ variant, parameter }) =>
-    variant ? [h("span.name", null, parameter), ` ${variant}`] : "the variant";
+  const named = ({ variant, parameter }) => (variant ? [h("span.name", parameter), ` ${variant}`] : "the variant");
   return found
     .slice(0, 10)
     .map((effect) => shareBar(named(effect), effect.share, device, count(effect.trials, "trial")));
@@ -137,7 +118,7 @@ function tuning() {
     x: TRIAL,
     y: { title: "best so far, against the best in the end", format: (value) => `${plain(value)}×` },
     series: working.flatMap((each) => {
-      const [about, points] = [{ at: each.at, name: each.label }, progress(each, program.value)];
+      const [about, points] = [seriesOf(each), progress(each, program.value)];
       return [
         { ...about, line: true, points },
         { ...about, points: points.slice(0, 1) },
@@ -147,25 +128,19 @@ function tuning() {
   const captions = [h("span"), h("span")];
   function update() {
     curves.draw();
-    put(
-      bars,
-      effectBars(
-        working.find(({ id }) => id === device.value),
-        program.value,
-      ),
-    );
+    const chosen = working.find(({ id }) => id === device.value);
+    put(bars, effectBars(chosen, program.value));
     captions.forEach((caption) => put(caption, program.value));
   }
   update();
   return [
-    h("h2", null, "Tuning"),
+    h("h2", "Tuning"),
     note(
       "A curve that still falls at its end says that a larger budget may pay. Select a result to see its own trials.",
     ),
-    h("div.controls", null, program.view),
+    h("div.controls", program.view),
     h(
       "div.cards.fit",
-      null,
       figureCard("Progress", null, curves, note("Geometric mean over the problems of ", captions[0], ".")),
       figureCard(
         "Which parameters mattered",

@@ -74,8 +74,7 @@ function asSvg(root) {
   function draw(element) {
     const [style, box] = [getComputedStyle(element), place(element.getBoundingClientRect())];
     if (style.display === "none") return null;
-    if (element instanceof SVGElement)
-      return s("g", null, setAll(styledCopy(element), { ...box, overflow: "visible" }));
+    if (element instanceof SVGElement) return s("g", setAll(styledCopy(element), { ...box, overflow: "visible" }));
     const outline = style.outlineStyle === "dashed" && { stroke: asRgb(style.outlineColor), "stroke-dasharray": 3 };
     const fill = style.backgroundColor === "rgba(0, 0, 0, 0)" ? "none" : asRgb(style.backgroundColor);
     const ground =
@@ -101,4 +100,4 @@ function svgButton(name) {
 
 // A card that can be saved as a picture.
 const figureCard = (title, controls, ...content) =>
-  h("div.card", null, h("div.controls", null, h("h3", null, title), controls, svgButton(title)), content);
+  h("div.card", h("div.controls", h("h3", title), controls, svgButton(title)), content);

@@ -33,7 +33,4 @@ function errorCard() {
   );
 }
 
-function study() {
-  const cards = [...textTables("Study"), errorCard()].filter(Boolean);
-  return cards.length > 0 && [h("h2", null, "Study"), h("div.stack", null, cards)];
-}
+const study = () => stacked("Study", null, textTables("Study"), errorCard());

@@ -26,8 +26,8 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
   const [box, more, tally] = [h("div.scroll"), h("div.more"), h("span.tally")];
   const many = columns.filter((column) => column.device);
   const keyOf = (column) => column.device?.id ?? slug(column.head);
-  const cellOf = (column, item) =>
-    h("td", { class: column.kind, "data-label": column.head }, (column.show ?? column.value)(item));
+  const cellsOf = (part, item) =>
+    part.map(({ kind, head, value, show = value }) => h("td", { class: kind, "data-label": head }, show(item)));
   let [shown, searched] = [page, new Map()];
 
   const chosen = Object.entries(menus)
@@ -61,14 +61,7 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
   }
 
   function textOf(item) {
-    if (!searched.has(item))
-      searched.set(
-        item,
-        columns
-          .map((column) => wordsOf(cellOf(column, item)))
-          .join(" ")
-          .toLowerCase(),
-      );
+    if (!searched.has(item)) searched.set(item, cellsOf(columns, item).map(wordsOf).join(" ").toLowerCase());
     return searched.get(item);
   }
 
@@ -78,16 +71,12 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
       .filter((item) => chosen.every(([{ value }, of]) => !value || of(item) === value))
       .filter((item) => wanted.every((word) => textOf(item).includes(word)));
     const [by, sign] = sorting();
-    function compare([a], [b]) {
+    function compare(one, other) {
+      const [a, b] = [by.value(one), by.value(other)];
       if (a == null || b == null) return (a == null) - (b == null);
       return sign * (typeof a === "string" ? IN_ORDER.compare(a, b) : a - b);
     }
-    return by
-      ? found
-          .map((item) => [by.value(item), item])
-          .sort(compare)
-          .map(([, item]) => item)
-      : found;
+    return by ? found.sort(compare) : found;
   }
 
   function grid(part, lines) {
@@ -102,22 +91,13 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
     const heading = (item) => (by ? "" : (group?.(item) ?? ""));
     const line = (item, at) => [
       heading(item) !== (at ? heading(lines[at - 1]) : "") &&
-        h("tr.group", null, h("th", { colspan: part.length }, heading(item))),
-      h(
-        "tr",
-        null,
-        part.map((column) => cellOf(column, item)),
-      ),
+        h("tr.group", h("th", { colspan: part.length }, heading(item))),
+      h("tr", cellsOf(part, item)),
     ];
     const width = part.filter((column) => column.device).length;
     const classes = [kind, width > DENSE && "dense", width > ON_A_PHONE && "named"].filter(Boolean).join(" ");
-    const body = h("tbody", null, lines.map(line));
-    return h(
-      "table",
-      { class: classes, style: `--devices:${width}` },
-      h("thead", null, h("tr", null, part.map(head))),
-      body,
-    );
+    const body = h("tbody", lines.map(line));
+    return h("table", { class: classes, style: `--devices:${width}` }, h("thead", h("tr", part.map(head))), body);
   }
 
   // The columns of each table that is drawn: all of them, unless paper is too narrow.
@@ -137,10 +117,8 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
     const found = matching(all);
     const lines = paper.printing ? found : found.slice(0, shown);
     if (box.firstChild) overflowing.unobserve(box.firstChild);
-    put(
-      box,
-      parts().map((part) => grid(part, lines)),
-    );
+    const tables = parts().map((part) => grid(part, lines));
+    put(box, tables);
     [box, box.firstChild].forEach((each) => overflowing.observe(each));
     const matched = found.length < all.length ? `${WHOLE.format(found.length)} matching, of ` : "";
     put(
@@ -175,9 +153,9 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
 
   draw();
   paper.redraws.push(list);
-  const buttons = h("span.buttons", null, csvButton(title, csvLines), isChart && svgButton(title));
+  const buttons = h("span.buttons", csvButton(title, csvLines), isChart && svgButton(title));
   const tools = [controls, chosen.map(([{ view }]) => view), filter, buttons];
-  const top = h("div.controls", null, h("h3", null, title, " ", tally), tools);
+  const top = h("div.controls", h("h3", title, " ", tally), tools);
   return { draw, card: h("div.card.table", { id }, top, above, box, more, below) };
 }
 
@@ -193,6 +171,30 @@ const cellMenus = (list) => ({
     of: (cell) => cell.device.id,
   },
   Program: programMenu(list, (cell) => cell.row),
+});
+
+const problemColumn = { head: "Problem", value: (cell) => rowText(cell.row), show: (cell) => rowName(cell.row) };
+const deviceColumn = {
+  head: "Device",
+  kind: "device",
+  value: (cell) => cell.device.label,
+  show: (cell) => deviceName(cell.device),
+};
+const errorColumn = {
+  head: "Error",
+  kind: "number",
+  value: (cell) => cell.error,
+  show: (cell) => cell.error?.toExponential(1),
+};
+
+// A column of estimates {median, low, high}, each above its interval. `top` may show the median in another way.
+const estimateColumn = (head, of, format = figure, top = (cell) => of(cell) && format(of(cell).median)) => ({
+  head,
+  kind: "number",
+  descending: format !== duration,
+  value: (cell) => of(cell)?.median,
+  show: (cell) => [top(cell), of(cell)?.median && small(between(of(cell), format))],
+  fields: (cell) => bounded(format === duration ? `${head} (s)` : head, of(cell)),
 });
 
 // The number that a text starts with, in seconds or joules if it has such a unit.
@@ -225,5 +227,4 @@ function textTable({ title, header, rows: items, numeric, note: remark }) {
 }
 
 // The tables that sections.py puts under this heading.
-const tablesUnder = (heading) => data.tables.filter((each) => each.heading === heading);
-const textTables = (heading) => tablesUnder(heading).map(textTable);
+const textTables = (heading) => data.tables.filter((each) => each.heading === heading).map(textTable);

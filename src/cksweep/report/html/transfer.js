@@ -5,7 +5,7 @@ function transferTile(trips, range) {
   const passed = trips.filter((trip) => trip.median);
   const failed = trips.length - passed.length;
   const statuses = distinct(trips.filter((trip) => !trip.median).map((trip) => words(trip.status))).join(", ");
-  if (!passed.length) return h("div.tile.none", null, statuses);
+  if (!passed.length) return h("div.tile.none", statuses);
   const mean = meanOf(passed);
   const style = tint(mean.median < 1 ? "fast" : "slow", Math.min(1, Math.abs(Math.log(mean.median)) / range));
   const lost = failed > 0 && small(`${failed} of ${trips.length} left out`);
@@ -38,7 +38,7 @@ function transferMatrix() {
     device: target,
     value: (source) => geomean(trips[source.at][target.at].map((trip) => trip.median).filter(Boolean)) || null,
     show: (source) =>
-      source === target ? h("div.tile", null, "own") : transferTile(trips[source.at][target.at], Math.log(10)),
+      source === target ? h("div.tile", "own") : transferTile(trips[source.at][target.at], Math.log(10)),
   });
   const matrix = table({
     id: "slowdown",
@@ -58,14 +58,10 @@ function transferMatrix() {
   return matrix.card;
 }
 
-const transfer = () =>
-  data.transfers.length + tablesUnder("Transfer").length > 0 && [
-    h("h2", null, "Transfer"),
-    note("What it costs to reuse a configuration, in place of the winner that was tuned for that device and shape."),
-    h(
-      "ul.findings",
-      null,
-      data.transfersInWords.map((sentence) => h("li", null, sentence)),
-    ),
-    h("div.stack", null, data.transfers.length > 0 && transferMatrix(), textTables("Transfer")),
-  ];
+function transfer() {
+  const about =
+    "What it costs to reuse a configuration, in place of the winner that was tuned for that device and shape.";
+  const sentences = data.transfersInWords.map((sentence) => h("li", sentence));
+  const findings = sentences.length > 0 && h("ul.findings", sentences);
+  return stacked("Transfer", about, findings, data.transfers.length > 0 && transferMatrix(), textTables("Transfer"));
+}
