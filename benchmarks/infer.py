@@ -25,7 +25,7 @@ from cksweep.catalog.candidate import Candidate
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import exit_on_error
-from cksweep.experiments import experiment
+from cksweep.experiments import experiment, work
 from cksweep.experiments.model_tasks import model_tasks
 from cksweep.experiments.plan import Restriction
 from cksweep.inference.completing import complete
@@ -64,7 +64,7 @@ LINES = {
 def recorded(written: whole_models.Written, line: Line, device: Device, args: argparse.Namespace) -> Record:
     """Does what `cksweep infer` does, or with --quick chooses the layers' winners with no search."""
     reading = Reading(**({"input_shape": written.input_shape} if written.input_shape else {}))
-    (problem,) = experiment.whole_models(written.path, reading, Variables({}, dtype=line.dtype))
+    (problem,) = work.whole_models(written.path, reading, Variables({}, dtype=line.dtype))
     budget = experiment.Budget(trials=args.trials, seconds=1e6)
     *layers, own = model_tasks(
         experiment.Experiment(budget=budget), CATALOG, problem, device, Restriction(), 1

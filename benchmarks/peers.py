@@ -26,9 +26,10 @@ from cksweep.devices.device import Device
 from cksweep.devices.link import WorkerError
 from cksweep.devices.selection import reserved, select, usable_devices
 from cksweep.errors import DeviceError, exit_on_error, warn
-from cksweep.experiments.experiment import Budget, Experiment, problems_of
+from cksweep.experiments.experiment import Budget, Experiment
 from cksweep.experiments.plan import PORTABLE, Restriction, Task, Treatment, make_task
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.experiments.work import problems_of
 from cksweep.libraries.backends import FLUSH_BYTES
 from cksweep.libraries.lookup import find_libraries, installed
 from cksweep.libraries.turns import Pace, Sampler, calls_in_a_sample, repeated

@@ -7,8 +7,9 @@ from test_libraries import needs
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.client import Worker
-from cksweep.experiments.experiment import Budget, Experiment, problems_of
+from cksweep.experiments.experiment import Budget, Experiment
 from cksweep.experiments.plan import Restriction, make_task
+from cksweep.experiments.work import problems_of
 from cksweep.libraries import process
 from cksweep.libraries.lookup import Library, find_libraries
 from cksweep.libraries.turns import Pace

@@ -1,6 +1,6 @@
 """Spends a model's trials where its time is likely to go."""
 
-from cksweep.experiments.plan import ModelTask, Plan, Task, layer_paths
+from cksweep.experiments.plan import AnyTask, Plan, Task, layer_paths
 
 SLIGHT = 0.01  # of a model's time. Fewer trials for heavier layers made MobileNetV3's a tenth slower
 # Rough figures of a device, which need only rank layers: its flops for each byte, and a launch in bytes.
@@ -15,20 +15,21 @@ def with_trials_by_share(plan: Plan) -> Plan:
     # By their records' paths, since two models may need one problem with warm and with cold caches.
     layers = {path: task for task in plan.tunings for path in layer_paths([task]).values()}
     shares: dict[str, float] = {}
-    for model in plan.tasks:
-        if isinstance(model, ModelTask) and not model.refusal:
+    for model in plan.models:
+        if not model.refusal:
             own = [layers[path] for path in model.layers.values()]
             total = sum(map(_cost, own))
             for task in own:
                 shares[task.key] = max(_cost(task) / total, shares.get(task.key, 0))
 
-    def revised(task: Task) -> Task:
-        if not isinstance(task, ModelTask):
+    cut = {path: _cut(task, shares.get(task.key, 1.0)) for path, task in layers.items()}
+
+    def revised(task: AnyTask) -> AnyTask:
+        if isinstance(task, Task):
             return _cut(task, shares.get(task.key, 1.0))
         if task.refusal:
             return task
-        own = [revised(layers[path]) for path in task.layers.values()]
-        return task.model_copy(update={"layers": layer_paths(own)})
+        return task.model_copy(update={"layers": layer_paths([cut[path] for path in task.layers.values()])})
 
     return plan.model_copy(update={"tasks": [*map(revised, plan.tasks)]})
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import DeviceError
-from cksweep.experiments.plan import ModelTask, Task
+from cksweep.experiments.plan import AnyTask, Task
 from cksweep.store.journal import Journal
 from cksweep.store.records import write_record
 from cksweep.store.reuse import current_model_record
@@ -12,9 +12,9 @@ from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.workers import Workers
 
 
-def complete(catalog: Catalog, task: Task, results: Path, workers: Workers) -> bool:
+def complete(catalog: Catalog, task: AnyTask, results: Path, workers: Workers) -> bool:
     """Measures and stores whatever the store lacks of a task. Returns whether it already held all of it."""
-    if not isinstance(task, ModelTask):
+    if isinstance(task, Task):
         return tune(catalog.program(task.problem.program), task, results, workers=workers).reused
     from cksweep.inference.measuring import run_model  # other tasks need no onnx
 

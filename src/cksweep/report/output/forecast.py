@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from cksweep.devices.device import Device
-from cksweep.experiments.plan import ModelTask, Plan, Task
+from cksweep.experiments.plan import AnyTask, ModelTask, Plan, Task
 from cksweep.report import cells
 from cksweep.report.cells import counted
 from cksweep.store.folders import slot
@@ -25,7 +25,7 @@ PROBE_S = 5.0
 TRANSFER_S = 3.0  # of one problem on one device
 
 
-def tuning_s(task: Task, *, is_probe: bool) -> float:
+def tuning_s(task: AnyTask, *, is_probe: bool) -> float:
     """Guesses how long a task takes, from its budget and its size."""
     costs = LOCAL_GPU if task.device.is_local_gpu else USUAL
     if is_probe:
@@ -53,14 +53,14 @@ def wall_s(seconds: Mapping[str, float], devices: Sequence[Device], *, side_by_s
     return sum(alone) + max(together, default=0)
 
 
-def forecast(plan: Plan, pending: Sequence[Task], seconds: float, *, transfers: bool) -> str:
+def forecast(plan: Plan, pending: Sequence[AnyTask], seconds: float, *, transfers: bool) -> str:
     """Words what the pending tasks are, and that all of it takes about `seconds`."""
     probes = {probe.key for probe in plan.probes}
     due = [task for task in pending if task.key not in probes]
     names = cells.device_names(plan.devices)
     busy = [*dict.fromkeys(names[task.device.id] for task in pending)]
     steps = []
-    if tasks := [task for task in due if not isinstance(task, ModelTask)]:
+    if tasks := [task for task in due if isinstance(task, Task)]:
         problems = len({(slot(task), task.problem.seed) for task in tasks})
         longest = max(tasks, key=lambda task: task.budget.trials)
         steps.append(f"tune {counted(problems, 'problem')}, with {_budget(longest)} each")
@@ -77,7 +77,7 @@ def forecast(plan: Plan, pending: Sequence[Task], seconds: float, *, transfers: 
     return f"{text} Expect about {roughly(seconds)}."
 
 
-def _budget(task: Task) -> str:
+def _budget(task: AnyTask) -> str:
     if fixed := task.restriction.configurations:
         return counted(len(fixed), "fixed configuration")
     return cells.budget(task.budget)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.link import WorkerError
 from cksweep.errors import CksweepError
-from cksweep.experiments.plan import ModelTask, Task
+from cksweep.experiments.plan import AnyTask, ModelTask
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.problems.limits import host_memory, reference_bytes
 from cksweep.store.winners import past_winners
@@ -29,7 +29,9 @@ START_COSTS_S = 1.0  # at most, as a rule, so that a short budget is not spent o
 MEMORY_SHARE = 0.4  # of the host's, if all references were at their peak together
 
 
-def prepared(catalog: Catalog, tasks: Sequence[Task], results: Path, workers: Workers) -> Iterator[Task]:
+def prepared(
+    catalog: Catalog, tasks: Sequence[AnyTask], results: Path, workers: Workers
+) -> Iterator[AnyTask]:
     """Yields a device's tasks in order, each once the batch that it belongs to has been prepared.
 
     Whatever goes wrong here is left for the task itself to meet and report.
@@ -50,7 +52,7 @@ def prepared(catalog: Catalog, tasks: Sequence[Task], results: Path, workers: Wo
 
 
 def _batch(
-    catalog: Catalog, tasks: Sequence[Task], results: Path, workers: Workers
+    catalog: Catalog, tasks: Sequence[AnyTask], results: Path, workers: Workers
 ) -> tuple[list[Session], int]:
     """Returns sessions for the first new tasks that fit in memory, and how many tasks it has gone through.
 

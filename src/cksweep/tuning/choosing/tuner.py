@@ -18,7 +18,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
 from cksweep.errors import BadInput, DeviceError, warn
-from cksweep.experiments.plan import METHOD, Status, Task
+from cksweep.experiments.plan import METHOD, AnyTask, Status, Task
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.files import unchanged
 from cksweep.libraries.lookup import Library
@@ -60,7 +60,7 @@ LOOKING_S = (0.5, 60.0)
 FIRST_LOOKING_S = 10.0  # the least, while there is no result
 
 Ending = Literal["trials", "seconds", "space"]
-Asked = TypeVar("Asked", bound=Task)
+Asked = TypeVar("Asked", bound=AnyTask)
 Done = TypeVar("Done")
 
 
