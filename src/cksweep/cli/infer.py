@@ -12,10 +12,11 @@ from cksweep.cli.problems import add_reading, reading_of
 from cksweep.cli.report import publish
 from cksweep.cli.run import add_budget, budget_of, require_place_to_save
 from cksweep.errors import BadInput, warn
-from cksweep.experiments.experiment import Budget, Experiment, Work, warn_of_sizes, whole_models
-from cksweep.experiments.plan import ModelTask, Plan
+from cksweep.experiments.experiment import Budget, Experiment
+from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
+from cksweep.experiments.work import Work, warn_of_sizes, whole_models
 from cksweep.inference.completing import complete
 from cksweep.problems.tensors import save
 from cksweep.problems.variables import read_variables
@@ -57,7 +58,7 @@ def infer(args: Namespace) -> int:
         )
     note_asked(plan)
     was_stored = {task.key: each for task, each in zip(plan.tasks, reused, strict=True)}
-    grid = Grid([any_outcome(task, plan.results) for task in plan.tasks if isinstance(task, ModelTask)])
+    grid = Grid([any_outcome(task, plan.results) for task in plan.models])
     records = grid.models
     if args.json:
         print(
