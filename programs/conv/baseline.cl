@@ -7,7 +7,7 @@
 INLINE float lane_of(float4 quad, int lane) { return lane == 0 ? quad.x : lane == 1 ? quad.y : lane == 2 ? quad.z : quad.w; }
 
 // An image takes only whole texels, so here a work-item computes four elements.
-__kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, TARGET(IN_IMAGES) y,
+__kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, Y_PARAMETER,
                        __global const real *restrict bias) {
     const int id = get_global_id(0), image = id / (Y_QUADS * PIXELS), quad = id / PIXELS % Y_QUADS;
     if (image >= IMAGES) return;
@@ -23,7 +23,7 @@ __kernel void baseline(SOURCE(IN_IMAGES) x, __global const real *restrict w, TAR
         sums = (float4)(sums.yzw, sum);
     }
     const int2 at = (int2)(id % OW, id / OW);
-    WRITE(IN_IMAGES, y, OW, at, completed(WITH_RESIDUAL(sums, y, at), bias, quad));
+    WRITE_Y(at, sums, quad);
 }
 #elif defined(OUT_BYTES)
 #include "products/int8.h"

@@ -45,12 +45,12 @@ __kernel void depthwise(__global const real *restrict a, MATRIX_ARGUMENTS) {
 
     UNROLL for (int i = 0; i < TH; i++) {
         if (OH % TH && top + i >= OH) continue;
-        __global real *y = c + plane * PIXELS + (top + i) * OW + left;
+        const int at = plane * PIXELS + (top + i) * OW + left;
         UNROLL for (int j = 0; j < TW; j++) sum[i][j] = ACTIVATED(sum[i][j]);
 #if TW == 4 && OW % 4 == 0
-        STORE4(y, 0, ((float4)(sum[i][0], sum[i][1], sum[i][2], sum[i][3])));
+        OUTPUT4(c, at, ((float4)(sum[i][0], sum[i][1], sum[i][2], sum[i][3])));
 #else
-        UNROLL for (int j = 0; j < TW; j++) if (OW % TW == 0 || left + j < OW) STORE(y, j, sum[i][j]);
+        UNROLL for (int j = 0; j < TW; j++) if (OW % TW == 0 || left + j < OW) OUTPUT(c, at + j, sum[i][j]);
 #endif
     }
 }

@@ -35,7 +35,7 @@ void depthwise_cpu(__global const real *restrict a, MATRIX_ARGUMENTS) {
     UNROLL for (int tap = 0; tap < KH * KW; tap++) weights[tap] = LOAD(a, channel * (KH * KW) + tap);
     const float start = HAS_BIAS ? LOAD(bias, channel) : 0.0f;
     for (int i = 0; i < min(ROWS, OH - top); i++) {
-        __global real *y = c + plane * PIXELS + (top + i) * OW;
+        const int at = plane * PIXELS + (top + i) * OW;
         for (int next = 0; next < OW; next += VW) {
             const int j = OW < VW ? 0 : MIN(next, OW - VW);  // the last vector overlaps the one before
             Lanes sum = {(floatv)start};
@@ -46,9 +46,9 @@ void depthwise_cpu(__global const real *restrict a, MATRIX_ARGUMENTS) {
             }
             sum.all = ACTIVATED(sum.all);
             if (OW >= VW) {
-                STOREV_ANY(y, j, sum.all);
+                OUTPUTV_ANY(c, at + j, sum.all);
             } else {
-                UNROLL for (int lane = 0; lane < MIN(OW, VW); lane++) STORE(y, lane, sum.lane[lane]);
+                UNROLL for (int lane = 0; lane < MIN(OW, VW); lane++) OUTPUT(c, at + lane, sum.lane[lane]);
             }
         }
     }

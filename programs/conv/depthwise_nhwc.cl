@@ -39,6 +39,6 @@ __kernel void depthwise_nhwc(__global const real *restrict taps, MATRIX_ARGUMENT
     }
     UNROLL for (int j = 0; j < TW; j++) {
         sum[j] = ACTIVATED(sum[j]);
-        if (OW % TW == 0 || left + j < OW) STOREV(c, (line * OW + left + j) * CHANNELS + channel, sum[j]);
+        if (OW % TW == 0 || left + j < OW) OUTPUTV(c, (line * OW + left + j) * CHANNELS + channel, sum[j]);
     }
 }

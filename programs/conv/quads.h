@@ -104,6 +104,14 @@ INLINE float4 quad_of_weights(__global const real *w, int quad, int channel, int
 #define WITH_RESIDUAL(sum, grid, at) (sum)
 #endif
 
+// The parameter for y, and the statement that completes a quad of sums and writes it there.
+#define Y_PARAMETER TARGET(IN_IMAGES) y EPILOGUE_PARAMETERS(restrict)
+#if IN_IMAGES
+#define WRITE_Y(at, sum, quad) WRITE_TEXEL(y, at, completed(sum, bias, quad))
+#else
+#define WRITE_Y(at, sum, quad) OUTPUT4(y, 4 * ((at).s1 * OW + (at).s0), completed(WITH_RESIDUAL(sum, y, at), bias, quad))
+#endif
+
 // The texel of y for a quad of sums.
 INLINE float4 completed(float4 sum, __global const real *bias, int quad) {
     if (HAS_BIAS && MATRICES * FG % 4 == 0) sum += LOAD4(bias, 4 * quad);

@@ -4,10 +4,10 @@
 // A work-item keeps TM quads of filters at TN places in registers. Neighbouring work-items take neighbouring places.
 // It reads DEPTH quads of channels at a time. With HALF_SUMS, runs of 16 products are summed in half precision.
 // The kernel that includes this says where the other texels are:
-//     IN_IMAGE, IN_WIDTH, OUT_IMAGE, OUT_WIDTH      the kind and width of the two grids
+//     IN_IMAGE, IN_WIDTH                            the kind and width of the input's grid
 //     INPUT_AT(g, place, tap), QUAD_STEP            the first quad of a run, and the rows from one quad to the next
 //     READ_INPUT, IN_CHANNELS                       READ or READ_PADDED, and the channels of a run that count
-//     OUTPUT_AT(g, place, quad), RESULT(sum, g, quad, at)
+//     OUT_PARAMETER, OUTPUT_AT(g, place, quad), WRITE_SUM(at, sum, g, quad)
 #pragma once
 #include "quads.h"
 
@@ -31,7 +31,7 @@
         UNROLL for (int j = 0; j < TN; j++) PART[i][j] += filters * inputs[j].lane;                     \
     }
 
-__kernel WAVE_SIZE void multiply(SOURCE(IN_IMAGE) in, SOURCE(TEXTURES) weights, TARGET(OUT_IMAGE) out,
+__kernel WAVE_SIZE void multiply(SOURCE(IN_IMAGE) in, SOURCE(TEXTURES) weights, OUT_PARAMETER,
                                  __global const real *restrict bias) {
     const uint first = get_global_id(0), block = get_global_id(1), g = block / BLOCKS, top = block % BLOCKS * TM;
     if (first >= SPACING || g >= PRODUCTS) return;
@@ -69,7 +69,6 @@ __kernel WAVE_SIZE void multiply(SOURCE(IN_IMAGE) in, SOURCE(TEXTURES) weights, 
     FOR_BLOCK(i, j) {
         const uint place = first + j * SPACING, quad = top + i;
         const int2 output_at = OUTPUT_AT(g, place, quad);
-        if (place < PLACES && quad < OUT_QUADS)
-            WRITE(OUT_IMAGE, out, OUT_WIDTH, output_at, RESULT(sum[i][j], g, quad, output_at));
+        if (place < PLACES && quad < OUT_QUADS) WRITE_SUM(output_at, sum[i][j], g, quad);
     }
 }

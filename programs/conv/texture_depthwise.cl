@@ -16,7 +16,7 @@ __kernel void arrange_weights(__global const real *restrict w, TARGET(TEXTURES) 
     if (at.y < Y_QUADS) WRITE(TEXTURES, weights, TAPS, at, quad_of_weights(w, at.y, 0, at.x));
 }
 
-__kernel WAVE_SIZE void depthwise(SOURCE(IN_IMAGES) x, SOURCE(TEXTURES) weights, TARGET(IN_IMAGES) y,
+__kernel WAVE_SIZE void depthwise(SOURCE(IN_IMAGES) x, SOURCE(TEXTURES) weights, Y_PARAMETER,
                                   __global const real *restrict bias) {
     const uint id = get_global_id(0), plane = id / (BLOCKS_H * BLOCKS_W);
     if (plane >= IMAGES * Y_QUADS) return;
@@ -46,6 +46,6 @@ __kernel WAVE_SIZE void depthwise(SOURCE(IN_IMAGES) x, SOURCE(TEXTURES) weights,
     FOR_BLOCK(i, j) {
         const int2 at = (int2)(left + j, Y_ROW(image, quad, top + i));
         const bool inside = (OH % TH == 0 || top + i < OH) && (OW % TW == 0 || left + j < OW);
-        if (inside) WRITE(IN_IMAGES, y, OW, at, completed(convert_float4(sum[i][j]), bias, quad));
+        if (inside) WRITE_Y(at, convert_float4(sum[i][j]), quad);
     }
 }

@@ -17,10 +17,9 @@
 #define READ_INPUT READ
 #endif
 
-#define OUT_IMAGE IN_IMAGES
-#define OUT_WIDTH OW
+#define OUT_PARAMETER Y_PARAMETER
 #define OUTPUT_AT(g, place, quad) (int2)((place) % OW, Y_ROW((place) / PIXELS, (g) * OUT_QUADS + (quad), (place) % PIXELS / OW))
-#define RESULT(sum, g, quad, at) completed(WITH_RESIDUAL(sum, out, at), bias, (g) * OUT_QUADS + (quad))
+#define WRITE_SUM(at, sum, g, quad) WRITE_Y(at, sum, (g) * OUT_QUADS + (quad))
 
 INLINE int2 window_at(int g, uint place, uint tap) {
     const int image = place / PIXELS, quad = g * CEIL_DIV(CG, 4);

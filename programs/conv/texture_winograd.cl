@@ -19,10 +19,9 @@
 #define INPUT_AT(g, place, tap) (int2)(place, (g) * IN_QUADS)
 #define READ_INPUT READ
 
-#define OUT_IMAGE TEXTURES
-#define OUT_WIDTH PLACES
+#define OUT_PARAMETER TARGET(TEXTURES) sums
 #define OUTPUT_AT(g, place, quad) (int2)(place, (g) * OUT_QUADS + (quad))
-#define RESULT(sum, g, quad, at) (sum)
+#define WRITE_SUM(at, sum, g, quad) WRITE(TEXTURES, sums, PLACES, at, sum)
 
 #include "quads_product.h"
 
@@ -71,7 +70,7 @@ __kernel void transform_inputs(SOURCE(IN_IMAGES) x, TARGET(TEXTURES) points) {
     }
 }
 
-__kernel void transform_outputs(SOURCE(TEXTURES) sums, TARGET(IN_IMAGES) y, __global const real *restrict bias) {
+__kernel void transform_outputs(SOURCE(TEXTURES) sums, Y_PARAMETER, __global const real *restrict bias) {
     const uint id = get_global_id(0), tile = id % PLACES, quad = id / PLACES;
     if (quad >= Y_QUADS) return;
     const int image = tile / (TILES_H * TILES_W), top = tile / TILES_W % TILES_H * 2, left = tile % TILES_W * 2;
@@ -88,8 +87,7 @@ __kernel void transform_outputs(SOURCE(TEXTURES) sums, TARGET(IN_IMAGES) y, __gl
         UNROLL for (int j = 0; j < 2; j++) {
             const float4 sum = output_pixel(i, across[0][j], across[1][j], across[2][j], across[3][j]);
             const int2 at = (int2)(left + j, Y_ROW(image, quad, top + i));
-            if (top + i < OH && left + j < OW)
-                WRITE(IN_IMAGES, y, OW, at, completed(WITH_RESIDUAL(sum, y, at), bias, quad));
+            if (top + i < OH && left + j < OW) WRITE_Y(at, sum, quad);
         }
     }
 }

@@ -156,7 +156,7 @@ INLINE void add_residual(__global const real *row, __local floatv *pixels, int e
 }
 
 // Stores pixels[row][column] as a block's outputs, for VW filters from `filter` on.
-INLINE void write_pixels(__global real *c, __local floatv *pixels, Block block, int filter) {
+INLINE void write_pixels(MATRIX_OPERANDS, __local floatv *pixels, Block block, int filter) {
     const int end = MIN(TW * TILE, OW - block.left);
     for (int i = 0; i < MIN(TH * TILE, OH - block.top); i++, pixels += PIXELS_PITCH) {
         const int first = C_AT(block.g, filter, block.image * PIXELS + (block.top + i) * OW + block.left);
@@ -165,7 +165,7 @@ INLINE void write_pixels(__global real *c, __local floatv *pixels, Block block, 
             floatv output = pixels[j];
             if (READS_C) output += LOADV_ANY(c, first + j * MATRICES * FG);
             output = ACTIVATED(output);
-            STOREV_ANY(c, first + j * MATRICES * FG, output);
+            OUTPUTV_ANY(c, first + j * MATRICES * FG, output);
         }
 #else
         if (READS_C) add_residual(c + first, pixels, end);
@@ -177,10 +177,10 @@ INLINE void write_pixels(__global real *c, __local floatv *pixels, Block block, 
             FOR(lane, VW) {
                 const Lanes line = {ACTIVATED(v[lane])};
                 if (end >= VW) {
-                    STOREV_ANY(c, first + lane * PIXELS + j, line.all);
+                    OUTPUTV_ANY(c, first + lane * PIXELS + j, line.all);
                 } else {
                     for (int column = 0; column < end; column++)
-                        STORE(c, first + lane * PIXELS + column, line.lane[column]);
+                        OUTPUT(c, first + lane * PIXELS + column, line.lane[column]);
                 }
             }
         }
@@ -259,7 +259,7 @@ HOT void convolve(__global const floatv *filters, MATRIX_OPERANDS, __local float
             const int filter = (panel * NV + v) * VW;
             const floatv biases = HAS_BIAS ? LOADV_ANY(bias, block.g * FG + filter) : (floatv)0.0f;
             finish_block(sums + v, pixels, &biases);
-            write_pixels(c, pixels, block, filter);
+            write_pixels(MATRIX_NAMES, pixels, block, filter);
         }
     }
 }

@@ -27,7 +27,7 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
     if p.direction == "backward_weights":
         dbias = {"dbias": Tensor(each, "out")} if p.bias else {}
         return {"x": Tensor(x), "dy": Tensor(y), "dw": Tensor(w, "out"), **dbias}
-    result = Tensor(y, "inout" if p.sum else "out")
+    result = Tensor(y, "inout" if p.sum else "out", row=p.out_channels)
     return post_operations.forward_tensors(p, Tensor(x), Tensor(w), result, p.channels)
 
 

@@ -15,7 +15,7 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
     return {
         "a": Tensor((p.batch, p.k, p.m) if p.trans_a else (p.batch, p.m, p.k)),
         "b": Tensor((p.batch, p.n, p.k) if p.trans_b else (p.batch, p.k, p.n)),
-        "c": Tensor((p.batch, p.m, p.n), "inout" if p.beta else "out"),
+        "c": Tensor((p.batch, p.m, p.n), "inout" if p.beta else "out", row=p.n),
     }
 
 

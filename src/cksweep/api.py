@@ -61,6 +61,7 @@ class Tensor:
     values: Callable[[], Array] | None = None  # gives a fixed input, in place of a seeded one
     image: bool = False  # an image2d_t, whose shape is (height, width) or (height, width, channels)
     normalized: bool = False  # whether kernels see an image's 8-bit or 16-bit integers as floats up to 1
+    row: int = field(default=0, compare=False)  # of an output whose kernels take a model's epilogue; else 0
 
     @property
     def size(self) -> int:

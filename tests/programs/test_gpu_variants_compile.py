@@ -11,11 +11,14 @@ from pathlib import Path
 
 import pytest
 from helpers import task_for
-from shapes import GPU_SHAPES, SHAPES
+from shapes import GPU_SHAPES, HALF, INT8, SHAPES
 
 from cksweep.catalog.loading import Catalog
 from cksweep.experiments.plan import Restriction
 from cksweep.experiments.task_space import TaskSpace
+from cksweep.models.codegen.epilogue import Hook, generate_epilogue, post_operations
+from cksweep.models.codegen.formulas import stored
+from cksweep.models.codegen.kernels import Buffer
 from cksweep.store.folders import read_folder
 from cksweep.store.recorded import SHIPPED
 from cksweep.tuning.running.recipe import Recipe
@@ -55,30 +58,46 @@ def run(command):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("name", "variant"), SPECIAL)
-def test_it_compiles_and_has_the_kernels_that_it_launches(hopper, name, variant):
+def assembled(source, options, *, has_images=False):
+    """Returns the PTX of a source."""
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")
+    Path("kernel.cl").write_text(source)
+    run([*CLANG, "-Xclang", "-cl-ext=+cl_khr_fp16", *shlex.split(options), "kernel.cl", "-o", "k.ptx"])
+    ptx = Path("k.ptx").read_text()
+    if shutil.which("ptxas") and not has_images:  # NVIDIA's own compiler lowers images otherwise
+        text = re.sub(r"\.version .*\n\.target .*", ".version 8.4\n.target sm_90a", ptx)
+        text = re.sub(r"^(?=\.func .*\b_Z)", ".extern ", text, flags=re.M)  # OpenCL's built-in functions
+        Path("k.ptx").write_text(text.replace("//sm_90a ", ""))
+        run(["ptxas", "--compile-only", "-O0", "-arch=sm_90a", "k.ptx", "-o", "k.o"])
+    return ptx
+
+
+@pytest.mark.parametrize(("name", "variant"), SPECIAL)
+def test_it_compiles_and_has_the_kernels_that_it_launches(hopper, name, variant):
     found = recipes(name, variant, hopper)
     assert found
     for recipe in found:
-        Path("kernel.cl").write_text(recipe.source)
-        run(
-            [
-                *CLANG,
-                "-Xclang",
-                "-cl-ext=+cl_khr_fp16",
-                *shlex.split(recipe.options),
-                "kernel.cl",
-                "-o",
-                "k.ptx",
-            ]
-        )
-        ptx = Path("k.ptx").read_text()
+        ptx = assembled(recipe.source, recipe.options, has_images=IMAGE in recipe.memory.values())
         assert {launch.kernel for launch in recipe.launches} <= set(re.findall(r"\.entry (\w+)", ptx))
-        has_images = IMAGE in recipe.memory.values()
-        if shutil.which("ptxas") and not has_images:  # NVIDIA's own compiler lowers images otherwise
-            ptx = re.sub(r"\.version .*\n\.target .*", ".version 8.4\n.target sm_90a", ptx)
-            ptx = re.sub(r"^(?=\.func .*\b_Z)", ".extern ", ptx, flags=re.M)  # OpenCL's built-in functions
-            Path("k.ptx").write_text(ptx.replace("//sm_90a ", ""))
-            run(["ptxas", "--compile-only", "-O0", "-arch=sm_90a", "k.ptx", "-o", "k.o"])
+
+
+@pytest.mark.parametrize(
+    ("variant", "columns", "inputs"),
+    [
+        *((variant, 72, {}) for variant in ("f16x3", "tf32x3")),
+        *((variant, 72, HALF) for variant in ("hopper_f16", "mma_f16")),
+        ("hopper_f16", 70, HALF),
+        *(("hopper_int8", columns, INT8 | {"out_type": "float32"}) for columns in (72, 70)),
+    ],
+)
+def test_it_compiles_with_an_epilogue(hopper, variant, columns, inputs):
+    sizes = {"batch": 70, "channels": 128, "out_channels": columns}
+    program, task = task_for("ip", hopper, restriction=Restriction(variant=variant), **sizes, **inputs)
+    recipe = Recipe(program, task, TaskSpace(program, task).starts()[0])
+    residual = stored(Buffer((70, columns), "float16"), "float32")
+    epilogue = generate_epilogue(Hook("y", columns, post_operations(residual.shape, residual)), "uint8")
+    ptx = assembled(epilogue.spliced(recipe.source), recipe.options)
+    (launch,) = (epilogue.extended(each) for each in recipe.launches if each.kernel == "matrix")
+    assert f"matrix_param_{len(launch.args) - 1}" in ptx
+    assert f"matrix_param_{len(launch.args)}" not in ptx

@@ -122,8 +122,8 @@ INLINE void load_channels(Channels *to, __global const int *bias, __global const
     to->scale = PER_CHANNEL ? *(__global const loose_floatv *)(scales + at) : (floatv)alpha;
 }
 
-// As `finish`, to the bit, for VW channels at one place. `c` points to the first one's result.
-INLINE void finish_vector(__global result *c, float beta, const Channels *channels, const uintv *sum) {
+// As `finish`, to the bit, for VW channels at one place. The first one's result is c[at].
+INLINE void finish_vector(MATRIX_OPERANDS, int at, const Channels *channels, const uintv *sum) {
     intv whole = AS(int, *sum);
     if (HAS_BIAS) {
         CLAMP(whole, channels->least, channels->most);
@@ -136,7 +136,7 @@ INLINE void finish_vector(__global result *c, float beta, const Channels *channe
 #else
     floatv value = CONVERT(whole, floatv) * channels->scale;
     if (RELU_FIRST) value = RECTIFY(value);
-    if (READS_C) value = value + beta * CONVERT(*(__global const resultv *)c, floatv);
+    if (READS_C) value = value + beta * CONVERT(*(__global const resultv *)(c + at), floatv);
     if (RELU) value = RECTIFY(value);
 #if OUT_FLOAT
     const resultv results = value;
@@ -151,9 +151,13 @@ INLINE void finish_vector(__global result *c, float beta, const Channels *channe
 #endif
 #endif
     if (!A_IS_WEIGHTS || C_N_RUN == 1) {
-        *(__global resultv *)c = results;
+#if EPILOGUE
+        OUTPUTV_ANY(c, at, value);
+#else
+        *(__global resultv *)(c + at) = results;
+#endif
     } else {
-        UNROLL for (int lane = 0; lane < VW; lane++) c[lane * C_N_RUN] = results[lane];
+        UNROLL for (int lane = 0; lane < VW; lane++) OUTPUT(c, at + lane * C_N_RUN, results[lane]);
     }
 }
 
@@ -185,7 +189,7 @@ HOT void band(__global const uchar *activations, __global const uint *packed, MA
                 const uintv sums = sum[i][v];
                 if (PLACES % TM && first + i >= PLACES) continue;
                 if (is_whole) {
-                    finish_vector(c + OUTPUT_AT(g, first + i, channel), beta, &channels, &sums);
+                    finish_vector(MATRIX_NAMES, OUTPUT_AT(g, first + i, channel), &channels, &sums);
                 } else if (CHANNELS % VW) {
                     finish_lanes(MATRIX_NAMES, g, first + i, channel, (const uint *)&sums);
                 }

@@ -232,13 +232,13 @@ INLINE void deliver(MATRIX_OPERANDS, const float *sums, int g, int top, int left
             const int r = at / 4, j = at % 4, row = top + r, column = left + 16 * block + j;
             const bool inside = (ROWS % BM == 0 || row < ROWS) && (COLUMNS % BN == 0 || column < COLUMNS);
             if (!inside || !(C_INSIDE(g, M_OF(row, column), N_OF(row, column)))) continue;
-            __global float *to = c + RESULT_AT(g, row, column);
+            const int to = RESULT_AT(g, row, column);
             if (C_ALONG_M == SWAP && C_RUN == 4) {
-                if (j == 0) STORE4(to, 0, ((float4)(x[r][0], x[r][1], x[r][2], x[r][3])));
-            } else if (C_ALONG_M != SWAP && C_RUN > 1) {
-                if (r == 0) *(__global float2 *)to = (float2)(x[0][j], x[1][j]);
+                if (j == 0) OUTPUT4(c, to, ((float4)(x[r][0], x[r][1], x[r][2], x[r][3])));
+            } else if (C_ALONG_M != SWAP && C_RUN > 1 && !EPILOGUE) {
+                if (r == 0) *(__global float2 *)(c + to) = (float2)(x[0][j], x[1][j]);
             } else {
-                *to = x[r][j];
+                OUTPUT(c, to, x[r][j]);
             }
         }
     }

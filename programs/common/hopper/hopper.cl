@@ -4,6 +4,7 @@
 // consumer warpgroups multiplies its 64 rows straight from the ring. A step is 128 bytes of k.
 // The tile's columns are contiguous in C. Results pass through a box, 16 rows of 128 bytes at a time, so that they
 // leave in whole lines. If ASYNC_STORES, the copy engine takes full boxes while the next job is multiplied.
+// A model's epilogue takes the results as they leave the box, where its own accesses are whole lines too.
 #include "layout.h"
 #define KEPT (BN / 2)
 #include "operands.h"
@@ -12,6 +13,10 @@
 #define RESULT_BYTES OUT_BYTES
 #else
 #define RESULT_BYTES 2
+#endif
+#if EPILOGUE
+#undef ASYNC_STORES
+#define ASYNC_STORES 0
 #endif
 #define BOX_COLUMNS (128 / RESULT_BYTES)
 #define BOX_BYTES (16 * 128)
@@ -64,8 +69,22 @@ typedef uchar result_run;
 #define BOX_RUNS (BOX_COLUMNS / C_RUN)
 #define LANES_ACROSS MIN(BOX_RUNS, 32)
 
+INLINE void store_run(MATRIX_OPERANDS, int at, result_run run) {
+#if !EPILOGUE
+    *(__global result_run *)(c + at) = run;
+#elif C_RUN == 8
+    OUTPUT8(c, at, (float8)(vload_half4(0, (const half *)&run), vload_half4(1, (const half *)&run)));
+#elif RESULT_BYTES == 2
+    UNROLL for (int i = 0; i < C_RUN; i++) OUTPUT(c, at + i, vload_half(i, (const half *)&run));
+#elif C_RUN == 4
+    OUTPUT4(c, at, as_float4(run));
+#else
+    UNROLL for (int i = 0; i < C_RUN; i++) OUTPUT(c, at + i, ((const float *)&run)[i]);
+#endif
+}
+
 // Stores the first `count` columns of a box in C, from (top, left) on.
-INLINE void store_box(__global uchar *c, __local const uchar *box, int g, int top, int left, int count) {
+INLINE void store_box(MATRIX_OPERANDS, __local const uchar *box, int g, int top, int left, int count) {
     const int lane = get_local_id(0) % 32;
     UNROLL for (int first = 0; first < BOX_RUNS; first += LANES_ACROSS) {
         const int column = (first + lane % LANES_ACROSS) * C_RUN;
@@ -73,8 +92,7 @@ INLINE void store_box(__global uchar *c, __local const uchar *box, int g, int to
         UNROLL for (int i = 0; i < 16; i += 32 / LANES_ACROSS) {
             const int row = i + lane / LANES_ACROSS;
             const result_run run = *(__local const result_run *)(box + SWIZZLED(row, column * RESULT_BYTES));
-            __global uchar *to = c + (size_t)RESULT_AT(g, top + row, left + column) * RESULT_BYTES;
-            if (ROWS % 16 == 0 || top + row < ROWS) *(__global result_run *)to = run;
+            if (ROWS % 16 == 0 || top + row < ROWS) store_run(MATRIX_NAMES, RESULT_AT(g, top + row, left + column), run);
         }
     }
 }
@@ -102,7 +120,7 @@ INLINE void deliver(MATRIX_OPERANDS, const accumulator *sums, __local uchar *box
             if (lane == 0) copy_box_out(c_map, (job.column + first) * RESULT_BYTES, top, job.g, LOCAL_ADDRESS(box));
         } else {
             sync_warp();
-            store_box((__global uchar *)c, box, job.g, top, job.column + first, count);
+            store_box(MATRIX_NAMES, box, job.g, top, job.column + first, count);
         }
     }
 }

@@ -6,7 +6,7 @@
 //     A_ALONG_K, B_ALONG_K, C_ALONG_M    which index is the contiguous one
 //     A_RUN, B_RUN, C_RUN                how many elements along it form an aligned vector
 #pragma once
-#include "element.h"
+#include "layers/epilogue.h"
 
 #if ELEMENT_BYTES == 1
 #include "products/int8.h"

@@ -90,6 +90,7 @@ def forward_tensors(p: Inputs, x: Tensor, w: Tensor, y: Tensor, terms: int) -> d
     if p.dtype != "int8":
         return found
     integers = _integers(p, terms)
+    found["y"] = y if out_type(p) == "float32" else replace(y, row=0)  # an epilogue takes floats
     return {name: replace(t, dtype=integers[name][0], span=integers[name][1]) for name, t in found.items()}
 
 

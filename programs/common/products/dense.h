@@ -1,6 +1,7 @@
 // The layout (see matrix.h) of plain row-major matrices.
 // a is [batch, M, K], or [batch, K, M] if TRANS_A. b is [batch, K, N], or [batch, N, K] if TRANS_B.
 #pragma once
+#include "layers/epilogue.h"
 
 #define A_K_STRIDE (TRANS_A ? M : 1)
 #define A_AT(g, m, k) ((g) * (M * K) + (m) * (TRANS_A ? 1 : K) + (k) * A_K_STRIDE)

@@ -1,9 +1,10 @@
 // matrix.h's counterpart for integers: a product of uchar activations and char weights, into a C of OUT_BYTES each.
 // Sums are 32 bits wide and wrap, as the hardware's do. All that follows them saturates.
+// Only a layer with a float result takes a model's epilogue (see epilogue.h).
 // A is the weights if A_IS_WEIGHTS, and B otherwise. Each output channel has a bias and, if PER_CHANNEL, a scale.
 #pragma once
 #pragma OPENCL FP_CONTRACT OFF  // every step is rounded to float, so that all devices give the same bits
-#include "element.h"
+#include "layers/epilogue.h"
 
 #ifndef A_INSIDE
 #define A_INSIDE(g, m, k) true
@@ -48,12 +49,12 @@ typedef uchar result;
 #endif
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
-#define MATRIX_PARAMETERS(kind)                                                                               \
-    __global const uchar *kind b, __global result *kind c, __global const int *kind bias, float alpha, float beta, \
-        __global const float *kind scales
+#define MATRIX_PARAMETERS(kind)                                                                                     \
+    __global const uchar *kind b, __global result *kind c EPILOGUE_PARAMETERS(kind), __global const int *kind bias, \
+        float alpha, float beta, __global const float *kind scales
 #define MATRIX_ARGUMENTS MATRIX_PARAMETERS(restrict)
 #define MATRIX_OPERANDS MATRIX_PARAMETERS()
-#define MATRIX_NAMES b, c, bias, alpha, beta, scales
+#define MATRIX_NAMES b, c EPILOGUE_NAMES, bias, alpha, beta, scales
 
 // The value to store for a sum.
 INLINE result completed(MATRIX_OPERANDS, int g, int m, int n, uint sum) {
@@ -71,5 +72,5 @@ INLINE result completed(MATRIX_OPERANDS, int g, int m, int n, uint sum) {
 
 INLINE void finish(MATRIX_OPERANDS, int g, int place, int channel, uint sum) {
     const int m = A_IS_WEIGHTS ? channel : place, n = A_IS_WEIGHTS ? place : channel;
-    c[C_AT(g, m, n)] = completed(MATRIX_NAMES, g, m, n, sum);
+    OUTPUT(c, C_AT(g, m, n), completed(MATRIX_NAMES, g, m, n, sum));
 }

@@ -1,5 +1,5 @@
 // The matrix core's view of a problem: MATRICES products of M x K by K x N, then
-//     c = alpha * product + beta * c + bias[g * M + m], and the activation of activation.h.
+//     c = alpha * product + beta * c + bias[g * M + m], and the activation; or a model's epilogue (see epilogue.h).
 // READS_C and HAS_BIAS switch those terms on. All sizes are defines.
 //
 // A program says only where the elements are, in macros that take `n` as an int or a vector:
@@ -17,7 +17,7 @@
 //     SCALED(x, g, m, n, load)      in place of alpha * x + bias; `load` reads as many columns as x has
 //     MORE_PARAMETERS(kind), MORE_NAMES    further arguments for that, each after a comma
 #pragma once
-#include "layers/activation.h"
+#include "layers/epilogue.h"
 
 #ifndef B_K_RUNS_ALIGNED
 #define B_K_RUNS_ALIGNED (B_K_RUN == K)
@@ -37,12 +37,12 @@
 #endif
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
-#define MATRIX_PARAMETERS(kind)                                                                      \
-    __global const real *kind b, __global real *kind c, __global const real *kind bias, float alpha, \
-        float beta MORE_PARAMETERS(kind)
+#define MATRIX_PARAMETERS(kind)                                                                                    \
+    __global const real *kind b, __global real *kind c EPILOGUE_PARAMETERS(kind), __global const real *kind bias, \
+        float alpha, float beta MORE_PARAMETERS(kind)
 #define MATRIX_ARGUMENTS MATRIX_PARAMETERS(restrict)
 #define MATRIX_OPERANDS MATRIX_PARAMETERS()
-#define MATRIX_NAMES b, c, bias, alpha, beta MORE_NAMES
+#define MATRIX_NAMES b, c EPILOGUE_NAMES, bias, alpha, beta MORE_NAMES
 
 // Declares a function that completes a sum (of this type) and stores it.
 #define FINISHER(name, type, load, store)                                     \
@@ -55,9 +55,9 @@
         store(c, at, x);                                                      \
     }
 
-FINISHER(finish, float, LOAD, STORE)
-FINISHER(finish4, float4, LOAD4, STORE4)
-FINISHER(finishv, floatv, LOADV_ANY, STOREV_ANY)
+FINISHER(finish, float, LOAD, OUTPUT)
+FINISHER(finish4, float4, LOAD4, OUTPUT4)
+FINISHER(finishv, floatv, LOADV_ANY, OUTPUTV_ANY)
 #define FINISH(kind, g, m, n, sum) kind(MATRIX_NAMES, g, m, n, sum)
 
 // A quad is four sums of a row, from a multiple of 4 on. A core may take those of a column instead, if C_M_RUN allows.
@@ -72,7 +72,7 @@ INLINE void finish_quad(MATRIX_OPERANDS, int g, int m, int n, float4 sum) {
         float4 x = {SCALED(sum.x, g, m, n, LOAD), SCALED(sum.y, g, m + 1, n, LOAD), SCALED(sum.z, g, m + 2, n, LOAD),
                     SCALED(sum.w, g, m + 3, n, LOAD)};
         if (READS_C) x += beta * LOAD4(c, at);
-        STORE4(c, at, ACTIVATED(x));
+        OUTPUT4(c, at, ACTIVATED(x));
     } else if (C_N_RUN % 4 == 0) {
         FINISH(finish4, g, m, n, &sum);
     } else {

@@ -139,7 +139,13 @@ def _tuned(step: GraphStep, recipe: Recipe) -> _Part:
     )
     is_ahead = all(step.buffers[name].load for name in recipe.constants)
     prepare, launches = (executable.prepare, executable.launches) if is_ahead else ([], recipe.launches)
-    return _Part(recipe.build, prepare, launches, step.buffers | scratch, images)
+    build = recipe.build
+    if epilogue := step.epilogue:
+        build, launches = (
+            Build(epilogue.spliced(build.source), build.options),
+            [*map(epilogue.extended, launches)],
+        )
+    return _Part(build, prepare, launches, step.buffers | scratch, images)
 
 
 def _generated(step: GraphStep, kernels: Mapping[str, str], device: Device) -> _Part:

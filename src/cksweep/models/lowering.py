@@ -10,6 +10,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.formats.entries import Entry
 from cksweep.models.codegen.formulas import constant, stored
 from cksweep.models.codegen.kernels import C_TYPES, Buffer, Formula
+from cksweep.models.fusion import with_chains_fused, with_sums_in_place
 from cksweep.models.graph.graph import PLAIN, Graph, GraphTensor, Node, Obstacle, UnknownShape
 from cksweep.models.graph.model import Model
 from cksweep.models.graph.protos import DAMAGE, cause_of
@@ -97,7 +98,10 @@ class _Walk:
         result.steps = self._builder.steps
         if not result.obstacles:
             needed = _without_dead_steps(result.steps, result.outputs.values())
-            result.steps = _without_copies(needed, set(result.inputs_and_outputs))
+            kept = set(result.inputs_and_outputs)
+            result.steps = with_sums_in_place(
+                needed if self._stores_all else with_chains_fused(needed, kept), kept
+            )
         return result
 
     def _formula(self, tensor: GraphTensor) -> Formula:
@@ -190,19 +194,3 @@ def _without_dead_steps(steps: Sequence[GraphStep], outputs: Iterable[Buffer]) -
             needed.update(step.buffers.values())
             live.append(step)
     return live[::-1]
-
-
-def _without_copies(steps: Sequence[GraphStep], inputs_and_outputs: set[Buffer]) -> list[GraphStep]:
-    """Lets a layer add to its residual in place, where nothing reads that later."""
-    last_use = {buffer: step for step in steps for buffer in step.buffers.values()}
-    aliases: dict[Buffer, Buffer] = {}
-    found = []
-    for step in steps:
-        source = next(iter(step.buffers.values()))
-        is_free = last_use[source] is step and not source.load
-        if step.is_copy and is_free and inputs_and_outputs.isdisjoint((source, step.result)):
-            aliases[step.result] = aliases.get(source, source)
-        else:
-            buffers = {name: aliases.get(buffer, buffer) for name, buffer in step.buffers.items()}
-            found.append(replace(step, buffers=buffers, result=aliases.get(step.result, step.result)))
-    return found

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from cksweep.api import Array, Inputs
+from cksweep.api import Array, Inputs, Tensor
 from cksweep.catalog.loading import Catalog
 from cksweep.files import digest
 from cksweep.formats.entries import Entry
 from cksweep.models.codegen import formulas, layouts
+from cksweep.models.codegen.epilogue import MARK, GeneratedEpilogue, Hook, generate_epilogue, post_operations
 from cksweep.models.codegen.kernels import Buffer, Formula, Generated, Shape, buffer_holding, generate
 from cksweep.models.graph.graph import PLAIN, Obstacle
 from cksweep.problems.problem import with_defaults
@@ -21,6 +22,7 @@ LARGEST_HALF = float(np.finfo(np.float16).max)
 SMALLEST_HALF = float(np.finfo(np.float16).smallest_normal)
 MASKING = 9000  # a number beyond this is taken for a mask's, to which float16 could add nothing
 LONGEST_TABLE = 1 << 24
+MOST_RESIDUAL_WORK = 16  # operations for one element, above which a residual is stored first
 FEW = 4096  # a constant with fewer elements keeps its type, unless a program takes it
 
 
@@ -56,7 +58,22 @@ class GraphStep:
     entry: Entry | None = None
     kernel: Generated | None = None
     content: Content | None = None
-    is_copy: bool = False  # of a residual, into the buffer to which the next step adds
+    formula: Formula | None = None  # what a generated kernel stores
+    hook: Hook | None = None  # if the program takes an epilogue
+    epilogue: GeneratedEpilogue | None = None  # if it has been given one
+    residual: Buffer | None = None  # if that epilogue only adds this, as the problem would add its old output
+
+    def without_epilogue(self) -> "GraphStep":
+        """Returns a layer's step as it was tuned."""
+        operands = self.epilogue.operands if self.epilogue else {}
+        own = {name: buffer for name, buffer in self.buffers.items() if name not in operands}
+        return replace(self, buffers=own, epilogue=None, residual=None)
+
+    def with_epilogue(self, hook: Hook, result: Buffer) -> "GraphStep":
+        """Returns a layer's step, whose kernels now write the hook's last formula to `result`."""
+        epilogue, own = generate_epilogue(hook, result.dtype), self.without_epilogue()
+        buffers = own.buffers | epilogue.operands | {hook.output: result}
+        return replace(own, buffers=buffers, result=result, hook=hook, epilogue=epilogue)
 
 
 @dataclass
@@ -105,7 +122,10 @@ class Steps:
         numbers = {buffer: number for number, buffer in enumerate(self.buffers)}
         return digest(
             [
-                [step.kernel and step.kernel.source, [*map(numbers.get, step.buffers.values())]]
+                [
+                    (code := step.kernel or step.epilogue) and code.source,
+                    [*map(numbers.get, step.buffers.values())],
+                ]
                 for step in self.steps
             ]
         )
@@ -179,9 +199,8 @@ class Builder:
         kernel, result = generate(x, dtype, in_runs=self.target.is_cpu), Buffer(x.shape, dtype)
         buffers = {str(at): buffer for at, buffer in enumerate([*kernel.reads, result])}
         name, kind = [self.name, *kernel.nodes][-1], "+".join(dict.fromkeys(kernel.nodes.values()))
-        return GraphStep(
-            name, kind or (f"part of {self.operator}" if x.work else "copy"), buffers, result, kernel=kernel
-        )
+        kind = kind or (f"part of {self.operator}" if x.work else "copy")
+        return GraphStep(name, kind, buffers, result, kernel=kernel, formula=x)
 
     def materialise(self, x: Formula, layout: str = PLAIN, dtype: str = "") -> Formula:
         """Returns x as read from memory, so that it is computed only once. By default it keeps its type."""
@@ -205,25 +224,34 @@ class Builder:
         layout: str = PLAIN,
         residual: Formula | None = None,
     ) -> Formula:
-        """Adds a step for a program, and returns its output. With a `residual`, the output starts as that."""
-        entry.name, entry.dtype, entry.keeps_dtype = self.name, self.dtype(dtype), self.target.halves
-        output = self._output_of(entry)
-        result = Buffer(layouts.stored_shape(shape, layout), entry.dtype)
-        if residual:
-            copy = self.store_step(formulas.stored(self.buffer(residual, layout), dtype), entry.dtype)
-            copy.is_copy = True
-            self.steps.append(copy)
-            result = copy.result
-        self.steps.append(GraphStep(self.name, entry.program, {**operands, output: result}, result, entry))
-        return self.load(result, layout, shape, dtype)
+        """Adds a step for a program, and returns its output. It adds a `residual` as its old output."""
+        if entry.dtype != "int8":
+            entry.dtype = self.dtype(dtype)
+        entry.name, entry.keeps_dtype = self.name, self.target.halves
+        name, output = self._output_of(entry)
+        result = Buffer(layouts.stored_shape(shape, layout), output.dtype or entry.dtype)
+        step = GraphStep(self.name, entry.program, {**operands, name: result}, result, entry)
+        sources = self.catalog.program(entry.program).sources.values()
+        if output.row and all(MARK in source for source in sources):
+            if residual and residual.work > MOST_RESIDUAL_WORK:
+                residual = self.materialise(residual, layout, result.dtype)
+            step.hook = Hook(name, output.row, layouts.into(layout, post_operations(shape, residual)))
+            if residual:
+                step = step.with_epilogue(step.hook, result)
+                step.residual = self.find_buffer(residual, layout, result.dtype)
+        elif residual:  # a program that takes no epilogue adds to a copy
+            self.steps.append(self.store_step(layouts.into(layout, residual), result.dtype))
+            step.result = step.buffers[name] = self.steps[-1].result
+        self.steps.append(step)
+        return self.load(step.result, layout, shape, dtype)
 
     def require(self, entry: Entry) -> None:
         """Raises `Unsupported` for an entry that its reader has refused, or has given in int8."""
         if entry.unsupported or entry.dtype == "int8":
             raise Unsupported(entry.unsupported or "a whole model does not run in int8")
 
-    def _output_of(self, entry: Entry) -> str:
-        """Returns the name of the program's output, or raises `Unsupported` if it cannot take the entry."""
+    def _output_of(self, entry: Entry) -> tuple[str, Tensor]:
+        """Returns the program's output with its name, or raises `Unsupported` if it cannot take the entry."""
         self.require(entry)
         program = self.catalog.program(entry.program)
         for name in entry.inputs.keys() - program.description.inputs.keys():
@@ -231,4 +259,4 @@ class Builder:
         p = Inputs(**with_defaults(program.description, entry.inputs), dtype=entry.dtype)
         if reason := program.unsupported(p):
             raise Unsupported(reason)
-        return next(name for name, tensor in program.tensors(p).items() if tensor.role != "in")
+        return next((name, tensor) for name, tensor in program.tensors(p).items() if tensor.role != "in")

@@ -19,6 +19,7 @@ CONVOLUTIONS = {name for name, (_, reader) in HEAVY.items() if reader is product
 }
 PRODUCTS = {name for name, (_, reader) in HEAVY.items() if reader in (products.gemm, products.matmul)}
 AFFINE = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 INTEGER_SUMS = ("ConvInteger", "MatMulInteger")  # which a later node scales
 
 Affine = tuple[Array | float | None, Array | float | None]  # a scale and then a shift, either of them absent
@@ -82,6 +83,7 @@ class _Chain:
                 break
             self.epilogue.then(*affine)
             self.nodes.append(node)
+            self._follow_reshape()
         is_depthwise = self._is_conv and op.shape(1)[1] == 1  # whose own kernels have no residual
         node = self._next("Add", "Sum")
         if node and len(node.reads) == 2 and not is_depthwise:
@@ -116,10 +118,11 @@ class _Chain:
             self.nodes.append(node)
 
     def _follow_reshape(self) -> None:
-        """Takes a Reshape of a product's rows, since PyTorch's exporter puts one after each Gemm."""
-        node = self.nodes[-1].result.read_only_by("Reshape")
-        sizes = node.result.sizes if node else None
-        if node and sizes and not self._is_conv and sizes[-1:] == self._shape[-1:] and node.reads[1].load:
+        """Takes the nodes that only give a product's rows other axes."""
+        while not self._is_conv and (node := self.nodes[-1].result.read_only_by(*RESHAPES)):
+            sizes = node.result.sizes
+            if not sizes or sizes[-1:] != self._shape[-1:] or not all(each.load for each in node.reads[1:]):
+                return
             self.nodes.append(node)
             self._shape, self._axis = sizes, len(sizes) - 1
 

@@ -1,0 +1,141 @@
+"""Folds an element-wise generated kernel into the tuned layer whose result it reads."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from cksweep.models.codegen.epilogue import Chain
+from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
+from cksweep.models.codegen.kernels import Body, Buffer, Formula
+from cksweep.models.steps import GraphStep
+
+MOST_WORK = 128  # operations for one element. A layer's kernel has many copies of its epilogue
+SHORTEST_RUN = 16  # elements that must stay adjacent. A finer transposition is faster through tiles
+
+
+class _Axis(NamedTuple):
+    """One axis of a formula, and the stride at which it steps through a buffer."""
+
+    size: int
+    stride: int
+
+
+def with_chains_fused(steps: Sequence[GraphStep], kept: Collection[Buffer]) -> list[GraphStep]:
+    """Lets each layer do the work of the kernel that alone reads its result, unless that result is `kept`.
+
+    The layer then runs where that kernel did, since the kernel's other operands may not be ready earlier.
+    """
+    uses = Counter(buffer for step in steps for buffer in set(step.buffers.values()))
+    layers: dict[Buffer, GraphStep] = {}  # those that could still move, by their results
+    found: list[GraphStep] = []
+    for given in steps:
+        reads = set(given.buffers.values())
+        layer, step = _fused(given, [layers[result] for result in reversed(layers) if result in reads])
+        if layer:
+            found.remove(layer)
+        found.append(step)
+        # No layer may move past its reader, or past a step that overwrites one of its operands.
+        layers = {
+            result: each
+            for result, each in layers.items()
+            if result not in reads and step.result not in each.buffers.values()
+        }
+        may_be_cast = layer and step.result.dtype == "float16"  # which only storing it rounds
+        if step.hook and uses[step.result] == 2 and step.result not in kept and not may_be_cast:
+            layers[step.result] = step
+    return found
+
+
+def _fused(step: GraphStep, layers: Sequence[GraphStep]) -> tuple[GraphStep | None, GraphStep]:
+    """Returns the first layer that can do a step's work, with one step for both; or None and the step."""
+    formula = step.formula
+    for layer in layers:
+        hook = layer.hook
+        if not (hook and formula and formula.size == hook.own.size == math.prod(step.result.shape)):
+            continue
+        if formula.work + sum(chain.formula.work for chain in hook.chains) > MOST_WORK:
+            continue
+        axes = _axes(formula, layer.result)
+        if axes and axes[-1].stride == 1 and axes[-1].size >= min(SHORTEST_RUN, formula.size):
+            chains = (*hook.chains, Chain(formula, layer.result, partial(_moved, axes)))
+            fused = layer.with_epilogue(hook._replace(chains=chains), step.result)
+            return layer, replace(fused, content=step.content)
+    return None, step
+
+
+def _places_read(formula: Formula, buffer: Buffer, flat: Index) -> set[Index]:
+    """Returns the places in a buffer that one of the formula's elements reads."""
+    body = Body()
+    body.read(formula, unflattened(flat, formula.shape))
+    return {at for loaded, at in body.loads.values() if loaded is buffer}
+
+
+def _axes(formula: Formula, buffer: Buffer) -> list[_Axis] | None:
+    """Returns the axes by which a formula transposes a buffer, if it reads each element once, and so.
+
+    A few elements suggest the axes, and a variable on each axis then proves them.
+    """
+    read = partial(_places_read, formula, buffer)
+    if read(variable("id", formula.size)) == {variable("id", formula.size)}:
+        return [_Axis(formula.size, 1)]
+    axes = _likely_axes(read, formula.size)
+    place = [variable(f"i{number}", axis.size) for number, axis in enumerate(axes)]
+    in_buffer = sum((index * axis.stride for index, axis in zip(place, axes, strict=True)), Index())
+    covered = 1
+    for axis in sorted(axes, key=lambda axis: axis.stride):
+        covered *= axis.size if axis.stride == covered else 0
+    is_permutation = covered == formula.size
+    return (
+        axes
+        if is_permutation and read(flattened(place, [axis.size for axis in axes])) == {in_buffer}
+        else None
+    )
+
+
+def _likely_axes(read: Callable[[Index], set[Index]], size: int) -> list[_Axis]:
+    """Finds axes from the innermost on. One ends at the first divisor at which its stride no longer holds."""
+    small = [divisor for divisor in range(2, math.isqrt(size) + 1) if size % divisor == 0]
+    divisors = sorted({*small, *(size // divisor for divisor in small), size})
+    axes: list[_Axis] = []
+    step = 1
+    while step < size:
+        stride = min((at.offset for at in read(Index(offset=step))), default=0)
+        ends = (end for end in divisors if end > step and end % step == 0)
+        end = next(
+            end
+            for end in ends
+            if end == size or read(Index(offset=end)) != {Index(offset=end // step * stride)}
+        )
+        axes.insert(0, _Axis(end // step, stride))
+        step = end
+    return axes
+
+
+def _moved(axes: Sequence[_Axis], in_buffer: Index) -> Index:
+    """Returns the index of the formula's element that reads this one of the buffer."""
+    order = sorted(axes, key=lambda axis: -axis.stride)
+    place = dict(zip(order, unflattened(in_buffer, [axis.size for axis in order]), strict=True))
+    return flattened([place[axis] for axis in axes], [axis.size for axis in axes])
+
+
+def with_sums_in_place(steps: Sequence[GraphStep], kept: Collection[Buffer]) -> list[GraphStep]:
+    """Lets a layer add to its residual in place, where nothing reads that later.
+
+    That is the very problem that was tuned, so it needs no epilogue and no further build.
+    """
+    last_use = {buffer: step for step in steps for buffer in step.buffers.values()}
+    writers = Counter(step.result for step in steps)
+    aliases: dict[Buffer, Buffer] = {}
+    found = []
+    for given in steps:
+        step, residual, as_tuned = given, given.residual, given.without_epilogue()
+        if residual and last_use[residual] is step and residual not in as_tuned.buffers.values():
+            are_private = all(writers[each] == 1 and each not in kept for each in (residual, step.result))
+            if are_private:
+                step, aliases[step.result] = as_tuned, aliases.get(residual, residual)
+        buffers = {name: aliases.get(buffer, buffer) for name, buffer in step.buffers.items()}
+        found.append(replace(step, buffers=buffers, result=aliases.get(step.result, step.result)))
+    return found
