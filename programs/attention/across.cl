@@ -6,7 +6,7 @@
 #define NR (NV * VW)
 #define BM (PANELS * NR)
 #define ROW_BLOCKS CEIL_DIV(ROWS, BM)
-#define COPIES (CK_FLOAT16 || KEY_PITCH != SIZE)
+#define COPIES (CK_FLOAT16 || ORDERED || K_ROW != SIZE || V_ROW != SIZE)
 #define FOR_VECTORS UNROLL for (int u = 0; u < NV; u++)
 
 // What a panel keeps from step to step. Each array is [element][vector].
@@ -18,8 +18,9 @@ typedef struct {
 // A step's keys and values are copied once for all the panels, if they are halves or do not lie together.
 #if COPIES
 typedef __local const float *Operand;
-INLINE Operand operand(__global const real *rows, int count, __local float *room) {
-    for (int key = 0; key < count; key++, rows += KEY_PITCH) {
+INLINE Operand operand(ATTENTION_PARAMETERS(), bool of_k, int g, int n0, int count, __local float *room) {
+    for (int key = 0; key < count; key++) {
+        __global const real *rows = of_k ? k + K_AT(g, n0 + key) : v + V_AT(g, n0 + key);
         __local float *own = room + key * SIZE;
         UNROLL_BY(8) for (int d = 0; d + VW <= SIZE; d += VW) *(__local loose_floatv *)(own + d) = LOADV_ANY(rows, d);
         for (int d = SIZE - SIZE % VW; d < SIZE; d++) own[d] = LOAD(rows, d);
@@ -28,7 +29,9 @@ INLINE Operand operand(__global const real *rows, int count, __local float *room
 }
 #else
 typedef __global const float *Operand;
-#define operand(rows, count, room) (rows)
+INLINE Operand operand(ATTENTION_PARAMETERS(), bool of_k, int g, int n0, int count, __local float *room) {
+    return of_k ? k + K_AT(g, n0) : v + V_AT(g, n0);
+}
 #endif
 
 // Sets out[i] = start + the sum over `depth` steps s of left(i, s) * right[s], for `height` values of i.
@@ -56,6 +59,8 @@ INLINE void step_panel(ATTENTION_PARAMETERS(), __local Panel *panel, __local flo
         const Operand own = keys + key * SIZE;
         MULTIPLY(scores + key * NV, 1, SIZE, 0.0f, own[s], panel->queries)
     }
+    __local float4 *quads = (__local float4 *)scores;
+    for (int at = 0; SOFTCAP_BITS && at < count * NR / 4; at++) quads[at] = CAPPED(quads[at]);
     for (int m = 0; MASK && m < min(NR, ROWS - m0); m++)
         for (key = 0; key < count; key++) {
             __local float *score = (__local float *)scores + key * NR + m;
@@ -67,6 +72,7 @@ INLINE void step_panel(ATTENTION_PARAMETERS(), __local Panel *panel, __local flo
     for (key = 0; key < count; key++) {
         FOR_VECTORS {
             if (CAUSAL) scores[key * NV + u] = n0 + key < panel->seen[u] ? scores[key * NV + u] : -INFINITY;
+            if (WINDOW) scores[key * NV + u] = n0 + key + WINDOW >= panel->seen[u] ? scores[key * NV + u] : -INFINITY;
             top[u] = HIGHER(scores[key * NV + u], top[u]);
         }
     }
@@ -103,7 +109,7 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
         __local Panel *panel = panels + m / NR;
         const int row = min(m0 + m, ROWS - 1);
         for (int d = 0; d < SIZE; d++)
-            ((__local float *)panel->queries)[d * NR + m % NR] = scale * LOAD(q, ROW_AT(g, row) + d);
+            ((__local float *)panel->queries)[d * NR + m % NR] = scale * LOAD(q, Q_AT(g, row) + d);
         ((__local int *)panel->seen)[m % NR] = SEEN(row, in_use);
     }
     for (__local Panel *panel = panels; panel < panels + used_panels; panel++) {
@@ -113,9 +119,9 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
     }
 
     const int end = MOST_SEEN(m0, m0 + rows - 1, in_use);
-    for (int n0 = 0; n0 < end; n0 += BN) {
-        const Operand keys = operand(k + KEY_AT(g, n0), min(BN, end - n0), room);
-        const Operand values = operand(v + KEY_AT(g, n0), min(BN, end - n0), room + BN * SIZE);
+    for (int n0 = FIRST_SEEN(m0, m0 + rows - 1, in_use); n0 < end; n0 += BN) {
+        const Operand keys = operand(ATTENTION_NAMES, true, g, n0, min(BN, end - n0), room);
+        const Operand values = operand(ATTENTION_NAMES, false, g, n0, min(BN, end - n0), room + BN * SIZE);
         for (int at = 0; at < used_panels; at++) {
             const int first = m0 + at * NR, count = min(BN, MOST_SEEN(first, min(first + NR, ROWS) - 1, in_use) - n0);
             if (count > 0) step_panel(ATTENTION_NAMES, panels + at, scores, keys, values, g, first, n0, count);
@@ -126,7 +132,7 @@ HOT void row_block(ATTENTION_PARAMETERS(), __local Panel *panels, __local floatv
         __local const Panel *panel = panels + m / NR;
         const float share = SHARE(((__local const float *)panel->sum)[m % NR]);
         for (int d = 0; d < SIZE; d++)
-            STORE(y, ROW_AT(g, m0 + m) + d, ((__local const float *)panel->weighted)[d * NR + m % NR] * share);
+            STORE(y, Y_AT(g, m0 + m) + d, ((__local const float *)panel->weighted)[d * NR + m % NR] * share);
     }
 }
 

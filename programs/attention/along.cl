@@ -20,22 +20,22 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
         top[i] = NO_TOP;
         sum[i] = 0.0f;
         for (int d = 0; d < VECTORS; d++) {
-            queries[i * VECTORS + d] = LOADV_ANY(q, ROW_AT(job.g, row[i]) + d * VW);
+            queries[i * VECTORS + d] = LOADV_ANY(q, Q_AT(job.g, row[i]) + d * VW);
             weighted[i * VECTORS + d] = 0.0f;
         }
     }
 
     for (int n0 = job.first; n0 < job.end; n0 += BN) {
         const int count = min(BN, job.end - n0);
-        __global const real *keys = k + KEY_AT(job.g, n0), *values = v + KEY_AT(job.g, n0);
+        __global const real *keys = k + K_AT(job.g, n0), *values = v + V_AT(job.g, n0);
         for (int at = 0; at < TM * BN / VW; at++) scores[at] = -INFINITY;
         for (int key = 0; key < count; key++) {
-            UNROLL for (int at = 0; at < SIZE; at += LINE) PREFETCH(values + key * KEY_PITCH + at);
+            UNROLL for (int at = 0; at < SIZE; at += LINE) PREFETCH(values + key * V_ROW + at);
             floatv products[TM][RUN];
             FOR_OWN_ROWS FOR_RUN products[i][u] = 0.0f;
             UNROLL_BY(8) for (int d = 0; d < VECTORS; d += RUN) {
                 FOR_RUN {
-                    const floatv elements = LOADV_ANY(keys, key * KEY_PITCH + (d + u) * VW);
+                    const floatv elements = LOADV_ANY(keys, key * K_ROW + (d + u) * VW);
                     FOR_OWN_ROWS products[i][u] += elements * queries[i * VECTORS + d + u];
                 }
             }
@@ -43,7 +43,7 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
                 UNROLL for (int u = 1; u < RUN; u++) products[i][0] += products[i][u];
                 float product;
                 FOLD_LANES(product, ADD, products[i][0])
-                if (n0 + key < SEEN(row[i], job.in_use)) shares[i * BN + key] = SCORE(product, job.g, row[i], n0 + key);
+                if (SEES(row[i], n0 + key, job.in_use)) shares[i * BN + key] = SCORE(product, job.g, row[i], n0 + key);
             }
         }
 
@@ -73,10 +73,10 @@ HOT void one_part(ATTENTION_PARAMETERS(), __local floatv *queries, __local float
             for (int key = 0; key < count; key++) {
                 // The next step's keys are asked for in the order in which they lie.
                 const uint ahead = (d * BN + key * RUN) * VW;
-                __global const real *next = keys + (BN + ahead / SIZE) * KEY_PITCH + ahead % SIZE;
+                __global const real *next = keys + (BN + ahead / SIZE) * K_ROW + ahead % SIZE;
                 UNROLL for (int at = 0; at < RUN * VW; at += LINE) PREFETCH(next + at);
                 FOR_RUN {
-                    const floatv elements = LOADV_ANY(values, key * KEY_PITCH + (d + u) * VW);
+                    const floatv elements = LOADV_ANY(values, key * V_ROW + (d + u) * VW);
                     FOR_OWN_ROWS block[i][u] += shares[i * BN + key] * elements;
                 }
             }

@@ -1,6 +1,7 @@
-// q and y are [BATCH, HEADS, QUERIES, SIZE], and k and v are [BATCH, KV_HEADS, KEYS, SIZE]. With BSHD, the two middle
-// axes of each change places. The queries of all heads that share a kv head count as one matrix of ROWS rows, and
-// there are MATRICES of those.
+// q and y have BATCH x HEADS x QUERIES rows of SIZE elements, and k and v have BATCH x KV_HEADS x KEYS. Those of q lie
+// from Q_START on, at the strides Q_BATCH, Q_HEAD and Q_ROW, and likewise for the others. With ORDERED, the table
+// `order` gives each token's row in place of the batch's stride. The queries of all heads that share a kv head count as
+// one matrix of ROWS rows, and there are MATRICES of those.
 //
 // The softmax is online. A row keeps its highest score so far, `top`, with the sum of e^(score - top) and that sum
 // weighted by v. When the top rises, both are scaled down.
@@ -8,37 +9,63 @@
 #include "team.h"
 
 #define MATRICES (BATCH * KV_HEADS)
-#define ROWS (HEADS / KV_HEADS * QUERIES)
+#define SHARING (HEADS / KV_HEADS)
+#define ROWS (SHARING * QUERIES)
+#define ITEM_OF(g) ((g) / KV_HEADS)
+#define HEAD_OF(g, row) ((g) % KV_HEADS * SHARING + (SHARING > 1 ? (row) / QUERIES : 0))
+#define QUERY_OF(row) (SHARING > 1 ? (row) % QUERIES : (row))
 
-// Where a row of matrix g starts in q and y, and where one of its keys starts in k and v.
-#if BSHD
-#define HEAD_OF(g, row) ((g) % KV_HEADS * (HEADS / KV_HEADS) + (row) / QUERIES)
-#define ROW_AT(g, row) ((((g) / KV_HEADS * QUERIES + (row) % QUERIES) * HEADS + HEAD_OF(g, row)) * SIZE)
-#define KEY_PITCH (KV_HEADS * SIZE)
-#define KEY_AT(g, key) (((g) / KV_HEADS * KEYS + (key)) * KEY_PITCH + (g) % KV_HEADS * SIZE)
+// Where a row of matrix g starts in the tensor T, whose matrices have so many heads of this length.
+#if ORDERED
+#define AT(T, heads, length, g, row)                                       \
+    (T##_START + ((g) % KV_HEADS * (heads) + (row) / (length)) * T##_HEAD + \
+     order[ITEM_OF(g) * (length) + (row) % (length)] * T##_ROW)
 #else
-#define ROW_AT(g, row) (((g) * ROWS + (row)) * SIZE)
-#define KEY_PITCH SIZE
-#define KEY_AT(g, key) (((g) * KEYS + (key)) * SIZE)
+// Axes that lie together take no division.
+#define MATRIX_AT(T, heads, g)                                          \
+    (T##_BATCH == KV_HEADS * (heads) * T##_HEAD ? (g) * ((heads) * T##_HEAD) \
+                                                : ITEM_OF(g) * T##_BATCH + (g) % KV_HEADS * ((heads) * T##_HEAD))
+#define IN_MATRIX(T, heads, length, row)                            \
+    ((heads) == 1 || T##_HEAD == (length) * T##_ROW ? (row) * T##_ROW \
+                                                    : (row) / (length) * T##_HEAD + (row) % (length) * T##_ROW)
+#define AT(T, heads, length, g, row) (T##_START + MATRIX_AT(T, heads, g) + IN_MATRIX(T, heads, length, row))
 #endif
+#define Q_AT(g, row) AT(Q, SHARING, QUERIES, g, row)
+#define Y_AT(g, row) AT(Y, SHARING, QUERIES, g, row)
+#define K_AT(g, key) AT(K, 1, KEYS, g, key)
+#define V_AT(g, key) AT(V, 1, KEYS, g, key)
 
 // The parameters of kernels, and of the functions they call: Oclgrind cannot inline `restrict`.
-#define ATTENTION_PARAMETERS(kind)                                                            \
-    __global const real *kind q, __global const real *kind k, __global const real *kind v,    \
-        __global const real *kind mask, __global const int *kind used, __global real *kind y, \
-        __global float *kind parts, float scale
-#define ATTENTION_NAMES q, k, v, mask, used, y, parts, scale
+#define ATTENTION_PARAMETERS(kind)                                                                    \
+    __global const real *kind q, __global const real *kind k, __global const real *kind v,            \
+        __global const real *kind mask, __global const int *kind used, __global const int *kind order, \
+        __global real *kind y, __global float *kind parts, float scale
+#define ATTENTION_NAMES q, k, v, mask, used, order, y, parts, scale
 
-#define IN_USE(g) (CACHE ? clamp(used[(g) / KV_HEADS], 0, KEYS) : KEYS)
-// A row sees this many keys, which may be 0 or less.
+#define IN_USE(g) (CACHE ? clamp(used[ITEM_OF(g)], 0, KEYS) : KEYS)
+// A row sees the keys before this one, which may be 0 or less. With a WINDOW, it sees only the last so many of them.
 #define SEEN(row, in_use) (CAUSAL ? (row) % QUERIES + 1 + (in_use) - QUERIES : (in_use))
-// The most that any row from `first` to `last` sees.
+#define IN_WINDOW(key, seen) (!WINDOW || (key) >= (seen) - WINDOW)
+#define SEES(row, key, in_use) ((key) < SEEN(row, in_use) && IN_WINDOW(key, SEEN(row, in_use)))
+// The most and the least of SEEN among the rows from `first` to `last`, and the first key that any of them sees.
 #define MOST_SEEN(first, last, in_use) ((first) / QUERIES == (last) / QUERIES ? SEEN(last, in_use) : (in_use))
-#define MASK_AT(g, row, key) (((g) / KV_HEADS * QUERIES + (row) % QUERIES) * KEYS + (key))
+#define LEAST_SEEN(first, last, in_use) SEEN((first) / QUERIES == (last) / QUERIES ? (first) : 0, in_use)
+#define FIRST_SEEN(first, last, in_use) (WINDOW ? max(LEAST_SEEN(first, last, in_use) - WINDOW, 0) : 0)
+
+// The mask is [MASK_BATCH, MASK_HEADS, MASK_QUERIES, KEYS], and repeats along any axis on which it is too short.
+#define MASK_MATRIX(g, row) \
+    ((MASK_BATCH < BATCH ? ITEM_OF(g) % MASK_BATCH : ITEM_OF(g)) * MASK_HEADS + (MASK_HEADS > 1 ? HEAD_OF(g, row) : 0))
+#define MASK_AT(g, row, key) \
+    ((MASK_MATRIX(g, row) * MASK_QUERIES + (MASK_QUERIES > 1 ? QUERY_OF(row) : 0)) * KEYS + (key))
 // A mask's lowest finite value takes the place of its score. In float32, the addition's rounding sees to that.
 INLINE float masked(float score, float added) { return CK_FLOAT16 && added == -65504.0f ? added : score + added; }
+#if SOFTCAP_BITS
+#define CAPPED(score) (as_float(SOFTCAP_BITS) * tanh((score) * (1.0f / as_float(SOFTCAP_BITS))))
+#else
+#define CAPPED(score) (score)
+#endif
 #define SCORE(product, g, row, key) \
-    (MASK ? masked(scale * (product), LOAD(mask, MASK_AT(g, row, key))) : scale * (product))
+    (MASK ? masked(CAPPED(scale * (product)), LOAD(mask, MASK_AT(g, row, key))) : CAPPED(scale * (product)))
 
 // A top starts here, not at -infinity, so that hidden keys give zeros instead of NaN.
 #define NO_TOP (-FLT_MAX)
@@ -66,12 +93,19 @@ INLINE float plus_products(float sum, float4 a, float4 b) {
 // When the keys are SPLIT, each part leaves for each row its weighted sums, then its top and its sum.
 #define PART_AT(part, g, row) ((((g) * ROWS + (row)) * SPLIT + (part)) * (SIZE + 2))
 // The keys of one part, in whole steps. They follow the keys in use, so that a short cache keeps every part busy.
-#define PART_LENGTH(in_use, step) (CEIL_DIV(in_use, SPLIT * (step)) * (step))
+// This sets `first` and `end` for the rows from m0 to `last`, and leaves out the keys that none of them sees.
+#define SET_PART(first, end, part, step, m0, last, in_use)                        \
+    {                                                                             \
+        const int skipped = FIRST_SEEN(m0, last, in_use);                         \
+        const int length = CEIL_DIV((in_use) - skipped, SPLIT * (step)) * (step); \
+        first = skipped + (part) * length;                                        \
+        end = min(first + length, MOST_SEEN(m0, last, in_use));                   \
+    }
 
 // Stores element d of a row whose keys are all summed, or else of one part of them.
 INLINE void deliver(ATTENTION_PARAMETERS(), int part, int g, int row, int d, float weighted, float top, float sum) {
     if (SPLIT == 1) {
-        STORE(y, ROW_AT(g, row) + d, weighted * SHARE(sum));
+        STORE(y, Y_AT(g, row) + d, weighted * SHARE(sum));
         return;
     }
     __global float *own = parts + PART_AT(part, g, row);
@@ -86,7 +120,7 @@ INLINE void deliver(ATTENTION_PARAMETERS(), int part, int g, int row, int d, flo
 INLINE void deliver_quad(ATTENTION_PARAMETERS(), int part, int g, int row, int d, float4 weighted, float top,
                          float sum) {
     if (SPLIT == 1) {
-        STORE4(y, ROW_AT(g, row) + d, weighted * SHARE(sum));
+        STORE4(y, Y_AT(g, row) + d, weighted * SHARE(sum));
         return;
     }
     deliver(ATTENTION_NAMES, part, g, row, d, weighted.x, top, sum);
@@ -104,14 +138,16 @@ INLINE void deliver_quad(ATTENTION_PARAMETERS(), int part, int g, int row, int d
         all_weighted += factor * (first)[at_ + (d)];                     \
     }
 
-INLINE void store_joined(__global real *y, __global const float *parts, int g, int row, int d) {
+INLINE void store_joined(__global real *y, __global const float *parts, __global const int *order, int g, int row,
+                         int d) {
     JOIN(parts + PART_AT(0, g, row), SPLIT, d)
-    STORE(y, ROW_AT(g, row) + d, all_weighted * SHARE(all_sum));
+    STORE(y, Y_AT(g, row) + d, all_weighted * SHARE(all_sum));
 }
 
 #if SPLIT > 1
-__kernel void join_parts(__global const float *restrict parts, __global real *restrict y) {
+__kernel void join_parts(__global const float *restrict parts, __global const int *restrict order,
+                         __global real *restrict y) {
     const int id = get_global_id(0);
-    if (id < MATRICES * ROWS * SIZE) store_joined(y, parts, id / (ROWS * SIZE), id / SIZE % ROWS, id % SIZE);
+    if (id < MATRICES * ROWS * SIZE) store_joined(y, parts, order, id / (ROWS * SIZE), id / SIZE % ROWS, id % SIZE);
 }
 #endif

@@ -41,10 +41,10 @@
 
 // Past the end, the last row or key is read again. Such a row is never stored, and such a key is hidden.
 #define FETCH_OPERANDS(n0, d0)                                                                            \
-    FOR_PIECES(BM, DEPTH, next_queries[n] = RAW_PIECE(q + ROW_AT(g, min(m0 + row, ROWS - 1)) + d + (d0))) \
-    FOR_PIECES(BN, DEPTH, next_keys[n] = RAW_PIECE(k + KEY_AT(g, min((n0) + row, end - 1)) + d + (d0)))
+    FOR_PIECES(BM, DEPTH, next_queries[n] = RAW_PIECE(q + Q_AT(g, min(m0 + row, ROWS - 1)) + d + (d0))) \
+    FOR_PIECES(BN, DEPTH, next_keys[n] = RAW_PIECE(k + K_AT(g, min((n0) + row, end - 1)) + d + (d0)))
 #define FETCH_VALUES(n0) \
-    FOR_PIECES(LANES, SIZE, next_values[n] = RAW_PIECE(v + KEY_AT(g, min((n0) + row, end - 1)) + d))
+    FOR_PIECES(LANES, SIZE, next_values[n] = RAW_PIECE(v + V_AT(g, min((n0) + row, end - 1)) + d))
 
 INLINE void multiply_keys(float score[TM][TN], __local const float4 *stage, int team, int lane) {
     __local const float4 *queries = stage + team * DEPTH_PITCH, *keys = stage + KEYS_START + lane * DEPTH_PITCH;
@@ -93,8 +93,9 @@ void blocked(ATTENTION_PARAMETERS(restrict)) {
     const int part = get_group_id(0) % SPLIT, g = get_group_id(0) / SPLIT % MATRICES;
     // The last rows come first, since they see the most keys.
     const int m0 = (ROW_BLOCKS - 1 - get_group_id(0) / (SPLIT * MATRICES)) * BM;
-    const int in_use = IN_USE(g), first = part * PART_LENGTH(in_use, BN);
-    const int end = min(first + PART_LENGTH(in_use, BN), MOST_SEEN(m0, min(m0 + BM, ROWS) - 1, in_use));
+    const int in_use = IN_USE(g);
+    int first, end;
+    SET_PART(first, end, part, BN, m0, min(m0 + BM, ROWS) - 1, in_use)
 
     float top[TM], sum[TM];  // the sum is of this work-item's keys alone
     float4 weighted[TM][OWN_QUADS];
@@ -129,7 +130,7 @@ void blocked(ATTENTION_PARAMETERS(restrict)) {
             highest[i] = top[i];
             FOR_OWN_KEYS {
                 const int key = n0 + j * LANES + lane;
-                const bool is_seen = (!CAUSAL && !CACHE && KEYS % BN == 0) || key < SEEN(row, in_use);
+                const bool is_seen = (!CAUSAL && !CACHE && KEYS % BN == 0) || SEES(row, key, in_use);
                 score[i][j] = is_seen ? SCORE(score[i][j], g, row, key) : -INFINITY;
                 highest[i] = fmax(highest[i], score[i][j]);
             }

@@ -60,7 +60,7 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
         row[i] = min(job.m0 + i, ROWS - 1);
         top[i] = NO_TOP;
         sum[i] = 0.0f;
-        FOR_VECTORS queries[i][u] = INSIDE(u) ? LOADV(q, ROW_AT(job.g, row[i]) + ELEMENT(u)) : 0.0f;
+        FOR_VECTORS queries[i][u] = INSIDE(u) ? LOADV(q, Q_AT(job.g, row[i]) + ELEMENT(u)) : 0.0f;
         FOR_VECTORS weighted[i][u] = 0.0f;
     }
 
@@ -68,8 +68,8 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
         uint4 keys[HELD][VECTORS], values[HELD][VECTORS];
         int key[HELD];  // past the end, the last key is read again and then hidden
         FOR_HELD key[j] = min(n0 + j * TEAMS + team, job.end - 1);
-        FOR_HELD FOR_VECTORS keys[j][u] = fetch(k + KEY_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
-        FOR_HELD FOR_VECTORS values[j][u] = fetch(v + KEY_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
+        FOR_HELD FOR_VECTORS keys[j][u] = fetch(k + K_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
+        FOR_HELD FOR_VECTORS values[j][u] = fetch(v + V_AT(job.g, key[j]) + (INSIDE(u) ? ELEMENT(u) : 0));
         FOR_OWN_ROWS {
             float scores[HELD], highest = top[i];
             FOR_HELD {
@@ -80,7 +80,8 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
                 }
                 UNROLL for (int other = 1; other < LANES; other *= 2) product += from_other_lane(product, other);
                 const float score = SCORE(product, job.g, row[i], key[j]);
-                scores[j] = n0 + j * TEAMS + team < min(job.end, SEEN(row[i], job.in_use)) ? score : -INFINITY;
+                const int own = n0 + j * TEAMS + team;
+                scores[j] = own < job.end && SEES(row[i], own, job.in_use) ? score : -INFINITY;
                 highest = fmax(highest, scores[j]);
             }
             const float decay = exponential(top[i] - highest);
@@ -122,5 +123,5 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
         deliver(ATTENTION_NAMES, job.part, job.g, job.m0 + at / SIZE, at % SIZE, all_weighted, all_top, all_sum);
     }
     if (SPLIT == 1 || !finishes_last(counters + job.g * ROW_BLOCKS + job.m0 / TM, &earlier)) return;
-    for (int at = id; at < elements; at += WG) store_joined(y, parts, job.g, job.m0 + at / SIZE, at % SIZE);
+    for (int at = id; at < elements; at += WG) store_joined(y, parts, order, job.g, job.m0 + at / SIZE, at % SIZE);
 }

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cksweep.api import Array, Arrays, Inputs
+from cksweep.api import Array, Arrays, BadInput, Inputs
+
+from .storage import mask_shape, storage_of
 
 HIDDEN_SHARE = 0.2  # of the seeded mask's elements
 ROWS_AT_ONCE = 256
+RUN = 7  # rows, in the seeded order
 FEW_TERMS = 144  # see `magnitudes`
 FLOATS_IN_A_HALF = 2**13  # a rounding to float16 is so many to float32
 
@@ -28,20 +31,40 @@ def scale(p: Inputs) -> float:
     return float(p.scale or 1 / math.sqrt(p.head_size))
 
 
-def in_layout(p: Inputs, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Turns a shape in bhsd into the problem's layout, or back."""
-    batch, second, third, size = shape
-    return (batch, third, second, size) if p.layout == "bshd" else shape
-
-
-def reordered(p: Inputs, array: Array) -> Array:
-    """Turns an array in the problem's layout into bhsd, or back."""
-    return array.swapaxes(1, 2) if p.layout == "bshd" else array
+def most_seen(p: Inputs) -> int:
+    """Counts the keys that one query sees at most."""
+    return int(min(p.keys, p.window or p.keys))
 
 
 def heads_first(p: Inputs, data: Arrays) -> Arrays:
-    """Returns the inputs in bhsd."""
-    return data | {name: reordered(p, data[name]) for name in ("q", "k", "v")}
+    """Returns the inputs with q, k and v in bhsd, and their tokens in order."""
+    found = dict(data)
+    for name in "qkv":
+        own = data[name]
+        if p.order:
+            own = own.reshape(p.batch * p.keys, -1)[data["order"].astype(int)].reshape(own.shape)
+        found[name] = storage_of(p, name).by_heads(own)
+    return found
+
+
+def as_stored(p: Inputs, data: Arrays, y: Array) -> Array:
+    """Undoes `heads_first`, for a result."""
+    y = storage_of(p, "y").in_layout(y)
+    if p.order:
+        y = y.reshape(p.batch * p.keys, -1)[data["order"].ravel().argsort()].reshape(y.shape)
+    return y
+
+
+def seeded_order(p: Inputs) -> Array:
+    """Returns an order in which short runs of neighbouring rows stay together, as those of a window do."""
+    rows = np.arange(p.batch * p.keys)
+    runs = np.random.default_rng(0).permutation(rows.size // RUN + 1)
+    return np.argsort(runs[rows // RUN], kind="stable")
+
+
+def require_permutation(order: Array) -> None:
+    if not np.array_equal(np.sort(order.ravel()), np.arange(order.size)):
+        raise BadInput(f"order must hold each number from 0 to {order.size - 1} once")
 
 
 def seeded_mask(p: Inputs) -> Array:
@@ -50,10 +73,10 @@ def seeded_mask(p: Inputs) -> Array:
     The second query sees no key. The third has the lowest finite value on all that it sees.
     """
     rng = np.random.default_rng(0)
-    mask = rng.uniform(-2, 2, (p.batch, p.queries, p.keys))
-    mask[:, 2:3] = np.finfo(p.dtype).min
+    mask = rng.uniform(-2, 2, mask_shape(p))
+    mask[..., 2:3, :] = np.finfo(p.dtype).min
     mask[rng.random(mask.shape) < HIDDEN_SHARE] = -np.inf
-    mask[:, 1:2] = -np.inf
+    mask[..., 1:2, :] = -np.inf
     return mask
 
 
@@ -70,11 +93,17 @@ def _blocks(p: Inputs, data: Arrays) -> Iterator[Block]:
             least, most = np.maximum(seen[[0, -1]], 0)
             q = scale(p) * data["q"][item, head, rows]
             scores = q @ k[:most].T
+            if p.softcap:
+                scores = p.softcap * np.tanh(scores / p.softcap)
             if p.mask:
-                added = data["mask"][item, rows, :most]
+                own = data["mask"][item % p.mask_batch]
+                own = np.broadcast_to(own[head] if p.mask_by_head else own, (p.queries, p.keys))
+                added = own[rows, :most]
                 scores[added == lowest] = 0
                 scores[:] = (scores + added).astype(np.float32)  # where a very low mask absorbs the scores
             np.copyto(scores[:, least:], -np.inf, where=np.arange(least, most) >= seen[:, None])
+            if p.window:
+                np.copyto(scores, -np.inf, where=np.arange(most) < seen[:, None] - p.window)
             tops = scores.max(axis=1, initial=np.finfo(np.float32).min)
             scores -= tops[:, None]
             shares = np.exp(scores, out=scores)
@@ -94,10 +123,10 @@ def _lengths(rows: Array) -> Array:
 
 def attend(p: Inputs, data: Arrays) -> Array:
     """Returns each query's mean of the rows of v, weighted by its shares."""
-    y = np.empty(data["q"].shape)
+    y = np.empty((p.batch, p.heads, p.queries, p.head_size))
     for block in _blocks(p, data):
-        reordered(p, y)[block.place] = block.shares @ block.v
-    return y
+        y[block.place] = block.shares @ block.v
+    return np.ascontiguousarray(as_stored(p, data, y))
 
 
 def magnitudes(p: Inputs, data: Arrays, terms: int) -> Array:
@@ -111,7 +140,7 @@ def magnitudes(p: Inputs, data: Arrays, terms: int) -> Array:
     size. The limits of float32 grow with the terms by themselves, and need less of that. Those of float16
     are for storing y, and far above what float32 scores can err by.
     """
-    sizes = np.empty(data["q"].shape)
+    sizes = np.empty((p.batch, p.heads, p.queries, p.head_size))
     for block in _blocks(p, data):
         mask_roundings = block.mask_sizes / terms  # the worst-case limit multiplies by the terms again
         if p.dtype == "float16":
@@ -122,11 +151,16 @@ def magnitudes(p: Inputs, data: Arrays, terms: int) -> Array:
         typical_scores = block.score_bounds / math.sqrt(p.head_size)
         weighted = (block.shares @ np.abs(block.v)) * (1 + typical_scores + mask_roundings)
         uncancelled = np.sqrt(np.square(block.shares) @ np.square(block.v))
-        reordered(p, sizes)[block.place] = np.maximum(weighted, least_roundings * uncancelled)
-    return sizes
+        sizes[block.place] = np.maximum(weighted, least_roundings * uncancelled)
+    return np.ascontiguousarray(as_stored(p, data, sizes))
 
 
 def pairs(p: Inputs) -> int:
-    """Counts the scores of one head that `causal` does not hide."""
-    seeing = min(p.queries, p.keys)
-    return int(seeing * p.keys - seeing * (seeing - 1) // 2 if p.causal else p.queries * p.keys)
+    """Counts the scores of one head that `causal` and `window` do not hide."""
+    if not p.causal:
+        return int(p.queries * p.keys)
+    # The last queries see a whole window, and each before them sees one key less.
+    most = most_seen(p)
+    whole = min(p.queries, p.keys - most)
+    seeing = min(p.queries - whole, most)
+    return int((whole + seeing) * most - seeing * (seeing - 1) // 2)

@@ -11,14 +11,12 @@ typedef struct {
     int first, end;   // the part's keys, without those that none of its rows sees
 } Job;
 
-// Declares `job`, whose part starts at a multiple of `step` keys. Mesa's compiler would keep a structure that a
+// Declares `job`, whose part is in steps of `step` keys. Mesa's compiler would keep a structure that a
 // function returns in private memory.
-#define DECLARE_JOB(number, step)                            \
-    Job job;                                                 \
-    job.m0 = (uint)(number) % ROW_BLOCKS * TM;               \
-    job.part = (uint)(number) / ROW_BLOCKS % SPLIT;          \
-    job.g = (uint)(number) / (ROW_BLOCKS * SPLIT);           \
-    job.in_use = IN_USE(job.g);                              \
-    job.first = job.part * PART_LENGTH(job.in_use, step);    \
-    job.end = min(job.first + PART_LENGTH(job.in_use, step), \
-                  MOST_SEEN(job.m0, min(job.m0 + TM, ROWS) - 1, job.in_use));
+#define DECLARE_JOB(number, step)                  \
+    Job job;                                       \
+    job.m0 = (uint)(number) % ROW_BLOCKS * TM;     \
+    job.part = (uint)(number) / ROW_BLOCKS % SPLIT; \
+    job.g = (uint)(number) / (ROW_BLOCKS * SPLIT); \
+    job.in_use = IN_USE(job.g);                    \
+    SET_PART(job.first, job.end, job.part, step, job.m0, min(job.m0 + TM, ROWS) - 1, job.in_use)

@@ -16,7 +16,7 @@
 // Shares that are rounded to float16 are all 2^LIFT times larger, which keeps small ones from becoming subnormal.
 #define LIFT (CK_FLOAT16 ? 12.0f : 0.0f)
 // The scale and the lift then go into the one multiply-add before each exponential, and a top counts powers of two.
-#define FOLDED (CK_FLOAT16 && !MASK && POSITIVE_SCALE)
+#define FOLDED (CK_FLOAT16 && !MASK && !SOFTCAP_BITS && POSITIVE_SCALE)
 #define NATURAL(top) (FOLDED ? (top) * M_LN2_F : (top))
 
 typedef struct {
@@ -72,14 +72,14 @@ INLINE void scale_and_mask(float *scores, __global const real *mask, float scale
 // Hides the keys that a row does not see, and any before the first. Most steps have none.
 INLINE void hide_unseen(float *scores, int m0, int n0, int in_use) {
     if (!CAUSAL && !CACHE && KEYS % BN == 0) return;
-    const int last = min(m0 + 15, ROWS - 1), least_seen = SEEN(m0 / QUERIES == last / QUERIES ? m0 : 0, in_use);
-    if (n0 >= 0 && n0 + BN <= least_seen) return;
+    const int last = min(m0 + 15, ROWS - 1);
+    if (n0 >= 0 && n0 + BN <= LEAST_SEEN(m0, last, in_use) && IN_WINDOW(n0, MOST_SEEN(m0, last, in_use))) return;
     uint seen[2];
     FOR_BOTH_ROWS seen[r] = max(SEEN(OWN_ROW(m0, r), in_use), 0);
     FOR_SCORES {
         if (!CAUSAL && !CACHE && KEY_OF(i) + 6 < KEYS % BN) continue;
         const uint key = n0 + KEY_OF(i) + LANE % 4 * 2;
-        scores[i] = key < seen[ROW_OF(i)] ? scores[i] : -INFINITY;
+        scores[i] = key < seen[ROW_OF(i)] && IN_WINDOW((int)key, (int)seen[ROW_OF(i)]) ? scores[i] : -INFINITY;
     }
 }
 
@@ -110,10 +110,10 @@ INLINE float whole_sum(const Softmax *rows, int r) {
 }
 
 // Stores a warp's finished rows as halves. The four lanes of a row trade pairs, so that each stores 16 bytes.
-INLINE void store_halves(__global real *y, const float *weighted, const Softmax *rows, int g, int m0) {
+INLINE void store_halves(ATTENTION_PARAMETERS(), const float *weighted, const Softmax *rows, int g, int m0) {
     FOR_BOTH_ROWS {
         const float sum = whole_sum(rows, r), share = sum == 0.0f ? 0.0f : native_recip(sum);
-        __global real *own = y + ROW_AT(g, OWN_ROW(m0, r)) + LANE % 4 * 8;
+        __global real *own = y + Y_AT(g, OWN_ROW(m0, r)) + LANE % 4 * 8;
         UNROLL for (int d = 0; d < SIZE; d += 32) {
             uint pairs[4];
             UNROLL for (int e = 0; e < 4; e++) {

@@ -35,6 +35,8 @@ INLINE Step first_step(__global const int *used, uint count) {
     step.end = MOST_SEEN(step.m0, min(step.m0 + BM, ROWS) - 1, step.in_use);
     // No tile may pass the keys in use. So the first starts early, where the copy engine reads zeros.
     step.n0 = CACHE ? step.in_use - max(CEIL_DIV(step.in_use, BN), 1) * BN : 0;
+    const int first = FIRST_SEEN(step.m0, min(step.m0 + BM, ROWS) - 1, step.in_use);
+    if (first > 0) step.n0 += (first - step.n0) / BN * BN;
     return step;
 }
 
@@ -51,6 +53,8 @@ enum { OF_K, OF_V };
 #define TILE(base, of, n) ((base) + ((of) * STAGES + (n) % STAGES) * TILE_BYTES)
 #define FULL(base, of, n) ((base) + BARRIERS_START + ((of) * STAGES + (n) % STAGES) * 16)
 #define EMPTY(base, of, n) (FULL(base, of, n) + 8)
+// The copy engine sees k as so many matrices of KEYS rows of K_ROW elements, and v likewise.
+#define MAPPED_MATRICES ((K_AT(MATRICES - 1, 0) / K_ROW) / KEYS + 1)
 #define PARITY(n) ((n) / STAGES % 2)
 
 // A warp orders the tile of the step `ahead`, which is number n, and moves on.
@@ -58,11 +62,13 @@ INLINE void order_tile(__global const int *used, Step *ahead, __global const uch
     if (!ahead->exists) return;
     await_phase(EMPTY(base, of, n), PARITY(n) ^ 1);
     if (LANE == 0) {
-        const int head = BSHD ? ahead->g % KV_HEADS : 0, matrix = BSHD ? ahead->g / KV_HEADS : ahead->g;
+        const uint of_k = K_AT((uint)ahead->g, 0), of_v = V_AT((uint)ahead->g, 0);
+        const int matrix = of == OF_K ? of_k / (KEYS * K_ROW) : of_v / (KEYS * V_ROW);
+        const int column = of == OF_K ? of_k % K_ROW : of_v % V_ROW;
         arrive_expecting(FULL(base, of, n), TILE_BYTES);
         UNROLL for (int slab = 0; slab < SLABS; slab++) {
             const uint to = TILE(base, of, n) + slab * BN * 128;
-            copy_box_in(to, map, 2 * (head * SIZE + 64 * slab), ahead->n0, matrix, FULL(base, of, n));
+            copy_box_in(to, map, 2 * (column + 64 * slab), ahead->n0, matrix, FULL(base, of, n));
         }
     }
     sync_warp();
@@ -87,12 +93,13 @@ INLINE void release_tile(uint base, uint of, uint n) {
     }
 
 INLINE void order_queries(uint box, __global const real *q, Step step, int own) {
-    if (step.exists) FILL_BOX(box, SIZE, q + ROW_AT(step.g, min(step.m0 + own + row, ROWS - 1)) + column)
+    if (step.exists) FILL_BOX(box, SIZE, q + Q_AT(step.g, min(step.m0 + own + row, ROWS - 1)) + column)
 }
 
 INLINE void order_mask(uint box, __global const real *mask, Step step, int own) {
     if (!BOXED_MASK) return;
-    if (step.exists) FILL_BOX(box, BN, mask + MASK_AT(step.g, step.m0 + own + row, min(step.n0 + column, KEYS - 8)))
+    if (step.exists)
+        FILL_BOX(box, BN, mask + MASK_AT(step.g, min(step.m0 + own + row, ROWS - 1), min(step.n0 + column, KEYS - 8)))
     CLOSE_COPIES();
 }
 
@@ -149,7 +156,7 @@ INLINE void weigh(ATTENTION_PARAMETERS(), float *scores, Softmax *rows, float *d
     order_mask(mask_box, mask, following(used, step), own);
     FOR_SCORES {
         const Lanes added = {widen8(eights[i / 8])};
-        scores[i] = masked(scale * scores[i], added.lane[i % 8]);
+        scores[i] = masked(CAPPED(scale * scores[i]), added.lane[i % 8]);
     }
 #else
     scale_and_mask(scores, mask, scale, step.g, step.m0 + own, step.n0);
@@ -182,7 +189,7 @@ void hopper_f16(ATTENTION_PARAMETERS(restrict), __global uchar *maps) {
                 init_barrier(EMPTY(base, of, n), WARPS);
             }
         }
-        update_map(map, TILE(base, of, 0), of == OF_K ? k : v, 2 * KEY_PITCH, KEYS, BSHD ? BATCH : MATRICES, BN);
+        update_map(map, TILE(base, of, 0), of == OF_K ? k : v, 2 * (of == OF_K ? K_ROW : V_ROW), KEYS, MAPPED_MATRICES, BN);
         publish_local_writes();
         sync_warp();
         _Pragma("unroll 1") for (uint n = 0; n < STAGES - of; n++) order_tile(used, &ahead, map, base, of, n);
@@ -230,7 +237,7 @@ void hopper_f16(ATTENTION_PARAMETERS(restrict), __global uchar *maps) {
         AWAIT(weighted, SIZE, 0);
         release_tile(base, OF_V, n - 1);
         if (next.starts_job) {
-            store_halves(y, weighted, &earlier, step.g, step.m0 + own);
+            store_halves(ATTENTION_NAMES, weighted, &earlier, step.g, step.m0 + own);
             UNROLL for (int i = 0; i < SIZE / 2; i++) weighted[i] = 0.0f;
         } else {
             UNROLL for (int i = 0; i < SIZE / 2; i++) weighted[i] *= decay[ROW_OF(i)];
@@ -240,6 +247,6 @@ void hopper_f16(ATTENTION_PARAMETERS(restrict), __global uchar *maps) {
 
     multiply_values(weighted, shares, base, n - 1);
     AWAIT(weighted, SIZE, 0);
-    store_halves(y, weighted, &rows, step.g, step.m0 + own);
+    store_halves(ATTENTION_NAMES, weighted, &rows, step.g, step.m0 + own);
     if (warp / 4 == 0) await_turn(0);  // takes the last turn that was passed on
 }

@@ -43,7 +43,7 @@ INLINE void put(uint tile, uint lines, uint terms, uint line, uint piece, uint4 
 // A piece of k is four elements of one key. Keys from `end` on are zero.
 INLINE uint4 fetch_keys(__global const float *k, int g, int n0, int end, uint id, int turn) {
     const int key = DOWN(turn, SIZE / 4);
-    __global const float *own = k + KEY_AT(g, n0) + ((size_t)key * KEY_PITCH + 4 * ACROSS(turn, SIZE / 4));
+    __global const float *own = k + K_AT(g, n0) + ((size_t)key * K_ROW + 4 * ACROSS(turn, SIZE / 4));
     const uint present = IN_STEP(turn) && key < end - n0;
     uint x = 0, y = 0, z = 0, w = 0;
     asm volatile(IF_PRESENT("ld.global.v4.u32 {%0, %1, %2, %3}")
@@ -58,9 +58,9 @@ INLINE void put_keys(uint base, uint4 four, uint id, int turn) {
 // A piece of v is one element of the even keys among eight, or of the odd ones.
 INLINE uint4 fetch_values(__global const float *v, int g, int n0, int end, uint id, int turn) {
     const int key = DOWN(turn, SIZE) / 2 * 8 + DOWN(turn, SIZE) % 2;
-    __global const float *own = v + KEY_AT(g, n0) + ((size_t)key * KEY_PITCH + ACROSS(turn, SIZE));
+    __global const float *own = v + V_AT(g, n0) + ((size_t)key * V_ROW + ACROSS(turn, SIZE));
     uint four[4] = {0, 0, 0, 0};
-    UNROLL for (int e = 0; e < 4; e++, own += 2 * KEY_PITCH) {
+    UNROLL for (int e = 0; e < 4; e++, own += 2 * V_ROW) {
         const uint present = IN_STEP(turn) && key + 2 * e < end - n0;
         asm volatile(IF_PRESENT("ld.global.u32 %0")
                      : "+r"(four[e]) : [present] "r"(present), [from] "l"(own) : "memory");
@@ -76,7 +76,7 @@ INLINE void put_queries(uint base, __global const float *q, int g, int m0, uint 
     uint4 fetched[SIZE / 8];
     UNROLL for (int turn = 0; turn < SIZE / 8; turn++) {
         const int row = DOWN(turn, SIZE / 4), d = ACROSS(turn, SIZE / 4) * 4;
-        fetched[turn] = as_uint4(LOAD4(q, ROW_AT(g, min(m0 + row, ROWS - 1)) + d));
+        fetched[turn] = as_uint4(LOAD4(q, Q_AT(g, min(m0 + row, ROWS - 1)) + d));
     }
     UNROLL for (int turn = 0; turn < SIZE / 8; turn++)
         put(base, BM, SIZE, DOWN(turn, SIZE / 4), ACROSS(turn, SIZE / 4), fetched[turn], true);
@@ -122,11 +122,12 @@ void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
     uint id = get_local_id(0) % THREADS;
     // The last rows come first, since they see the most keys.
     const int g = group / ROW_BLOCKS, m0 = (ROW_BLOCKS - 1 - group % ROW_BLOCKS) * BM, own = m0 + 16 * warp;
-    const int in_use = IN_USE(g), end = MOST_SEEN(m0, min(m0 + BM, ROWS) - 1, in_use);
+    const int in_use = IN_USE(g), last = min(m0 + BM, ROWS) - 1;
+    const int first = FIRST_SEEN(m0, last, in_use), end = MOST_SEEN(m0, last, in_use);
 
     uint4 first_keys[TURNS], fetched[TURNS];
-    FOR_TURNS first_keys[turn] = fetch_keys(k, g, 0, end, id, turn);
-    FOR_TURNS fetched[turn] = fetch_values(v, g, 0, end, id, turn);
+    FOR_TURNS first_keys[turn] = fetch_keys(k, g, first, end, id, turn);
+    FOR_TURNS fetched[turn] = fetch_values(v, g, first, end, id, turn);
     put_queries(base, q, g, m0, id);
     FOR_TURNS put_keys(base, first_keys[turn], id, turn);
     publish_local_writes();
@@ -134,7 +135,7 @@ void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
     Softmax rows = new_softmax();
     float weighted[SIZE / 2];
     UNROLL for (int i = 0; i < SIZE / 2; i++) weighted[i] = 0.0f;
-    _Pragma("unroll 1") for (int n0 = 0; n0 < end; n0 += BN) {
+    _Pragma("unroll 1") for (int n0 = first; n0 < end; n0 += BN) {
         float scores[BN / 2], decay[2];
         FORGET(scores, BN);
         // Addresses are worked out afresh, since there are no registers to keep them in.
@@ -174,7 +175,7 @@ void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
     FOR_BOTH_ROWS {
         const float sum = whole_sum(&rows, r), share = SHARE(sum);
         if (own + LANE / 4 + 8 * r >= ROWS) continue;
-        __global float2 *pairs = (__global float2 *)(y + ROW_AT(g, OWN_ROW(own, r))) + LANE % 4;
+        __global float2 *pairs = (__global float2 *)(y + Y_AT(g, OWN_ROW(own, r))) + LANE % 4;
         UNROLL for (int i = 0; i < SIZE / 2; i += 4)
             pairs[i] = (float2)(weighted[i + 2 * r], weighted[i + 2 * r + 1]) * share;
     }

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from cksweep.api import Argument, Config, Device, Inputs, Schedule, ceil_div
 
 from ..common import variants
@@ -9,6 +11,7 @@ from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, pow
 from ..common.gpu import raw
 from ..common.phone import mobile
 from . import definition
+from .storage import storage_of
 
 LEAST_PART = 32  # keys
 FEW_ROWS = 32  # the most for which the kernels for decoding are searched
@@ -45,6 +48,10 @@ def _elements(p: Inputs) -> int:
     return int(p.batch * p.heads * p.queries * p.head_size)
 
 
+def _order(p: Inputs) -> str:
+    return "order" if p.order else "q"
+
+
 class Kernel(ABC):
     """A kernel whose groups each take a block of rows, and one of SPLIT parts of the keys."""
 
@@ -72,26 +79,27 @@ class Kernel(ABC):
     def with_split(self, p: Inputs, config: Config, groups: int, least: int = 2 * LEAST_PART) -> Config:
         """Splits the keys until there are so many groups, or the parts would be shorter than `least`."""
         wanted = power_of_two(ceil_div(groups, self.blocks(p, config)))
-        return config | {"SPLIT": min(wanted, 64, power_of_two(p.keys // least + 1) // 2 or 1)}
+        return config | {
+            "SPLIT": min(wanted, 64, power_of_two(definition.most_seen(p) // least + 1) // 2 or 1)
+        }
 
     def arguments(self, p: Inputs, config: Config) -> list[Argument]:
         """q and y stand in for the buffers that are not used."""
-        mask, used = "mask" if p.mask else "q", "used" if p.cache else "q"
-        return [
-            "q",
-            "k",
-            "v",
-            mask,
-            used,
-            "y",
-            "parts" if self.parts(p, config) else "y",
-            definition.scale(p),
-        ]
+        mask, used, order = "mask" if p.mask else "q", "used" if p.cache else "q", _order(p)
+        parts = "parts" if self.parts(p, config) else "y"
+        return ["q", "k", "v", mask, used, order, "y", parts, definition.scale(p)]
 
     def defines(self, p: Inputs, config: Config, device: Device) -> Config:
         found = {"BATCH": p.batch, "HEADS": p.heads, "KV_HEADS": p.kv_heads, "SIZE": p.head_size}
-        found |= {"QUERIES": p.queries, "KEYS": p.keys, "BSHD": p.layout == "bshd"}
-        found |= {"CAUSAL": p.causal, "MASK": p.mask, "CACHE": p.cache, "POSITIVE_SCALE": p.scale >= 0}
+        found |= {"QUERIES": p.queries, "KEYS": p.keys, "ORDERED": p.order}
+        for name in "QKVY":
+            own = storage_of(p, name.lower())
+            found |= {f"{name}_START": own.start, f"{name}_BATCH": own.stride("b")}
+            found |= {f"{name}_HEAD": own.stride("h"), f"{name}_ROW": own.stride("s")}
+        found |= {"CAUSAL": p.causal, "WINDOW": min(p.window, p.keys), "CACHE": p.cache, "MASK": p.mask}
+        found |= {"MASK_BATCH": p.mask_batch, "MASK_HEADS": p.heads if p.mask_by_head else 1}
+        found |= {"MASK_QUERIES": p.queries if p.mask_by_query else 1}
+        found |= {"POSITIVE_SCALE": p.scale >= 0, "SOFTCAP_BITS": int(np.float32(p.softcap).view(np.int32))}
         found |= {"UNROLLED": 1 if device.is_mobile_gpu else 4, "SPLIT": config.get("SPLIT", 1)}
         found |= {"IN_FLIGHT": 64 if device.type != "cpu" and not device.is_mobile_gpu else 2}
         return found | hardware(device)
@@ -105,7 +113,8 @@ class Kernel(ABC):
         group, groups = self.group(config), self.blocks(p, config) * config.get("SPLIT", 1)
         launches = [flat(self.name, self.arguments(p, config), groups * group, group)]
         if parts := self.parts(p, config):
-            launches.append(flat("join_parts", ["parts", "y"], _elements(p), min(64, group_limit(device))))
+            joined = ["parts", _order(p), "y"]
+            launches.append(flat("join_parts", joined, _elements(p), min(64, group_limit(device))))
         return Schedule(launches, self.defines(p, config, device), parts)
 
 
@@ -242,7 +251,8 @@ class Across(Kernel):
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         nr, bn = config["NV"] * config["VW"], config["BN"]
         floats = config["PANELS"] * nr * (2 * p.head_size + 3) + bn * nr
-        floats += 2 * bn * p.head_size if p.dtype == "float16" or p.layout == "bshd" else 0
+        lie_apart = p.order or any(storage_of(p, name).stride("s") != p.head_size for name in "kv")
+        floats += 2 * bn * p.head_size if p.dtype == "float16" or lie_apart else 0
         return (
             (config["MR"] + 1) * config["NV"] + 1 <= 32  # vector registers
             and 4 * (floats + config["VW"]) <= min(device.local_bytes, 1 << 20)
@@ -265,7 +275,8 @@ class Along(Kernel):
 
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         fits = 4 * config["TM"] * (2 * p.head_size + LEAST_PART) <= device.local_bytes
-        return fits and p.head_size % config["VW"] == 0 and config["TM"] <= rows(p) <= FEW_ROWS
+        is_decoding = config["TM"] <= rows(p) <= FEW_ROWS and not p.order
+        return fits and is_decoding and p.head_size % config["VW"] == 0
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         widths = [each for each in (16, 8, 4) if each <= cpu_vector_width(device) and p.head_size % each == 0]

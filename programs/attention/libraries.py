@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from cksweep.api import Inputs
+from cksweep.api import BadInput, Inputs
 
-from .definition import heads_first, reordered, scale
+from .definition import heads_first, scale
+from .storage import storage_of
 
 BACKENDS = ("CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION", "MATH")
 TOLERANCES = {"torch": 2}  # its fused kernels take the same shortcuts as ours on the matrix units
@@ -35,17 +36,26 @@ def _on_each_backend(call: Call, torch: Any) -> list[Call]:
 
 def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Call]:
     """Offers the fused call in each form and on each backend, and separate products around a softmax."""
+    if p.order or p.softcap:
+        raise BadInput("it has no single call for attention with an order or a soft cap")
     used = int(t["used"][0]) if p.cache else p.keys
     ordered: dict[str, Any] = heads_first(p, t)
     q, k, v = ordered["q"], ordered["k"][:, :, :used], ordered["v"][:, :, :used]
     fused = partial(torch.nn.functional.scaled_dot_product_attention, scale=scale(p))
     hides_later = p.causal and p.queries > 1
-    mask = t["mask"][:, None, :, :used] if p.mask else None
-    if hides_later:
-        later = q.new_full((p.queries, used), -torch.inf).triu(used - p.queries + 1)
-        mask = later if mask is None else mask + later
+    mask = None
+    if p.mask:
+        mask = t["mask"] if p.mask_by_head else t["mask"][:, None]
+        mask = mask.repeat(p.batch // p.mask_batch, 1, 1, 1)[..., :used]
+    if hides_later or p.window:
+        hidden = q.new_full((p.queries, used), -torch.inf)
+        unseen = hidden.triu(used - p.queries + 1)
+        if p.window:
+            unseen += hidden.tril(used - p.queries - p.window)
+        mask = unseen if mask is None else mask + unseen
     # PyTorch's flag aligns the first query with the first key.
-    hiding = {"is_causal": True} if hides_later and p.queries == used and not p.mask else {"attn_mask": mask}
+    is_only_causal = hides_later and p.queries == used and not (p.mask or p.window)
+    hiding = {"is_causal": True} if is_only_causal else {"attn_mask": mask}
     grouped, ignored = p.heads != p.kv_heads, q.new_zeros(1)
 
     def as_rows() -> Any:
@@ -65,4 +75,5 @@ def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> list[Call]:
     calls = [call for form in forms for call in _on_each_backend(form, torch)] if q.is_cuda else forms
     if not p.mask and (not p.causal or p.queries <= used):  # a plain softmax gives NaN where no key is seen
         calls.append(in_three_calls)
-    return [partial(lambda call: reordered(p, call()), call) for call in calls]
+    stored = storage_of(p, "y")
+    return [partial(lambda call: stored.in_layout(call()), call) for call in calls]

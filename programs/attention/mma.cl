@@ -16,11 +16,11 @@
 #define FOR_BLOCKS UNROLL for (int b = 0; b < BLOCKS; b++)
 
 // Starts to copy `count` rows of matrix g, from `first` on. Rows from `end` on, and elements past SIZE, are zero.
-#define ORDER(tile, pitch, tensor, AT, first, count, end)                                                  \
+#define ORDER(tile, pitch, tensor, ROW_AT, first, count, end)                                              \
     UNROLL for (uint before = 0; before < (count) * PIECES; before += THREADS) {                           \
         const uint id = before + get_local_id(0) % THREADS, row = id / PIECES, piece = id % PIECES;        \
         const bool present = (int)((first) + row) < (end) && piece * PIECE < SIZE;                         \
-        __global const real *from = tensor + (present ? AT(g, (first) + row) + piece * PIECE : 0);         \
+        __global const real *from = tensor + (present ? ROW_AT(g, (first) + row) + piece * PIECE : 0);     \
         if (row < (count)) copy_piece(LOCAL_ADDRESS(tile + row * (pitch) + piece), from, present);         \
     }
 
@@ -118,7 +118,7 @@ INLINE void multiply_values(float weighted[BLOCKS][PADDED / 2], float decay[BLOC
 // Stores a block of 16 rows, or leaves them for join_parts.
 INLINE void deliver_block(ATTENTION_PARAMETERS(), const float *weighted, const Softmax *rows, int part, int g, int m0) {
     if (CK_FLOAT16 && SPLIT == 1) {
-        store_halves(y, weighted, rows, g, m0);
+        store_halves(ATTENTION_NAMES, weighted, rows, g, m0);
         return;
     }
     FOR_BOTH_ROWS {
@@ -130,7 +130,7 @@ INLINE void deliver_block(ATTENTION_PARAMETERS(), const float *weighted, const S
                 deliver(ATTENTION_NAMES, part, g, row, ELEMENT_OF(i), weighted[i], NATURAL(rows->top[r]), sum);
             } else if (i % 16 < 4) {
                 const float4 four = {weighted[i], weighted[i + 4], weighted[i + 8], weighted[i + 12]};
-                STORE4(y, ROW_AT(g, row) + ELEMENT_OF(i), four * SHARE(sum));
+                STORE4(y, Y_AT(g, row) + ELEMENT_OF(i), four * SHARE(sum));
             }
         }
     }
@@ -144,11 +144,12 @@ void mma(ATTENTION_PARAMETERS(restrict)) {
     // The last rows come first, since they see the most keys.
     const int m0 = (ROW_BLOCKS - 1 - group / SPLIT % ROW_BLOCKS) * BM;
     const int own = m0 + from_first_lane(get_local_id(0) / 32) * WM;
-    const int in_use = IN_USE(g), first = part * PART_LENGTH(in_use, BN);
-    const int end = min(first + PART_LENGTH(in_use, BN), MOST_SEEN(m0, min(m0 + BM, ROWS) - 1, in_use));
+    const int in_use = IN_USE(g);
+    int first, end;
+    SET_PART(first, end, part, BN, m0, min(m0 + BM, ROWS) - 1, in_use)
     const int own_end = own < ROWS ? MOST_SEEN(own, min(own + WM, ROWS) - 1, in_use) : 0;
-    ORDER(queries, K_PITCH, q, ROW_AT, m0, BM, ROWS)
-    ORDER(keys, K_PITCH, k, KEY_AT, first, BN, end)
+    ORDER(queries, K_PITCH, q, Q_AT, m0, BM, ROWS)
+    ORDER(keys, K_PITCH, k, K_AT, first, BN, end)
 
     Softmax rows[BLOCKS];
     float weighted[BLOCKS][PADDED / 2];
@@ -159,7 +160,7 @@ void mma(ATTENTION_PARAMETERS(restrict)) {
     _Pragma("unroll 1") for (int n0 = first; n0 < end; n0 += BN) {
         float scores[BLOCKS][BN / 2], decay[BLOCKS][2];
         AWAIT_COPIES()
-        ORDER(values, V_PITCH, v, KEY_AT, n0, BN, end)
+        ORDER(values, V_PITCH, v, V_AT, n0, BN, end)
         if (n0 < own_end) {
             multiply_keys(scores, queries + (own - m0) * K_PITCH, keys);
             FOR_BLOCKS {
@@ -169,7 +170,7 @@ void mma(ATTENTION_PARAMETERS(restrict)) {
             }
         }
         AWAIT_COPIES()
-        if (n0 + BN < end) ORDER(keys, K_PITCH, k, KEY_AT, n0 + BN, BN, end)
+        if (n0 + BN < end) ORDER(keys, K_PITCH, k, K_AT, n0 + BN, BN, end)
         if (n0 < own_end) multiply_values(weighted, decay, scores, values);
     }
     asm volatile("cp.async.wait_all;" ::: "memory");  // a part with no keys has not waited yet

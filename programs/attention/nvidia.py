@@ -38,6 +38,7 @@ class HopperF16(Kernel):
         lines = 2 * config["STAGES"] * slabs * bn + bm * (slabs + p.mask * ceil_div(bn, 64))
         return (
             p.dtype == "float16"
+            and not p.order
             and p.head_size % 16 == 0
             and p.head_size <= 256
             and (bm < rows(p) + 64 and bn < p.keys + 64)
@@ -78,6 +79,7 @@ class HopperTf32(Kernel):
         bm, bn, group = config["BM"], config["BN"], self.group(config)
         return (
             p.dtype == "float32"
+            and not p.order
             and p.head_size % 16 == 0
             and (bm < rows(p) + 64 and bn < p.keys + 16)
             and p.head_size + bn + bn * p.head_size // group + 48 <= _registers(group)

@@ -1,8 +1,12 @@
 summary: Fused attention, y = softmax(scale q k' + mask) v, with grouped heads
 tensors: >-
-  q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. In the layout
-  bshd, the two middle axes of each change places. Head h uses the kv head h // (heads / kv_heads). With mask, the
-  tensor mask is [batch, queries, keys] and is added to every head's scores, in float32. -inf hides a key, the dtype's
+  q and y are [batch, heads, queries, head_size], and k and v are [batch, kv_heads, keys, head_size]. That is the
+  layout bhsd, and the others have the same axes in the order of their letters. With a q_pitch, the last axis of q (or
+  the last two, if they are h and d) is one of that many elements, of which those from q_start on are used; so too for
+  k and v, which lets all three be one packed product. With order, the int32 tensor order is [batch, keys], and gives
+  each token's row among the batch x keys rows of q, k, v and y, as shifted windows need. Head h uses the kv head h // (heads / kv_heads). With mask, the
+  tensor mask is [mask_batch, queries, keys], or with mask_by_head [mask_batch, heads, queries, keys], and is added to
+  the scores in float32, after any softcap. Item b takes the mask b % mask_batch. -inf hides a key, the dtype's
   lowest finite value takes the place of its score, and a NaN makes its query's row NaN. With cache, the int32
   tensor used is [batch], and says at run time how many of the keys are in use; the others are never read. It is
   clamped to the range from 0 to keys, and timed at keys. With causal, query i sees the keys up to i + used - queries.
@@ -26,11 +30,36 @@ inputs:
   mask: {help: add a mask to the scores, type: bool, default: false, variables: [CK_ATTENTION_MASK]}
   cache: {help: take the number of keys in use at run time, type: bool, default: false, variables: [CK_ATTENTION_CACHE]}
   layout:
-    help: the order of the axes of q, k, v and y
+    help: the order of the axes of q, and by default of k, v and y
     type: choice
-    choices: [bhsd, bshd]
+    choices: &layouts [bhsd, bshd, sbhd]
     default: bhsd
     variables: [CK_ATTENTION_LAYOUT]
+  kv_layout: {help: that of k and v, type: choice, choices: *layouts, default_from: layout,
+     variables: [CK_ATTENTION_KV_LAYOUT], optional: true}
+  y_layout: {help: that of y, type: choice, choices: *layouts, default_from: layout,
+     variables: [CK_ATTENTION_Y_LAYOUT], optional: true}
+  q_pitch: {help: "elements in a stored row of q, or 0 for no more than are used", default: 0, min: 0,
+     variables: [CK_ATTENTION_Q_PITCH], optional: true}
+  q_start: {help: the first of them that is used, default: 0, min: 0, variables: [CK_ATTENTION_Q_START], optional: true}
+  k_pitch: {help: "elements in a stored row of k, or 0 for no more than are used", default: 0, min: 0,
+     variables: [CK_ATTENTION_K_PITCH], optional: true}
+  k_start: {help: the first of them that is used, default: 0, min: 0, variables: [CK_ATTENTION_K_START], optional: true}
+  v_pitch: {help: "elements in a stored row of v, or 0 for no more than are used", default: 0, min: 0,
+     variables: [CK_ATTENTION_V_PITCH], optional: true}
+  v_start: {help: the first of them that is used, default: 0, min: 0, variables: [CK_ATTENTION_V_START], optional: true}
+  order: {help: take each token's row from a table, type: bool, default: false, variables: [CK_ATTENTION_ORDER],
+     optional: true}
+  mask_batch: {help: items after which the mask repeats, default_from: batch, variables: [CK_ATTENTION_MASK_BATCH],
+     optional: true}
+  mask_by_head: {help: each head has a mask of its own, type: bool, default: false,
+     variables: [CK_ATTENTION_MASK_BY_HEAD], optional: true}
+  mask_by_query: {help: each query has a row of the mask; otherwise all share one, type: bool, default: true,
+     variables: [CK_ATTENTION_MASK_BY_QUERY], optional: true}
+  window: {help: "with causal, a query sees only its last so many keys; 0 for all", default: 0, min: 0,
+     variables: [CK_ATTENTION_WINDOW], optional: true}
+  softcap: {help: a score s becomes softcap x tanh(s / softcap); 0 for none, type: float, default: 0, min: 0,
+     variables: [CK_ATTENTION_SOFTCAP], optional: true}
 
 variants:
   decode:

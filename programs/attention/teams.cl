@@ -33,7 +33,7 @@ void teams(ATTENTION_PARAMETERS(restrict)) {
         top[i] = NO_TOP;
         sum[i] = 0.0f;
         FOR_QUADS {
-            const Piece piece = RAW_PIECE(q + ROW_AT(job.g, min(job.m0 + i, ROWS - 1)) + PIECE_AT(u));
+            const Piece piece = RAW_PIECE(q + Q_AT(job.g, min(job.m0 + i, ROWS - 1)) + PIECE_AT(u));
             queries[i][u][c] = INSIDE(u) ? QUAD_OF(piece, c) : 0.0f;
             weighted[i][u][c] = 0.0f;
         }
@@ -41,10 +41,10 @@ void teams(ATTENTION_PARAMETERS(restrict)) {
 
     UNROLL_BY(1) for (int n0 = job.first; n0 < job.end; n0 += BN) {
         Piece keys[HELD][PIECES], values[HELD][PIECES];
-        int at[HELD];  // past the end, the last key is read again and then hidden
-        FOR_HELD at[j] = KEY_AT(job.g, min(n0 + j * TEAMS + team, job.end - 1));
-        FOR_HELD FOR_PIECES keys[j][u] = RAW_PIECE(k + at[j] + PIECE_AT(u));
-        FOR_HELD FOR_PIECES values[j][u] = RAW_PIECE(v + at[j] + PIECE_AT(u));
+        int held[HELD];  // past the end, the last key is read again and then hidden
+        FOR_HELD held[j] = min(n0 + j * TEAMS + team, job.end - 1);
+        FOR_HELD FOR_PIECES keys[j][u] = RAW_PIECE(k + K_AT(job.g, held[j]) + PIECE_AT(u));
+        FOR_HELD FOR_PIECES values[j][u] = RAW_PIECE(v + V_AT(job.g, held[j]) + PIECE_AT(u));
         FOR_HELD FOR_OWN_ROWS {
             float product = 0.0f;
             FOR_QUADS product = plus_products(product, queries[i][u][c], QUAD_OF(keys[j][u], c));
@@ -57,7 +57,7 @@ void teams(ATTENTION_PARAMETERS(restrict)) {
             float product = 0.0f;
             UNROLL_BY(IN_FLIGHT) for (int other = 0; other < LANES; other++)
                 product += floats[place * PRODUCTS_PITCH + other];
-            scores[place] = key < min(job.end, SEEN(row, job.in_use)) ? SCORE(product, job.g, row, key) : -INFINITY;
+            scores[place] = key < job.end && SEES(row, key, job.in_use) ? SCORE(product, job.g, row, key) : -INFINITY;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -12,13 +12,16 @@
 #define ROW_BLOCKS CEIL_DIV(ROWS, BM)
 #define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 
+enum { OF_Q, OF_K, OF_V };
+
 // Copies `count` rows of matrix g to a tile, from `first` on. Rows from `end` on, and elements past SIZE, are zero.
-INLINE void fill(__local float4 *tile, __global const real *rows, bool of_q, int g, int first, int count, int end) {
+INLINE void fill(ATTENTION_PARAMETERS(), __local float4 *tile, int of, int g, int first, int count, int end) {
+    __global const real *rows = of == OF_Q ? q : of == OF_K ? k : v;
     for (int id = get_local_id(0); id < count * QUADS; id += THREADS) {
         const int row = id / QUADS, d = id % QUADS * 4;
-        const int at = (of_q ? ROW_AT(g, first + row) : KEY_AT(g, first + row)) + d;
         float4 quad = 0.0f;
         if (first + row < end) {
+            const int n = first + row, at = (of == OF_Q ? Q_AT(g, n) : of == OF_K ? K_AT(g, n) : V_AT(g, n)) + d;
 #if SIZE % 4 == 0
             quad = LOAD4(rows, at);
 #else
@@ -38,8 +41,9 @@ void tiled(ATTENTION_PARAMETERS(restrict)) {
     const int part = get_group_id(0) % SPLIT, g = get_group_id(0) / (SPLIT * ROW_BLOCKS);
     // The last rows come first, since they see the most keys.
     const int m0 = (ROW_BLOCKS - 1 - get_group_id(0) / SPLIT % ROW_BLOCKS) * BM;
-    const int in_use = IN_USE(g), first = part * PART_LENGTH(in_use, BN);
-    const int end = min(first + PART_LENGTH(in_use, BN), MOST_SEEN(m0, min(m0 + BM, ROWS) - 1, in_use));
+    const int in_use = IN_USE(g);
+    int first, end;
+    SET_PART(first, end, part, BN, m0, min(m0 + BM, ROWS) - 1, in_use)
 
     float top[TM], sum[TM];  // the sum is of this work-item's keys alone
     float4 weighted[TM][OWN_QUADS];
@@ -48,10 +52,10 @@ void tiled(ATTENTION_PARAMETERS(restrict)) {
         sum[i] = 0.0f;
         UNROLL for (int u = 0; u < OWN_QUADS; u++) weighted[i][u] = 0.0f;
     }
-    fill(queries, q, true, g, m0, BM, ROWS);
+    fill(ATTENTION_NAMES, queries, OF_Q, g, m0, BM, ROWS);
 
     for (int n0 = first; n0 < end; n0 += BN) {
-        fill(tile, k, false, g, n0, BN, end);
+        fill(ATTENTION_NAMES, tile, OF_K, g, n0, BN, end);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         float score[TM][TN];
@@ -69,14 +73,14 @@ void tiled(ATTENTION_PARAMETERS(restrict)) {
             float highest = top[i];
             UNROLL for (int j = 0; j < TN; j++) {
                 const int key = n0 + j * LANES + lane;
-                score[i][j] = key < SEEN(row, in_use) ? SCORE(score[i][j], g, row, key) : -INFINITY;
+                score[i][j] = SEES(row, key, in_use) ? SCORE(score[i][j], g, row, key) : -INFINITY;
                 highest = HIGHER(score[i][j], highest);
             }
             by_lane[own + i][lane] = highest;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        fill(tile, v, false, g, n0, BN, end);
+        fill(ATTENTION_NAMES, tile, OF_V, g, n0, BN, end);
         FOR_OWN_ROWS {
             float highest = top[i];
             UNROLL_BY(4) for (int other = 0; other < LANES; other++) highest = HIGHER(by_lane[own + i][other], highest);
