@@ -123,7 +123,7 @@ def _allocations(
 
 
 def _role(buffer: Buffer, images: Collection[Buffer]) -> Role:
-    if buffer is FAULT:
+    if buffer is FAULT or buffer.is_state:
         return "state"
     if buffer in images:
         return "image"

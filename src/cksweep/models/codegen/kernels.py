@@ -43,6 +43,7 @@ class Buffer:
     shape: Shape
     dtype: str
     load: Callable[[], Array] | None = None  # gives what a constant one holds
+    is_state: bool = False  # it starts as zeros, and lasts from run to run
 
     @property
     def nbytes(self) -> int:
