@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.experiments.design import Design
-from cksweep.experiments.experiment import Experiment, Work
+from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.plan import (
     METHOD,
     PORTABLE,
@@ -17,6 +17,7 @@ from cksweep.experiments.plan import (
     Treatment,
     layer_paths,
 )
+from cksweep.experiments.work import Work
 from cksweep.files import digest
 from cksweep.libraries.lookup import installed
 from cksweep.models.codegen.kernels import Buffer
@@ -37,7 +38,7 @@ def model_tasks(
     device: Device,
     only: Restriction,
     repetition: int,
-) -> list[Task]:
+) -> list[Task | ModelTask]:
     """Returns the layers' tasks, and then the model's. If that is refused, nothing is to be tuned for it."""
     parts = lowered(model, target_for(device, model), catalog)
     steps, (network, problems, _) = parts.steps, parts.layers
