@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cksweep.catalog.loading import Catalog
-from cksweep.errors import BadInput, warn
+from cksweep.errors import BadInput
 from cksweep.experiments.experiment import module_experiment
 from cksweep.experiments.planner import make_plan, require_something_to_try
 from cksweep.experiments.work import work_of
 from cksweep.problems.variables import Variables, read_variables
-from cksweep.report import cells
 from cksweep.report.grid import Grid
-from cksweep.report.studies.rows import DataRow, columns_of, study_rows
+from cksweep.report.output.ending import warn_of_failures
+from cksweep.report.studies.rows import DataRow, columns_of, row_groups
 from cksweep.store.folders import note_asked
 from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import reopen_all
@@ -58,11 +58,10 @@ def tune(program: str, inputs: Mapping[str, Any] | None = None, **keys: Any) -> 
     reopen_all(plan.runnable, plan.results, fresh=experiment.fresh, retry_failed=experiment.retry_failed)
     records = gathered(tuned.record for tuned in tune_all(catalog, plan.tunings, plan.results))
     note_asked(plan)
-    for record in records:
-        if not record.best:
-            warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
+    warn_of_failures(records)
     tables = {}
-    for name, rows in study_rows(Grid(records)).items():
+    for name, groups in row_groups(Grid(records)).items():
+        rows = [common | row for common, own in groups for row in own]
         columns = columns_of(name, rows)
         tables[name] = [{column: row.get(column) for column in columns} for row in rows]
     return Findings(**tables)

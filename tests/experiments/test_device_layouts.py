@@ -123,8 +123,10 @@ def test_the_report_has_one_row_for_each_layer_and_each_devices_own_total():
     assert "layouts of the convolutions differ: nchw on Cpu" in network.note
 
     own = [record for record in folder.records if record.task.device == CPU]
-    recorded = Folder(Path("theirs"), [each for each in folder.records if each not in own], recorded=True)
-    joined = combine(Folder(Path("results"), own, networks=plan.networks), [], [recorded])
+    recorded = Folder(
+        [each for each in folder.records if each not in own], path=Path("theirs"), recorded=True
+    )
+    joined = combine(Folder(own, path=Path("results"), networks=plan.networks), [], [recorded])
     assert sorted(totals(joined)[0].values()) == [3.5, 30.5, 300.5]
 
 
@@ -142,7 +144,7 @@ def test_a_network_in_a_given_layout_keeps_its_own_totals_beside_one_that_follow
 def test_an_export_takes_the_devices_own_layout():
     save_block()
     plan = planned(network="net.onnx")
-    folder = Folder(Path("results"), results_of(plan), networks=plan.networks)
+    folder = Folder(results_of(plan), path=Path("results"), networks=plan.networks)
     network, problems, _ = network_problems(Path("net.onnx"), CATALOG)
     for device in plan.devices:
         for chosen in (of_device(folder, device), of_network(folder, device, network, problems)):

@@ -5,12 +5,10 @@ import math
 import subprocess
 import sys
 from collections import deque
-from typing import get_args
 
 import pytest
 from helpers import edit, task_for
 
-from cksweep.experiments.experiment import StrategyName
 from cksweep.experiments.plan import Restriction
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.files import DATA_ROOT
@@ -45,7 +43,7 @@ def test_the_search_is_seeded_valid_and_improves(pocl, late):
     assert min(map(near_target, tried)) <= 2 < min(map(near_target, starts))
 
 
-@pytest.mark.parametrize("strategy", get_args(StrategyName))
+@pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("cost", [near_target, lambda _: 1.0, lambda _: math.inf])
 def test_a_small_space_is_used_up_exactly(pocl, strategy, cost):
     space = TaskSpace(

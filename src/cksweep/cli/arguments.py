@@ -5,6 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cksweep.errors import BadInput
+from cksweep.support.documents import SectionT, validate
+
 SHARED: dict[str, dict[str, Any]] = {
     "json": {"action": "store_true", "help": "print one JSON document"},
     "device": {
@@ -20,6 +23,14 @@ SHARED: dict[str, dict[str, Any]] = {
         "help": "the results folder (default results)",
     },
 }
+
+
+def validate_options(model: type[SectionT], values: dict[str, Any]) -> SectionT:
+    """Makes a model of the options that have its fields' names."""
+    try:
+        return validate(model, values)
+    except BadInput as error:
+        raise BadInput(f"--{error}") from None
 
 
 class Commands:

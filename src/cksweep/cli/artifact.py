@@ -1,7 +1,6 @@
 """`cksweep pack` and `repeat`."""
 
 import json
-import os
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -13,16 +12,14 @@ from typing import TYPE_CHECKING
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.cli.compare import in_words
-from cksweep.devices.remote.survey import pattern_for_stand_in
-from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, printable, warn
 from cksweep.files import write_text
-from cksweep.problems.variables import read_variables
 from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import show
 from cksweep.report.tables import Table
+from cksweep.reproduce.replaying import devices_for
 from cksweep.store.folders import note_asked
 from cksweep.store.repetitions import spread
 from cksweep.store.reuse import reopen_all
@@ -78,8 +75,6 @@ def repeat(args: Namespace) -> int:
     from cksweep.reproduce.trust import code_files, code_in_settings, require_trust
     from cksweep.reproduce.unpacking import ORIGINAL, RESULTS, open_artifact
 
-    variables = read_variables(os.environ, Catalog())
-    patterns = args.device or variables.devices
     with chdir(open_artifact(args.artifact)):
         folders = folders_of(ORIGINAL)
         originals = spread(record for folder in folders for record in measured(folder))
@@ -87,10 +82,7 @@ def repeat(args: Namespace) -> int:
             raise BadInput(f"{args.artifact} holds no result that can be repeated")
         if not args.trust:
             require_trust([*code_files(), *code_in_settings(originals)], "this artifact")
-        places = (variables.platform_id, variables.device_id)
-        stand_ins = {pattern_for_stand_in(record.task.device) for record in originals}
-        sought = patterns or (sorted(stand_ins) if places == (None, None) else [])
-        devices = select(usable_devices(variables.remotes, sought, variables.platform_id), patterns, *places)
+        devices, _ = devices_for(args.device, (record.task.device for record in originals))
         plan, repeats = plan_repeats(folders, devices, RESULTS)
         was = {pair for each in repeats for pair in each.original.versions.items()}
         for name, version in sorted(was - versions().items()):
@@ -117,24 +109,11 @@ def _table(rows: Sequence["Repeated"]) -> Table:
         times = [cells.duration(time) if time else "" for time in (row.old_median_s, row.new_median_s)]
         verdict = in_words(row.time) if row.time else "on another device" if all(times) else ""
         devices = " -> ".join(dict.fromkeys([row.old_device, row.new_device]))
-        lines.append(
-            [
-                devices,
-                row.problem,
-                row.answer,
-                *times,
-                verdict,
-                "; ".join(row.differences) or row.message[:300],
-            ]
-        )
+        differences = "; ".join(row.differences) or row.message[:300]
+        lines.append([devices, row.problem, row.answer, *times, verdict, differences])
     header = ["device", "problem", "answer", "original", "now", "time", "what differs"]
-    return Table(
-        "The repeat against the original",
-        header,
-        lines,
-        "The new tables and reports are in results/.",
-        {3, 4},
-    )
+    note = "The new tables and reports are in results/."
+    return Table("The repeat against the original", header, lines, note, {3, 4})
 
 
 def _summary(rows: Sequence["Repeated"]) -> str:

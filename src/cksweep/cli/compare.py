@@ -14,6 +14,7 @@ from cksweep.report.output.terminal import show
 from cksweep.report.tables import Table
 from cksweep.reproduce.comparison import STEADY_EFFECT, UNSTEADY_EFFECT, Judgement, Row, compare_folders
 from cksweep.store.folders import read_folder
+from cksweep.support.groups import grouped
 
 WORDS = {"same": "the same", "failing": "newly failing"}
 
@@ -92,12 +93,9 @@ def _verdicts(rows: list[Row]) -> Table:
 
 
 def _changes(rows: list[Row]) -> Table:
-    affected: dict[tuple[str, str, str], list[Row]] = {}
-    for row in rows:
-        for change in row.changes:
-            affected.setdefault((_devices(row), change.cause, change.detail), []).append(row)
+    changes = [(row, change) for row in rows for change in row.changes]
     lines = []
-    for (device, cause, detail), group in affected.items():
-        problems = _title(group[0]) if len(group) == 1 else f"{len(group)} problems"
-        lines.append([device, problems, cause, detail])
+    for (device, change), group in grouped(changes, lambda pair: (_devices(pair[0]), pair[1])).items():
+        problems = _title(group[0][0]) if len(group) == 1 else f"{len(group)} problems"
+        lines.append([device, problems, change.cause, change.detail])
     return Table("What changed", ["device", "for", "what", "how"], lines)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cksweep.catalog.loading import Catalog
-from cksweep.cli.arguments import Commands
+from cksweep.cli.arguments import Commands, validate_options
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.work import Work, merged, warn_of_sizes
 from cksweep.formats.benchdnn.descriptors import START, descriptor, inexpressible
@@ -18,7 +18,8 @@ from cksweep.formats.entries import Entry, Listing
 from cksweep.networks.file_formats import FILE_FORMATS
 from cksweep.problems.network import DRIVERS, LAYOUTS, Reading
 from cksweep.problems.variables import Variables, read_variables
-from cksweep.support.documents import validate
+
+JSON_FIELDS = "program name inputs dtype repeats flops counted fused unsupported note place".split()
 
 
 def add_commands(commands: Commands) -> None:
@@ -92,18 +93,7 @@ def _keep_order(command: ArgumentParser) -> None:
 
 def reading_of(args: Namespace) -> Reading:
     """Validates and returns the options that `add_reading` declared."""
-    try:
-        return validate(Reading, {name: getattr(args, name) for name in Reading.model_fields})
-    except BadInput as error:
-        raise BadInput(f"--{error}") from None
-
-
-def read_entries(path: Path | None, words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:
-    """Reads the entries of a file, or without a file those of the descriptors in `words`.
-
-    Any of benchdnn's options among the words apply to the file too.
-    """
-    return [entry for each in _listings(path, words, reading, catalog).values() for entry in each.entries]
+    return validate_options(Reading, {name: getattr(args, name) for name in Reading.model_fields})
 
 
 def _listings(
@@ -115,6 +105,7 @@ def _listings(
     *,
     in_any_layout: bool = False,
 ) -> dict[str, Listing]:
+    """Reads a file, or else the descriptors in `words`. Any of benchdnn's options apply to the file too."""
     from cksweep.networks.reading import read_by_size, read_descriptors
 
     tokens = []
@@ -194,11 +185,8 @@ def problems(args: Namespace) -> int:
     ]
     lines: list[str] = []
     if args.json:
-        lines = [
-            "[",
-            ",\n".join(_as_json(entry, sizes, by_size[sizes].refusal) for sizes, entry in listed),
-            "]",
-        ]
+        documents = (_as_json(entry, sizes, by_size[sizes].refusal) for sizes, entry in listed)
+        lines = ["[", ",\n".join(documents), "]"]
     elif args.descriptors:
         lines = [_batch_line(entry) for _, entry in listed]
     else:
@@ -216,24 +204,8 @@ def problems(args: Namespace) -> int:
 
 
 def _as_json(entry: Entry, sizes: str, refusal: str | None) -> str:
-    return json.dumps(
-        {
-            "program": entry.program,
-            "name": entry.name,
-            "inputs": entry.inputs,
-            "dtype": entry.dtype,
-            "repeats": entry.repeats,
-            "flops": entry.flops,
-            "counted": entry.counted,
-            "fused": entry.fused,
-            "unsupported": entry.unsupported,
-            "note": entry.note,
-            "descriptor": descriptor(entry),
-            "place": entry.place,
-            "sizes": sizes,
-            "runs_whole": refusal == "",
-        }
-    )
+    fields = {name: getattr(entry, name) for name in JSON_FIELDS}
+    return json.dumps(fields | {"descriptor": descriptor(entry), "sizes": sizes, "runs_whole": refusal == ""})
 
 
 def _batch_line(entry: Entry) -> str:

@@ -1,7 +1,6 @@
 """`cksweep replay`."""
 
 import json
-import os
 from argparse import Namespace
 from contextlib import suppress
 from functools import partial
@@ -11,11 +10,8 @@ from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
 from cksweep.cli.compare import in_words
 from cksweep.devices.device import Device
-from cksweep.devices.remote.survey import pattern_for_stand_in
-from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, located, warn
 from cksweep.experiments.experiment import Budget
-from cksweep.problems.variables import read_variables
 from cksweep.report import cells
 from cksweep.report.output.terminal import tell
 from cksweep.reproduce.comparison import Judgement
@@ -23,6 +19,7 @@ from cksweep.reproduce.replaying import (
     Recorded,
     Replay,
     choose,
+    devices_for,
     holds_launches,
     load_record,
     replay_model,
@@ -116,16 +113,9 @@ def _require_options_for_model(args: Namespace, record: ModelRecord) -> None:
 
 
 def _devices(args: Namespace, recorded: Device) -> list[Device]:
-    """Returns the devices to replay on: those that the user names, or else the record's or one like it.
-
-    They are only what is found here or named by the user: a record's driver path and remote are not followed.
-    """
-    variables = read_variables(os.environ, Catalog())
-    patterns = args.device or variables.devices
-    places = (variables.platform_id, variables.device_id)
-    sought = patterns or ([pattern_for_stand_in(recorded)] if places == (None, None) else [])
-    found = select(usable_devices(variables.remotes, sought, variables.platform_id), patterns, *places)
-    if patterns or places != (None, None):
+    """Returns the devices to replay on: those that the user names, or else the record's or one like it."""
+    found, are_named = devices_for(args.device, [recorded])
+    if are_named:
         return found
     if own := [device for device in found if device.id == recorded.id]:
         return own

@@ -9,7 +9,7 @@ from typing import Any
 from cksweep.api import Arrays
 from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
-from cksweep.cli.arguments import Commands
+from cksweep.cli.arguments import Commands, validate_options
 from cksweep.cli.problems import add_reading, listed_work, reading_of
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
@@ -24,7 +24,7 @@ from cksweep.problems.tensors import load_own, save
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.report.grid import Grid
-from cksweep.report.output.ending import end_run
+from cksweep.report.output.ending import end_run, warn_of_failures
 from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import console, say, show
 from cksweep.report.studies.rows import library_rows
@@ -39,6 +39,7 @@ from cksweep.support.documents import validate
 from cksweep.tuning.choosing.tuner import Tuned, run_winner, tune_all
 
 SHOWN_TRIALS = 8
+RECORD_FIELDS = {"status", "message", "ended_by", "best", "best_plain", "trials", "warm_start", "versions"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -93,10 +94,7 @@ def budget_of(args: Namespace, usual: Budget) -> Budget:
     limits = {name: value for name in Budget.model_fields if (value := getattr(args, name)) is not None}
     if "trials" in limits:
         limits.setdefault("seconds", 1e6)  # who asks for N trials wants N
-    try:
-        return validate(Budget, usual.model_dump(exclude_defaults=True) | limits)
-    except BadInput as error:
-        raise BadInput(f"--{error}") from None
+    return validate_options(Budget, usual.model_dump(exclude_defaults=True) | limits)
 
 
 def require_place_to_save(args: Namespace) -> None:
@@ -127,10 +125,10 @@ def run(args: Namespace) -> int:
             for result, tune in zip(results, tunes, strict=True):
                 result.update(tune=tune.tag, tune_note=tune.note)
         print(json.dumps({"results": results, **plan.model_dump(include={"networks"})}, indent=1))
+        warn_of_failures(records)
         for record in records:
-            if not record.best:
-                warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
-            elif doubt := next((d for d in record.best.doubts if d not in ("noisy", "drifting")), None):
+            doubts = record.best.doubts if record.best else []
+            if doubt := next((d for d in doubts if d not in ("noisy", "drifting")), None):
                 warn(f"{record.task.device.id}: {cells.title(record)}: {ADVICE[doubt]}")
     elif tunes:
         show(*tune_tables(records, tunes))
@@ -271,18 +269,7 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
         "caches": record.task.caches,
         "reused": tuned.reused,
         **record.task.treatment.model_dump(include={"factors", "repetition", "objective"}),
-        **record.model_dump(
-            include={
-                "status",
-                "message",
-                "ended_by",
-                "best",
-                "best_plain",
-                "trials",
-                "warm_start",
-                "versions",
-            }
-        ),
+        **record.model_dump(include=RECORD_FIELDS),
         "libraries": [*library_rows(record)],
     }
 
@@ -298,13 +285,7 @@ def _trials_table(tuned: Tuned, grid: Grid) -> Table:
     for trial in shown:
         median = cells.marked(cells.duration(trial.median_s), trial.is_busy) if trial.median_s else ""
         rows.append(
-            [
-                trial.variant,
-                config_text(trial.config),
-                trial.status,
-                median,
-                trial.message or trial.check,
-            ]
+            [trial.variant, config_text(trial.config), trial.status, median, trial.message or trial.check]
         )
     title = f"{len(shown)} of {len(record.trials)} trials on {grid.label(record.task.device)}"
     if tuned.reused:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -30,7 +30,7 @@ from cksweep.problems.problem import (
     with_defaults,
 )
 from cksweep.problems.variables import Variables
-from cksweep.search.strategies import STRATEGIES, strategy_named
+from cksweep.search.strategies import strategy_named
 from cksweep.support.documents import Section, load, plain_key, plain_keys, validate
 
 SUITES = DATA_ROOT / "workflow" / "suites"
@@ -38,10 +38,6 @@ DEFAULT_SUITE = "quick"
 PROBE_SUITE = "roofline"  # measures a device's limits, and is no work to compare
 MAX_REPETITIONS = 1000
 NO_STUDY_OF_MODELS = "infer does not go with factors, configurations or an objective"
-if TYPE_CHECKING:
-    StrategyName = str
-else:
-    StrategyName = Literal[tuple(STRATEGIES)]  # the built-in ones
 Merged = TypeVar("Merged", bound=Problem)
 Caches = Literal["warm", "cold"]
 Entries = Annotated[list[dict[Any, Any]], Field(min_length=1)]

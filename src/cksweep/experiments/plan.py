@@ -200,6 +200,11 @@ class Task(BaseTask):
         return without_vendor_features(self.device) if self.treatment.is_portable else self.device
 
     @property
+    def kind(self) -> tuple[str, str, str]:
+        """Returns what the tasks share that can run each other's winners: program, dtype and levels."""
+        return self.problem.program, self.problem.dtype, self.treatment.cell
+
+    @property
     def _folder_name(self) -> str:
         return self.version.folder if self.version else self.key
 

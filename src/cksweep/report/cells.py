@@ -42,7 +42,7 @@ def time(best: Measurement, repeats: int = 1) -> str:
 
 def interval(best: Measurement) -> str:
     """Formats the 95% interval of a winner's time."""
-    return f"{duration(best.ci_low_s)} to {duration(best.ci_high_s)}"
+    return bounds(best.time, duration)
 
 
 def figure(value: float) -> str:

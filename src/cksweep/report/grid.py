@@ -15,6 +15,7 @@ from cksweep.report.roofline import rooflines
 from cksweep.store.folders import Folder, Results, read_sweep, slot
 from cksweep.store.recorded import recorded_runs
 from cksweep.store.schema import AnyResult, Record, Result, Transferred
+from cksweep.support.groups import grouped
 from cksweep.support.stats import EQUAL
 
 
@@ -43,14 +44,9 @@ class Grid(Results):
     has the devices of recorded runs too.
     """
 
-    results: Sequence[Result]
-    probes: Sequence[Record] = ()
-    visits: Mapping[str, list[Transferred]] = field(default_factory=dict)  # transfers, by task key
-    networks: Sequence[Network] = ()
     origins: Mapping[str, Origin] = field(default_factory=dict)  # by device id
     files: Mapping[str, Path] = field(default_factory=dict)  # each task's folder, by its key
     with_recorded: "Grid | None" = None
-    other_results: Sequence[Result] = ()
 
     def __post_init__(self) -> None:
         self.rooflines = rooflines(self.probes, self.records)
@@ -209,16 +205,11 @@ def combine(own: Folder, merged: Sequence[Folder], recorded: Sequence[Folder]) -
 
 
 def _by_device(records: Iterable[AnyResult]) -> dict[str, list[AnyResult]]:
-    columns: dict[str, list[AnyResult]] = {}
-    for record in records:
-        columns.setdefault(record.task.device.id, []).append(record)
-    return columns
+    return grouped(records, lambda record: record.task.device.id)
 
 
 def _rows(records: Iterable[AnyResult]) -> list[list[AnyResult]]:
-    shapes: dict[str, list[AnyResult]] = {}
-    for record in records:
-        shapes.setdefault(slot(record.task), []).append(record)
+    shapes = grouped(records, lambda record: slot(record.task))
     return [row for alike in shapes.values() for row in _by_data(alike)]
 
 
@@ -226,10 +217,7 @@ def _by_data(records: list[AnyResult]) -> list[list[AnyResult]]:
     """Splits the records of one shape into rows: one, unless a sweep has the shape with several seeds."""
     if len(_by_device(records)) == len(records):
         return [records]
-    rows: dict[str, list[AnyResult]] = {}
-    for record in records:
-        rows.setdefault(record.task.problem.key, []).append(record)
-    return list(rows.values())
+    return [*grouped(records, lambda record: record.task.problem.key).values()]
 
 
 class _Columns:

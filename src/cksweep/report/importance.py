@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cksweep.report.grid import Grid
 from cksweep.report.tables import Table
 from cksweep.store.schema import Record, Trial
+from cksweep.support.groups import grouped
 
 SHOWN_EFFECTS = 4
 CHOICE = "variant"  # the name under which the choice among variants counts as a parameter
@@ -64,10 +65,8 @@ def effects(records: Iterable[Record]) -> list[Effect]:
     pools: dict[tuple[str, str], _Variance] = defaultdict(_Variance)
     for record in records:
         passed = [trial for trial in record.trials if trial.median_s]
-        variants = [trial.variant for trial in passed]
-        pools["", CHOICE].add(variants, _centred(passed))
-        for variant in dict.fromkeys(variants):
-            own = [trial for trial in passed if trial.variant == variant]
+        pools["", CHOICE].add([trial.variant for trial in passed], _centred(passed))
+        for variant, own in grouped(passed, lambda trial: trial.variant).items():
             configs = [trial.config for trial in own]
             logs = _centred(own)
             for name in configs[0]:
@@ -83,13 +82,11 @@ def effects(records: Iterable[Record]) -> list[Effect]:
 @lru_cache(maxsize=1)  # both reports ask
 def importance(grid: Grid) -> dict[tuple[str, str], list[Effect]]:
     """Returns the parameters' effects by device id and program."""
-    groups: dict[tuple[str, str], list[Record]] = {}
-    for record in grid.records:
-        groups.setdefault((record.task.device.id, record.task.problem.program), []).append(record)
+    groups = grouped(grid.records, lambda record: (record.task.device.id, record.task.problem.program))
     return {key: found for key, records in groups.items() if (found := effects(records))}
 
 
-def effects_table(grid: Grid, effects: dict[tuple[str, str], list[Effect]]) -> Table:
+def effects_table(grid: Grid) -> Table:
     """Makes the table of the parameters that mattered most for each device and program."""
 
     def text(effect: Effect) -> str:
@@ -98,7 +95,7 @@ def effects_table(grid: Grid, effects: dict[tuple[str, str], list[Effect]]) -> T
     labels = {device.id: grid.label(device) for device in grid.devices}
     rows = [
         [labels[id_], program, ", ".join(map(text, found[:SHOWN_EFFECTS]))]
-        for (id_, program), found in effects.items()
+        for (id_, program), found in importance(grid).items()
     ]
     note = "The share of the trials' variance in log time that one parameter explains by itself."
     return Table("Parameters that mattered", ["device", "program", "parameters"], rows, note)

@@ -10,6 +10,7 @@ from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.report.layer_rows import row_name
 from cksweep.store.schema import Record
+from cksweep.support.groups import grouped
 from cksweep.support.stats import Summary
 
 NOT_SWEPT = "not in these results"
@@ -94,31 +95,20 @@ def _timed(whole: Grid, name: str, layers: Sequence[Layer], row_of: Mapping[str,
 
 
 def _total(device: Device, rows: Sequence[tuple[Layer, dict[str, Record]]], layers: Sequence[Layer]) -> Total:
-    median = low = high = 0.0
-    lacks = []
-    timed = set()
-    cold = 0
-    is_busy = False
-    for layer, by_device in rows:
-        record = by_device.get(device.id)
-        if record and (best := record.best):
-            median += layer.repeats * best.median_s
-            low += layer.repeats * best.ci_low_s
-            high += layer.repeats * best.ci_high_s
-            timed.add(layer.problem)
-            is_busy |= best.is_busy
-            if record.task.caches == "cold":
-                cold += layer.repeats
-        else:
-            lacks.append(layer.name)
-    return Total(device, Summary(median, low, high), lacks, Coverage.of(layers, timed), cold, is_busy)
+    own = [(layer, by_device.get(device.id)) for layer, by_device in rows]
+    timed = [(layer, record.task, record.best) for layer, record in own if record and record.best]
+    return Total(
+        device,
+        Summary(*(sum(layer.repeats * best.time[at] for layer, _, best in timed) for at in range(3))),
+        lacks=[layer.name for layer, record in own if not (record and record.best)],
+        coverage=Coverage.of(layers, {layer.problem for layer, _, _ in timed}),
+        cold=sum(layer.repeats for layer, task, _ in timed if task.caches == "cold"),
+        is_busy=any(best.is_busy for _, _, best in timed),
+    )
 
 
 def _left_out(layers: Sequence[Layer]) -> list[LeftOut]:
-    groups: dict[tuple[str, str], list[Layer]] = {}
-    for layer in layers:
-        reason = NOT_SWEPT if layer.problem else layer.left_out
-        groups.setdefault((layer.kind, reason), []).append(layer)
+    groups = grouped(layers, lambda layer: (layer.kind, NOT_SWEPT if layer.problem else layer.left_out))
     return [
         LeftOut(kind, reason, sum(layer.repeats for layer in group), [layer.name for layer in group])
         for (kind, reason), group in groups.items()

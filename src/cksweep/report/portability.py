@@ -12,6 +12,7 @@ from cksweep.report.tables import Table, some_names
 from cksweep.store.folders import shape
 from cksweep.store.records import families
 from cksweep.store.schema import Record, Transferred
+from cksweep.support.groups import grouped
 
 TRANSFER_COLUMNS = """
     program problem dtype tuned_on run_on variant config arithmetic status median_s slowdown slowdown_low
@@ -46,14 +47,13 @@ def compromise(grid: Grid, records: Sequence[Record]) -> Compromise | None:
 @lru_cache(maxsize=1)  # every table of transfers asks
 def shared(grid: Grid) -> list[list[Record]]:
     """Returns the winning records of each problem whose winners one sweep transferred between devices."""
-    rows: dict[tuple[object, ...], list[Record]] = {}
-    for at, row in enumerate(grid.rows):
-        for record in row:
-            if record.best:
-                rows.setdefault(
-                    (at, grid.origin(record.task.device).name, shape(record.task.problem)), []
-                ).append(record)
-    return [row for row in rows.values() if len(row) > 1 and any(r.task.key in grid.visits for r in row)]
+
+    def sweep_and_shape(record: Record) -> tuple[str, str]:
+        return grid.origin(record.task.device).name, shape(record.task.problem)
+
+    won = ([record for record in row if record.best] for row in grid.rows)
+    rows = (alike for row in won for alike in grouped(row, sweep_and_shape).values())
+    return [row for row in rows if len(row) > 1 and any(r.task.key in grid.visits for r in row)]
 
 
 @lru_cache(maxsize=1)

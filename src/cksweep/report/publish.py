@@ -12,7 +12,6 @@ from cksweep.files import uncollected, write_text
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.html.page import page
-from cksweep.report.importance import importance
 from cksweep.report.output.csv_tables import write_tables
 from cksweep.report.output.markdown import markdown_answer, markdown_table
 from cksweep.report.sections import SECTIONS
@@ -33,8 +32,12 @@ def write_reports(grid: Grid, results: Path) -> None:
 
 
 def _scrubbed(grid: Grid, scrubber: Scrubber) -> Grid:
-    with_recorded = grid.with_recorded and _scrubbed(grid.with_recorded, scrubber)
-    return replace(grid, **scrubber.contents(grid), with_recorded=with_recorded)
+    public = scrubber.results(grid)
+    return (
+        replace(public, with_recorded=_scrubbed(grid.with_recorded, scrubber))
+        if grid.with_recorded
+        else public
+    )
 
 
 @contextmanager
@@ -72,5 +75,5 @@ def _write_pages(grid: Grid, results: Path) -> None:
     write_text(results / layout.MARKDOWN_REPORT, "\n".join(["# cksweep report\n", *blocks]))
     text_tables = [replace(table, heading=section.heading) for section, table in made if section.heading]
     fallback = [table for section, table in made if section.without_scripts]
-    html = page(grid, results, importance(grid.whole), text_tables, fallback)
+    html = page(grid, results, text_tables, fallback)
     write_text(results / layout.HTML_REPORT, html)

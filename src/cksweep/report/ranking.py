@@ -1,6 +1,5 @@
 """Compares each pair of devices over all the problems that the two share, and ranks them by that."""
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -30,7 +29,7 @@ class Pairing(NamedTuple):
 
 
 class _Result(NamedTuple):
-    logs: Summary  # of the time and its bounds
+    time: Summary
     total_s: float
     likeness: int
     is_checked: bool
@@ -49,9 +48,10 @@ class Ranking:
         for at, row in enumerate(whole.rows):
             repeats = row[0].task.problem.repeats
             for id_, best in comparable(row).items():
-                logs = Summary(*map(math.log, (best.median_s, best.ci_low_s, best.ci_high_s)))
                 likeness = whole.likeness[at][id_]
-                self._results[id_][at] = _Result(logs, repeats * best.median_s, likeness, best.is_checked)
+                self._results[id_][at] = _Result(
+                    best.time, repeats * best.median_s, likeness, best.is_checked
+                )
         self._matches = {(a, b): self._compare(a, b) for a in self._results for b in self._results}
         busy = {r.task.device.id for r in grid.basis.records if r.is_busy and r.best}
         working = [device for device in grid.basis.devices if self._results[device.id] or device.id in busy]
@@ -72,15 +72,11 @@ class Ranking:
             pairs = [(own, other) for own, other in pairs if own.likeness == other.likeness]
         if not pairs:
             return None
-        gains = [
-            (b.logs.median - a.logs.median, b.logs.low - a.logs.high, b.logs.high - a.logs.low)
-            for a, b in pairs
-        ]
-        speed = Summary(*(math.exp(sum(each) / len(pairs)) for each in zip(*gains, strict=True)))
+        speeds = [other.time.over(own.time) for own, other in pairs]
         return Pairing(
-            speed=EQUAL if id_ == other_id else speed,
+            speed=EQUAL if id_ == other_id else cells.mean(speeds),
             problems=len(pairs),
-            wins=sum(median > 0 for median, _, _ in gains),
+            wins=sum(speed.median > 1 for speed in speeds),
             unlike=sum(own.likeness != other.likeness for own, other in pairs),
             unchecked=sum(not own.is_checked for own, _ in pairs),
             total_s=sum(own.total_s for own, _ in pairs),
@@ -134,7 +130,6 @@ def _row(grid: Grid, device: Device, match: Pairing | None) -> list[str]:
     about = [grid.label(device), f"{sum(bool(record.best) for record in records)} of {len(records)}"]
     if not match:
         return [*about, "0", "", "", "", ""]
-    median, low, high = map(cells.figure, match.speed)
     counts = [str(match.problems), str(match.unlike or "")]
-    bounds = "" if match.speed is EQUAL else f"{low} to {high}"
-    return [*about, *counts, cells.duration(match.total_s), f"{median}x", bounds]
+    bounds = "" if match.speed is EQUAL else cells.bounds(match.speed)
+    return [*about, *counts, cells.duration(match.total_s), f"{cells.figure(match.speed.median)}x", bounds]

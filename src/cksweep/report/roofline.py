@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cksweep.store.schema import Record
+from cksweep.support.groups import grouped
 
 SLACK = 1.1  # a result this many times a limit is past it, and not merely lucky
 READING = 2  # the probe copies; where a write first fetches its line, reading alone can be this much faster
@@ -81,8 +82,7 @@ class Probes(NamedTuple):
 def probes_by_device(probes: Sequence[Record]) -> dict[str, Probes]:
     """Sorts out the probes of each device that completed all of its own."""
     result = {}
-    for device in {record.task.device.id for record in probes}:
-        own = [record for record in probes if record.task.device.id == device]
+    for device, own in grouped(probes, lambda record: record.task.device.id).items():
         own.sort(key=lambda record: record.task.problem.bytes_moved)
         rates = [record.best.gflops for record in own if record.best]
         if len(rates) == len(own):

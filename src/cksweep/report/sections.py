@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cksweep.report import model_tables, portability, tables
 from cksweep.report.grid import Grid
-from cksweep.report.importance import effects_table, importance
+from cksweep.report.importance import effects_table
 from cksweep.report.ranking import ranking
 from cksweep.report.studies.tables import study_summary, variants
 from cksweep.report.tables import Table
@@ -34,7 +34,7 @@ SECTIONS = [
     ReportSection(lambda grid: [portability.transfer_matrix(grid.basis)]),
     ReportSection(lambda grid: [portability.across_devices(grid.basis)], "Transfer"),
     ReportSection(lambda grid: [portability.across_shapes(grid.basis)], "Transfer"),
-    ReportSection(lambda grid: [effects_table(grid.whole, importance(grid.whole))]),
+    ReportSection(lambda grid: [effects_table(grid.whole)]),
     ReportSection(lambda grid: [tables.limits(grid.whole)]),
     ReportSection(lambda grid: [tables.device_table(grid.whole.devices, grid.whole)], without_scripts=True),
     ReportSection(lambda grid: [tables.sources(grid.whole)], without_scripts=True),

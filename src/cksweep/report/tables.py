@@ -12,8 +12,9 @@ from cksweep.report.grid import Grid, differences
 from cksweep.report.layer_rows import layouts
 from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
 from cksweep.report.roofline import SHARE
-from cksweep.store.folders import slot
+from cksweep.store.folders import place
 from cksweep.store.schema import AnyRecord, Measurement, ModelRecord, Record, Result, Winner
+from cksweep.support.groups import grouped
 
 NAMED_LAYERS = 4
 FIRST_FAILURE = "; the first: "  # in a record's message, before a trial's
@@ -181,14 +182,9 @@ def left_out(network: Timed) -> str:
     """Says which layers a network's total leaves out, and why."""
     if not network.left_out:
         return "The total leaves out no layer of the file."
-    reasons: dict[str, list[str]] = {}
-    for group in network.left_out:
-        reasons.setdefault(group.reason, []).append(
-            f"{group.layers} {group.kind} ({some_names(group.names)})"
-        )
     parts = []
-    for reason, kinds in reasons.items():
-        layers = ", ".join(kinds)
+    for reason, groups in grouped(network.left_out, lambda group: group.reason).items():
+        layers = ", ".join(f"{group.layers} {group.kind} ({some_names(group.names)})" for group in groups)
         parts.append(f"{layers}: {reason}" if reason else layers)
     text = f"The total leaves out {'; '.join(parts)}."
     if network.flops_left_out:
@@ -217,26 +213,18 @@ def missing(grid: Grid) -> Table:
 
 def restricted(grid: Grid) -> Table:
     """Lists all the runs of each problem that has been run under several restrictions."""
-    runs: dict[tuple[str, str], list[Result]] = {}
-    for record in grid.other_results:
-        runs.setdefault((record.task.device.id, slot(record.task)), []).append(record)
+    others = grouped(grid.other_results, place)
+    records = grid.results if others else ()  # `place` is too slow to take of them all for nothing
     rows = []
-    records = grid.results if runs else ()  # `slot` is too slow to take of them all for nothing
-    for record in records:
-        others = runs.get((record.task.device.id, slot(record.task)))
-        if not others:
-            continue
-        for run in [record, *others]:
-            about = [grid.label(run.task.device), cells.title(run), run.task.restriction.text or "none"]
-            if best := run.best:
-                winner = (
-                    f"{cells.variant(best)} {config_text(best.config)}"
-                    if isinstance(best, Winner)
-                    else run.name
-                )
-                rows.append([*about, winner, cells.time(best), cells.interval(best)])
-            else:
-                rows.append([*about, run.status, "", ""])
+    for run in (run for first in records if place(first) in others for run in (first, *others[place(first)])):
+        about = [grid.label(run.task.device), cells.title(run), run.task.restriction.text or "none"]
+        if best := run.best:
+            winner = (
+                f"{cells.variant(best)} {config_text(best.config)}" if isinstance(best, Winner) else run.name
+            )
+            rows.append([*about, winner, cells.time(best), cells.interval(best)])
+        else:
+            rows.append([*about, run.status, "", ""])
     header = ["device", "problem", "restriction", "winner", "median", "95% interval"]
     note = "The first run of each problem stands for it in the other tables, in exports and in the runtime."
     return Table("Restricted runs", header, rows, note, {4, 5})
@@ -318,14 +306,14 @@ def sources(grid: Grid) -> Table:
     rows = []
     for device in grid.devices:
         origin = grid.origin(device)
-        if origin.recorded:
-            kind = "recorded run"
-        elif origin.name:
-            kind = "merged folder"
-        else:
-            kind = "this folder"
+        kind = "recorded run" if origin.recorded else "merged folder"
         rows.append(
-            [grid.label(device), f"{kind} {origin.name}".strip(), grid.dates(device), origin.hardware]
+            [
+                grid.label(device),
+                f"{kind} {origin.name}" if origin.name else "this folder",
+                grid.dates(device),
+                origin.hardware,
+            ]
         )
     others = any(origin.name for origin in grid.origins.values())
     return Table("Sources", ["device", "from", "measured", "hardware"], rows if others else [])

@@ -23,7 +23,7 @@ from cksweep.reproduce.environment import write_environment
 from cksweep.reproduce.unpacking import MANIFEST, ORIGINAL, REPEATS_OWN, TOP, Contents, files_in, sha256
 from cksweep.search.own import FOLDER as STRATEGIES
 from cksweep.search.strategies import strategy_digest
-from cksweep.store.folders import Folder, has_results, planned_keys, read_folder
+from cksweep.store.folders import Folder, has_results, read_folder, saved_plan
 from cksweep.store.merging import ORIGIN, merged_paths, place_for, public_name, unpack
 from cksweep.store.repetitions import spread
 from cksweep.store.reuse import is_edited
@@ -98,7 +98,7 @@ def pack(
             with located("the copy lacks something, which --add can name"):
                 if copy.program(program).digest != catalog.program(program).digest:
                     raise BadInput(f"{program} reads a file outside its folder")
-        public = [scrubber.folder(folder) for folder in folders]
+        public = [scrubber.results(folder) for folder in folders]
         with chdir(root):  # so that the plans and the page name paths within the artifact
             _write_results(public)
         probes = {record.task.problem.program for folder in folders for record in folder.probes}
@@ -125,7 +125,8 @@ def _why_not(record: Record, catalog: Catalog, scrubber: Scrubber) -> str | None
 
 def _repeatable(folder: Folder, catalog: Catalog, scrubber: Scrubber) -> Folder:
     """Leaves out the results that cannot be repeated. The last sweep's must all be there."""
-    planned = set() if folder.path.parent.name == layout.MERGED.name else planned_keys(folder.path)
+    is_merged = folder.path.parent.name == layout.MERGED.name
+    planned = set() if is_merged else {task.key for task in saved_plan(folder.path).tunings}
     dropped = set()
     for model in folder.models:
         warn(f"{cells.title(model)} is left out, as every whole model is; its layers are packed")
@@ -206,7 +207,7 @@ def _keep_private(copy: Path, name: Path, scrubber: Scrubber, *, is_experiment: 
 
 def _write_results(folders: Sequence[Folder]) -> None:
     """Writes the current records without their journals, and the tables and reports of them."""
-    own = Folder(ORIGINAL, [])
+    own = Folder([], path=ORIGINAL)
     merged: list[Folder] = []
     for folder in folders:
         if not folder.records:

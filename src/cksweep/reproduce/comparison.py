@@ -11,8 +11,9 @@ from cksweep.catalog.candidate import Settings
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select
 from cksweep.errors import BadInput
-from cksweep.store.folders import Folder, slot
+from cksweep.store.folders import Folder, place
 from cksweep.store.schema import Measurement, Record, Result, Winner
+from cksweep.store.scrubbing.texts import comparable_with
 from cksweep.support.documents import Frozen
 from cksweep.support.stats import Summary
 
@@ -158,6 +159,12 @@ def judge(old: Timing, new: Timing, min_effect: float, *, same_driver: bool = Fa
     )
 
 
+def judge_again(old: Timing, new: Timing, was: Device, now: Device) -> Judgement:
+    """Judges a time that was just taken against a stored one, whose device may have been scrubbed."""
+    same_driver = was.fingerprint() == comparable_with(was, now).fingerprint()
+    return judge(old, new, default_effect(was, now), same_driver=same_driver)
+
+
 def compare_folders(
     old: Folder, new: Folder, patterns: Sequence[str] = (), min_effect: float | None = None
 ) -> list[Row]:
@@ -166,8 +173,7 @@ def compare_folders(
     if not devices:
         raise BadInput("neither folder holds results")
     wanted = {device.id for device in select(devices, patterns)}
-    before = _by_device_and_shape(old, wanted)
-    after = _by_device_and_shape(new, wanted)
+    before, after = ({place(r): r for r in each.results if r.task.device.id in wanted} for each in (old, new))
     partners = _partners(_devices(before.values()), _devices(after.values()))
     before = {(partners.get(id_, id_), work): record for (id_, work), record in before.items()}
     if not before.keys() & after.keys():
@@ -179,9 +185,9 @@ def compare_folders(
         )
     present = {id_ for id_, _ in after}
     rows = []
-    for place in before | after:
-        row = _row(before.get(place), after.get(place), min_effect)
-        if row.old_median_s and place[0] not in present:
+    for id_, work in before | after:
+        row = _row(before.get((id_, work)), after.get((id_, work)), min_effect)
+        if row.old_median_s and id_ not in present:
             row = row.model_copy(update={"verdict": "failing", "reason": VANISHED})
         rows.append(row)
     return rows
@@ -189,10 +195,6 @@ def compare_folders(
 
 def _devices(records: Iterable[Result]) -> list[Device]:
     return list({record.task.device.id: record.task.device for record in records}.values())
-
-
-def _by_device_and_shape(folder: Folder, ids: set[str]) -> dict[tuple[str, str], Result]:
-    return {(r.task.device.id, slot(r.task)): r for r in folder.results if r.task.device.id in ids}
 
 
 def _partners(old: Sequence[Device], new: Sequence[Device]) -> dict[str, str]:

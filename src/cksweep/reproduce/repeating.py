@@ -11,12 +11,11 @@ from cksweep.libraries.lookup import find_libraries
 from cksweep.report import cells
 from cksweep.report.studies.bests import library_runs, variant_bests
 from cksweep.reproduce.artifact import measured
-from cksweep.reproduce.comparison import Judgement, Timing, default_effect, judge
+from cksweep.reproduce.comparison import Judgement, Timing, judge_again
 from cksweep.store.folders import Folder
 from cksweep.store.records import outcome
 from cksweep.store.repetitions import gathered
 from cksweep.store.schema import LibraryRun, Record
-from cksweep.store.scrubbing.texts import comparable_with
 from cksweep.support.documents import Frozen
 
 Answer = Literal[
@@ -107,9 +106,7 @@ def judged(repeat: Repeat, results: Path) -> Repeated:
         return found
     time = None
     if (was.name, was.platform, was.compute_units) == (now.name, now.platform, now.compute_units):
-        timings = Timing.of(old, old.best), Timing.of(new, new.best)
-        same_driver = was.fingerprint() == comparable_with(was, now).fingerprint()
-        time = judge(*timings, default_effect(was, now), same_driver=same_driver)
+        time = judge_again(Timing.of(old, old.best), Timing.of(new, new.best), was, now)
     return found.model_copy(update={"time": time, "differences": tuple(_differences(old, new))})
 
 

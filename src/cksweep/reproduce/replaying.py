@@ -1,10 +1,11 @@
 """Runs a record's winner or any trial again, and says whether its output and its time reproduce."""
 
 import json
-import tempfile
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
@@ -12,11 +13,19 @@ from pydantic import ValidationError
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
-from cksweep.devices.selection import reserved
-from cksweep.errors import BadInput, DeviceError, located
-from cksweep.experiments.plan import Treatment, make_task
-from cksweep.reproduce.comparison import Change, Judgement, Timing, default_effect, device_changes, judge
-from cksweep.reproduce.stored_session import StoredSession
+from cksweep.devices.remote.survey import pattern_for_stand_in
+from cksweep.devices.selection import reserved, select, usable_devices
+from cksweep.errors import BadInput, located
+from cksweep.experiments.plan import Treatment
+from cksweep.problems.variables import read_variables
+from cksweep.reproduce.comparison import (
+    Change,
+    Judgement,
+    Timing,
+    device_changes,
+    judge_again,
+)
+from cksweep.reproduce.stored_session import StoredSession, task_again
 from cksweep.store.operations import StoredOperation, stored_operation
 from cksweep.store.reuse import is_edited
 from cksweep.store.schema import (
@@ -41,6 +50,7 @@ from cksweep.tuning.running.session import Session
 MAX_BYTES = 256 << 20
 PATIENCE_S = 3.0
 LISTED = 20
+PREFIX = "cksweep-replay-"
 WHERE = "a record is a file results/store/DEVICE/PROGRAM/KEY/*.json, as in the tables' `record` column"
 Checked = Literal["in full", "at stored spots", "unchecked"]
 
@@ -142,6 +152,21 @@ def choose(record: Record, wish: str | None, *, plain: bool = False) -> Winner |
     raise BadInput(f"--trial {wish} names no trial that ran; those are:{''.join(listing[:LISTED])}")
 
 
+def devices_for(patterns: Sequence[str], recorded: Iterable[Device]) -> tuple[list[Device], bool]:
+    """Returns the devices that may stand in for recorded ones, and whether the user has named them.
+
+    They are only what is found here or named by the user: a record's driver path and remote are not followed.
+    """
+    variables = read_variables(os.environ, Catalog())
+    patterns = patterns or variables.devices
+    places = (variables.platform_id, variables.device_id)
+    are_named = bool(patterns) or places != (None, None)
+    sought = patterns if are_named else sorted(set(map(pattern_for_stand_in, recorded)))
+    return select(
+        usable_devices(variables.remotes, sought, variables.platform_id), patterns, *places
+    ), are_named
+
+
 def holds_launches(record: Record, result: Winner | Trial) -> bool:
     """Says whether the record alone can run the result. A command needs its folder."""
     return result.clock != "own" and not (
@@ -152,19 +177,14 @@ def holds_launches(record: Record, result: Winner | Trial) -> bool:
 @contextmanager
 def installed(record: Record, device: Device, timeout_s: float | None) -> Iterator[Session]:
     """Opens a session on the installed program, in a temporary folder. It must be the record's program."""
-    was = record.task
-    program = Catalog().program(was.problem.program)
+    program = Catalog().program(record.task.problem.program)
     if program.digest != record.program_digest and is_edited(record, program):
         raise BadInput(f"this needs {program.name} as it was, and it has been edited since")
-    budget = was.budget.model_copy(update={"timeout": timeout_s or was.budget.timeout})
-    problem = was.problem.model_copy(update={"own_data": None})
-    task = make_task(
-        program, problem, device, budget, None, was.caches, Treatment(factors=was.treatment.factors)
+    task = task_again(
+        program, record.task, device, timeout_s, Treatment(factors=record.task.treatment.factors)
     )
-    if task.refusal:
-        raise DeviceError(f"{device.id}: {task.refusal.reason}")
     with (
-        tempfile.TemporaryDirectory(prefix="cksweep-replay-") as folder,
+        TemporaryDirectory(prefix=PREFIX) as folder,
         closing(Session(program, task, Path(folder))) as session,
     ):
         yield session
@@ -176,20 +196,12 @@ def restored(stored: StoredOperation, device: Device, timeout_s: float | None) -
 
     Unless `timeout_s` is given, a trial that timed out gets the deadline that it missed.
     """
-    task, result = stored.record.task, stored.result
-    missed = result.limit_s if isinstance(result, Trial) else None
-    budget = task.budget.model_copy(update={"timeout": timeout_s or missed or task.budget.timeout})
+    timeout_s = timeout_s or (stored.result.limit_s if isinstance(stored.result, Trial) else None)
     with (
-        tempfile.TemporaryDirectory(prefix="cksweep-replay-") as folder,
-        closing(StoredSession(stored, device, budget, Catalog(), Path(folder))) as session,
+        TemporaryDirectory(prefix=PREFIX) as folder,
+        closing(StoredSession(stored, device, timeout_s, Path(folder))) as session,
     ):
         yield session
-
-
-def replay_on(stored: StoredOperation, device: Device, timeout_s: float | None = None) -> Replay:
-    """Builds, checks and times a stored operation on a device, against its record. It stores nothing."""
-    with reserved(device), restored(stored, device, timeout_s) as session:
-        return _replayed(session, stored.record, stored.result, in_full=session.checks_in_full)
 
 
 def replay_result(
@@ -197,7 +209,9 @@ def replay_result(
 ) -> Replay:
     """Replays a winner or a trial: from the record if that holds its launches, or else from its program."""
     if holds_launches(record, result):
-        return replay_on(stored_operation(record, result), device, timeout_s)
+        stored = stored_operation(record, result)
+        with reserved(device), restored(stored, device, timeout_s) as own:
+            return _replayed(own, record, result, in_full=own.checks_in_full)
     with reserved(device), installed(record, device, timeout_s) as session:
         return _replayed(session, record, result, in_full=True)
 
@@ -240,15 +254,11 @@ def _timed(
     """Adds the output and the time of a replay that passed, and holds them against any that were recorded."""
     if not now:
         return replay
-    recorded, device = record.task.device, replay.device
     found = now.model_dump(include={"median_s", "ci_low_s", "ci_high_s", "doubts"})
     found |= {"output": "correct", "error": now.error if replay.checked == "in full" else None}
     if was:
         timing = Timing(now.samples_s, trial_s, now.clock, yardstick_s=now.yardstick_s, is_busy=now.is_busy)
-        same_driver = recorded.fingerprint() == comparable_with(recorded, device).fingerprint()
-        found["time"] = judge(
-            Timing.of(record, was), timing, default_effect(recorded, device), same_driver=same_driver
-        )
+        found["time"] = judge_again(Timing.of(record, was), timing, record.task.device, replay.device)
         found["output"] = "identical" if now.output_digests == was.output_digests else "correct"
     if not now.is_checked:
         found["output"] = None

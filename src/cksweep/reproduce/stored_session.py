@@ -21,8 +21,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, DeviceError
-from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import make_task
+from cksweep.experiments.plan import Task, Treatment, make_task
 from cksweep.problems.problem import Problem, with_defaults
 from cksweep.problems.tensors import seeded
 from cksweep.store.operations import StoredOperation
@@ -67,25 +66,26 @@ class _Installed(NamedTuple):
     case: Case
 
 
-class StoredSession(Session):
-    """A session that runs a stored operation.
+def task_again(
+    program: Program, was: Task, device: Device, timeout_s: float | None, treatment: Treatment | None = None
+) -> Task:
+    """Makes a record's task for this device, on seeded data."""
+    budget = was.budget.model_copy(update={"timeout": timeout_s or was.budget.timeout})
+    task = make_task(program, was.problem.seeded(), device, budget, None, was.caches, treatment)
+    if task.refusal:
+        raise DeviceError(f"{device.id}: {task.refusal.reason}")
+    return task
 
-    `folder` is a temporary one. `catalog` holds the installed programs.
-    """
+
+class StoredSession(Session):
+    """A session that runs a stored operation. `folder` is a temporary one."""
 
     def __init__(
-        self, stored: StoredOperation, device: Device, budget: Budget, catalog: Catalog, folder: Path
+        self, stored: StoredOperation, device: Device, timeout_s: float | None, folder: Path
     ) -> None:
         self.stored = stored
-        self._catalog = catalog
-        self._cache = folder
         program = _as_program(stored)
-        was = stored.record.task
-        problem = was.problem.model_copy(update={"own_data": None})
-        task = make_task(program, problem, device, budget, caches=was.caches)
-        if task.refusal:
-            raise DeviceError(f"{device.id}: {task.refusal.reason}")
-        super().__init__(program, task, folder)
+        super().__init__(program, task_again(program, stored.record.task, device, timeout_s), folder)
         self._installed = self._agreeing_program()
         self.buffers_type = Buffers if self._installed else SpotCheckedBuffers
 
@@ -102,7 +102,7 @@ class StoredSession(Session):
         if self.quirks <= USUAL_DEVICE:
             return [usual]
         return make_cases(
-            program, problem, None, self._cache, self._baseline_of(program, problem), self.quirks
+            program, problem, None, self.results, self._baseline_of(program, problem), self.quirks
         )
 
     @cached_property
@@ -110,7 +110,7 @@ class StoredSession(Session):
         if not self._installed:
             return self.cases[0]
         program, problem, _ = self._installed
-        return fresh_case(program, problem, self._cache, self._baseline_of(program, problem), self.quirks)
+        return fresh_case(program, problem, self.results, self._baseline_of(program, problem), self.quirks)
 
     def recipe(self, candidate: Candidate) -> Recipe:
         """Returns the candidate's recipe, with the record's own source and build options."""
@@ -129,7 +129,7 @@ class StoredSession(Session):
         problem = self.task.problem
         tensors = self.stored.record.tensors
         with suppress(BadInput):  # it may be gone, or half edited
-            program = self._catalog.program(problem.program)
+            program = Catalog().program(problem.program)
             inputs = with_defaults(program.description, problem.inputs)
             problem = problem.model_copy(update={"inputs": inputs})
             now = {
@@ -138,7 +138,7 @@ class StoredSession(Session):
             }
             if now != {name: (t.shape, t.role, t.dtype) for name, t in tensors.items()}:
                 return None
-            (case,) = make_cases(program, problem, None, self._cache, self._baseline_of(program, problem))
+            (case,) = make_cases(program, problem, None, self.results, self._baseline_of(program, problem))
             if digests(case.inputs) != {name: t.digest for name, t in tensors.items() if t.role != "out"}:
                 return None
             if all(_agrees(case.expected[name], t.answer) for name, t in tensors.items() if t.answer):

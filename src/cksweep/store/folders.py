@@ -30,13 +30,18 @@ from cksweep.store.schema import (
     require_known_format,
 )
 from cksweep.support import layout
+from cksweep.support.groups import grouped
 
 
+@dataclass(eq=False)
 class Results:
-    """Records of both kinds, and those of each kind."""
+    """Records of both kinds, with all that a report shows beside them."""
 
     results: Sequence[Result]
-    other_results: Sequence[Result]  # of the same work under other restrictions, and no better
+    probes: Sequence[Record] = ()  # of the devices' limits
+    networks: Sequence[Network] = ()
+    visits: Mapping[str, list[Transferred]] = field(default_factory=dict)  # the transfers, by task key
+    other_results: Sequence[Result] = ()  # of the same work under other restrictions, and no better
 
     @cached_property
     def records(self) -> list[Record]:
@@ -53,7 +58,7 @@ class Results:
         return [each for each in self.results if isinstance(each, ModelRecord)]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class Folder(Results):
     """A results folder's current records, one for each device and `slot`.
 
@@ -61,13 +66,8 @@ class Folder(Results):
     """
 
     path: Path
-    results: Sequence[Result]
-    probes: Sequence[Record] = ()  # of the devices' limits
-    networks: Sequence[Network] = ()
-    visits: Mapping[str, list[Transferred]] = field(default_factory=dict)  # the transfers, by task key
     recorded: bool = False  # a packed run, whose records have no files until it is unpacked
     hardware: str = ""  # what its maker says of a recorded run's machine
-    other_results: Sequence[Result] = ()
 
     def file(self, record: Result) -> Path | None:
         """Returns the record's file.
@@ -93,6 +93,11 @@ def slot(task: AnyTask) -> str:
     return digest([work, task.treatment.cell]) if task.treatment.cell else work
 
 
+def place(record: Result) -> tuple[str, str]:
+    """Returns a record's device and `slot`, for which a folder has one current record."""
+    return record.task.device.id, slot(record.task)
+
+
 def note_asked(plan: Plan) -> None:
     """Makes the plan's records the current ones, even where they are older than others of their problems.
 
@@ -114,7 +119,7 @@ def read_sweep(plan: Plan) -> Folder:
     with uncollected():
         records = gathered(_light(any_outcome(task, plan.results)) for task in plan.tasks)
         probes = [_light(outcome(task, plan.results)) for task in plan.probes]
-    sweep = Folder(plan.results, records, probes, plan.networks)
+    sweep = Folder(records, probes, plan.networks, path=plan.results)
     if not plan.portability:
         return sweep
     # An earlier release counted whole models among the winners that name a file of transfers.
@@ -132,18 +137,13 @@ def read_folder(path: Path) -> Folder:
         raise BadInput(f"{path}: {'not a folder' if path.exists() else 'no such folder'}")
     if (path / RUN).is_file():
         run = read_run(path)
+        results = gathered(run.records)
         return Folder(
-            path,
-            gathered(run.records),
-            run.probes,
-            run.networks,
-            run.visits,
-            recorded=True,
-            hardware=run.hardware,
+            results, run.probes, run.networks, run.visits, path=path, recorded=True, hardware=run.hardware
         )
     if not has_results(path) and has_results(path / "results"):
         path = path / "results"
-    sweep = _last_sweep(path)
+    sweep = read_sweep(saved_plan(path))
     planned = {id(record) for record in sweep.results}
     probing = {id(record) for record in sweep.probes}
     suite = {(entry["program"], entry["name"]) for entry in load_suite(PROBE_SUITE).problems}
@@ -164,11 +164,6 @@ def read_folder(path: Path) -> Folder:
     kept = {r.task.key for r in records if id(r) in planned}
     transfers = {key: outcomes for key, outcomes in sweep.visits.items() if key in kept}
     return replace(sweep, results=records, probes=probes, visits=transfers, other_results=others)
-
-
-def planned_keys(path: Path) -> set[str]:
-    """Returns the keys of the last sweep's tasks."""
-    return {record.task.key for record in _last_sweep(path).records}
 
 
 def has_results(path: Path) -> bool:
@@ -209,9 +204,7 @@ def _histories(path: Path, sweep: Folder) -> list[list[Result]]:
             moments = [datetime.fromtimestamp(dated.stat().st_mtime, UTC)]
         return max(moments), len(record.trials) if isinstance(record, Record) else 0
 
-    slots: dict[tuple[str, str], list[Path]] = {}
-    for file, record in found.items():
-        slots.setdefault((record.task.device.id, slot(record.task)), []).append(file)
+    slots = grouped(found, lambda file: place(found[file]))
     for files in slots.values():
         if len(files) > 1:
             files.sort(key=recency, reverse=True)
@@ -257,17 +250,16 @@ def _beats(record: Result, other: Result | None) -> bool:
     return alike and record.best.ci_high_s < other.best.ci_low_s
 
 
-def _last_sweep(path: Path) -> Folder:
+def saved_plan(results: Path) -> Plan:
+    """Reads the plan of a folder's last sweep. It is empty if there was none."""
+    path = results / layout.PLAN
     try:
-        plan = Plan.model_validate_json((path / layout.PLAN).read_bytes())
+        return Plan.model_validate_json(path.read_bytes()).model_copy(update={"results": results})
     except FileNotFoundError:
-        return Folder(path, [])
+        pass
     except ValueError:
-        warn(
-            f"{path / layout.PLAN} is damaged, so the last sweep's networks and refused problems are left out"
-        )
-        return Folder(path, [])
-    return read_sweep(plan.model_copy(update={"results": path}))
+        warn(f"{path} is damaged, so the last sweep's networks and refused problems are left out")
+    return Plan(results=results, tasks=[])
 
 
 def _asked(path: Path) -> dict[str, str]:
@@ -291,8 +283,6 @@ def note_networks(plan: Plan) -> None:
     if not plan.networks:
         return
     names = {network.name for network in plan.networks}
-    last = Plan(results=plan.results, tasks=[])
-    with suppress(FileNotFoundError, ValueError):
-        last = Plan.model_validate_json((plan.results / layout.PLAN).read_bytes())
+    last = saved_plan(plan.results)
     networks = [*(network for network in last.networks if network.name not in names), *plan.networks]
     write_text(plan.results / layout.PLAN, last.model_copy(update={"networks": networks}).model_dump_json())

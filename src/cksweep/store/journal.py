@@ -43,9 +43,7 @@ class Journal:
         self._expired: defaultdict[str, set[str]] = defaultdict(set)  # trials that one search is to run again
         self._spoiled: set[str] = set()  # trials from a busy machine, which every search is to run again
         self._winners: dict[str, Winner] = {}
-        self._libraries: dict[
-            tuple[str, Library], LibraryRun
-        ] = {}  # by the final that they were held against
+        self._libraries: dict[tuple[str, Library], LibraryRun] = {}  # by the final that each ran beside
         self._read = 0  # bytes
         self._open_line = False  # whether the file ends in the middle of a line, as after a kill
         self.catch_up()
@@ -126,9 +124,8 @@ class Journal:
 
     @property
     def has_failures(self) -> bool:
-        return any(each.failed for each in self.trials.values()) or any(
-            run.failed for run in self._libraries.values()
-        )
+        outcomes: list[Trial | LibraryRun] = [*self.trials.values(), *self._libraries.values()]
+        return any(each.failed for each in outcomes)
 
     @property
     def has_busy_times(self) -> bool:

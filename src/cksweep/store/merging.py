@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import Plan
 from cksweep.files import digest, replacing, write_text
-from cksweep.store.folders import Folder, has_results, note_asked, read_folder, slot
+from cksweep.store.folders import Folder, has_results, note_asked, place, read_folder
 from cksweep.store.journal import Journal
 from cksweep.store.packed import RUN
 from cksweep.store.recorded import recorded_runs
@@ -45,7 +45,7 @@ def read_given(paths: Sequence[Path], results: Path) -> list[Folder]:
 
 def merge_all(given: Sequence[Folder], results: Path, *, join_recorded: bool) -> Holdings:
     """Merges these folders into `results`, whose lock the caller holds. Recorded runs are not copied."""
-    own = _read(results) if has_results(results) else Folder(results, [])
+    own = _read(results) if has_results(results) else Folder([], path=results)
     copies = [merge(folder, results) for folder in given if not folder.recorded]
     just_copied = {copy.path: copy for copy in copies}
     merged = [just_copied.get(path) or _read(path) for path in merged_paths(results)]
@@ -74,14 +74,10 @@ def merged_paths(results: Path) -> list[Path]:
     return [path for path in sorted((results / layout.MERGED).glob("*")) if has_results(path)]
 
 
-def folder_name(path: Path) -> str:
-    """Makes a short, plain name for a folder from its path.
-
-    Most results folders are called results, so then the one above says more.
-    """
+def _folder_name(path: Path) -> str:
+    """Names a folder by its path. Most are called results, so then the one above says more."""
     path = path.resolve()
-    name = path.parent.name if path.name == "results" else path.name
-    return public_name(name)
+    return public_name(path.parent.name if path.name == "results" else path.name)
 
 
 def public_name(name: str) -> str:
@@ -102,7 +98,7 @@ def merge(folder: Folder, results: Path) -> Folder:
     Of an earlier copy from that path, the records that they do not replace stay.
     """
     origin = digest(str(folder.path.resolve()))
-    target = place_for(folder_name(folder.path), origin, results)
+    target = place_for(_folder_name(folder.path), origin, results)
     whole = _over(folder, read_folder(target)) if has_results(target) else folder
     _write_records(folder, target)
     write_text(target / ORIGIN, origin)
@@ -126,20 +122,20 @@ def require_plain_names(folder: Folder) -> None:
 
 def place_for(name: str, origin: str, results: Path) -> Path:
     """Returns the first of `name`, `name-2` and so on that is free, or that holds a copy from this origin."""
-    place = results / layout.MERGED / name
+    path = results / layout.MERGED / name
     number = 1
-    while (place / ORIGIN).exists() and (place / ORIGIN).read_text() != origin:
+    while (path / ORIGIN).exists() and (path / ORIGIN).read_text() != origin:
         number += 1
-        place = place.with_name(f"{name}-{number}")
-    return place
+        path = path.with_name(f"{name}-{number}")
+    return path
 
 
 def _over(new: Folder, old: Folder) -> Folder:
     """Lays `new` over `old`, whose records stay only for the devices and shapes that `new` lacks."""
 
     def kept(earlier: Iterable[AnyResult], later: Sequence[Result]) -> list[AnyResult]:
-        slots = {(r.task.device.id, slot(r.task)) for r in later}
-        return [r for r in earlier if (r.task.device.id, slot(r.task)) not in slots]
+        taken = set(map(place, later))
+        return [record for record in earlier if place(record) not in taken]
 
     records = kept(old.results, new.results)
     transfers = {r.task.key: old.visits[r.task.key] for r in records if r.task.key in old.visits}

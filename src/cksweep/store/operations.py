@@ -93,15 +93,17 @@ def pack_attempts(attempts: dict[str, Attempt]) -> str:
     return base64.b64encode(zlib.compress(ATTEMPTS.dump_json(attempts))).decode() if attempts else ""
 
 
-def attempt_of(record: Record, trial: Trial) -> Attempt | None:
-    """Returns what a trial built and launched, if the record holds that."""
-    if trial.failed or not record.packed_attempts:
-        return record.attempts.get(trial.name)
+def unpack_attempts(packed: str) -> dict[str, Attempt]:
     try:
-        text = zlib.decompressobj().decompress(base64.b64decode(record.packed_attempts), MAX_UNPACKED)
-        return ATTEMPTS.validate_json(text).get(trial.name)
+        return ATTEMPTS.validate_json(zlib.decompressobj().decompress(base64.b64decode(packed), MAX_UNPACKED))
     except (ValueError, zlib.error):
         raise BadInput("the record is damaged: its trials' launches cannot be read") from None
+
+
+def attempt_of(record: Record, trial: Trial) -> Attempt | None:
+    """Returns what a trial built and launched, if the record holds that."""
+    is_packed = record.packed_attempts and not trial.failed
+    return (unpack_attempts(record.packed_attempts) if is_packed else record.attempts).get(trial.name)
 
 
 def stored_operation(record: Record, result: Winner | Trial) -> StoredOperation:

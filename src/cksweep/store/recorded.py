@@ -55,22 +55,13 @@ def record_run(folder: Folder, devices: Iterable[Device], target: Path, hardware
         is_finished = bool(record.is_finished or record.task.refusal)
         return record.task.device.id in ids and is_finished and not record.task.problem.own_data
 
-    folder = Scrubber(folder.results).folder(folder)
-    records = [*filter(is_publishable, spread(folder.results))]
+    folder = Scrubber(folder.results).results(folder)
+    records = cast("list[AnyRecord]", [*filter(is_publishable, spread(folder.results))])
     probes = [*filter(is_publishable, folder.probes)]
     if not any(record.best for record in records):
         raise BadInput(f"{folder.path} has no winner on seeded data to record")
-    transfers = {
-        r.task.key: folder.visits[r.task.key]
-        for r in folder.records
-        if r.task.device.id in ids and r.task.key in folder.visits
-    }
-    run = Run(
-        hardware=hardware,
-        records=cast("list[AnyRecord]", records),
-        probes=probes,
-        networks=folder.networks,
-        visits=transfers,
-    )
+    keys = [record.task.key for record in folder.records if record.task.device.id in ids]
+    visits = {key: folder.visits[key] for key in keys if key in folder.visits}
+    run = Run(hardware=hardware, records=records, probes=probes, networks=folder.networks, visits=visits)
     write_run(run, target)
     return run

@@ -12,6 +12,7 @@ from cksweep.problems.problem import MODEL
 from cksweep.store.journal import Journal
 from cksweep.store.schema import AnyResult, ModelRecord, Record, Result, Transfers, require_known_format
 from cksweep.support import layout
+from cksweep.support.groups import grouped
 
 Stored = TypeVar("Stored", bound=Result | Transfers)
 
@@ -66,12 +67,7 @@ def _outcome(kind: type[AnyResult], task: AnyTask, results: Path) -> AnyResult:
 
 def families(records: Iterable[Record]) -> list[list[Record]]:
     """Groups the records by device, program and dtype, and by the levels of any factors."""
-    groups: dict[tuple[str, ...], list[Record]] = {}
-    for record in records:
-        task = record.task
-        key = task.device.id, task.problem.program, task.problem.dtype, task.treatment.cell
-        groups.setdefault(key, []).append(record)
-    return list(groups.values())
+    return [*grouped(records, lambda record: (record.task.device.id, *record.task.kind)).values()]
 
 
 def _winners_digest(records: Sequence[Result]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 
 from cksweep.store.schema import AnyResult, Result
+from cksweep.support.groups import grouped
 
 
 def series(record: Result) -> Hashable:
@@ -16,9 +17,7 @@ def gathered(records: Iterable[AnyResult], key: Callable[[Result], Hashable] = s
     records = list(records)
     if all(record.task.treatment.repetition == 1 for record in records):
         return records
-    groups: dict[Hashable, list[AnyResult]] = {}
-    for record in sorted(records, key=lambda each: each.task.treatment.repetition):
-        groups.setdefault(key(record), []).append(record)
+    groups = grouped(sorted(records, key=lambda each: each.task.treatment.repetition), key)
     return [_standing_for(runs) for runs in groups.values() if runs[0].task.treatment.repetition == 1]
 
 

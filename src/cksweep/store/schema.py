@@ -131,6 +131,10 @@ class Measurement(Doubted):
     yardstick_s: Seconds | None = None  # the time of a fixed kernel during the final
 
     @property
+    def time(self) -> Summary:
+        return Summary(self.median_s, self.ci_low_s, self.ci_high_s)
+
+    @property
     def is_checked(self) -> bool:
         return True
 

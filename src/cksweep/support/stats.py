@@ -17,6 +17,10 @@ class Summary(NamedTuple):
     low: float
     high: float
 
+    def over(self, other: "Summary") -> "Summary":
+        """Returns the ratio to another, between the extremes that the two intervals allow."""
+        return Summary(self.median / other.median, self.low / other.high, self.high / other.low)
+
 
 EQUAL = Summary(1.0, 1.0, 1.0)
 

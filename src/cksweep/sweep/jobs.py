@@ -17,7 +17,7 @@ from cksweep.errors import BadInput, CksweepError, DeviceError, exit_on_error
 from cksweep.experiments.plan import AnyTask, Plan, Task, result_key
 from cksweep.inference.completing import complete
 from cksweep.report.roofline import probes_by_device
-from cksweep.store.folders import Folder
+from cksweep.store.folders import Results
 from cksweep.store.journal import Journal
 from cksweep.store.records import any_outcome, outcome
 from cksweep.store.repetitions import gathered
@@ -40,7 +40,7 @@ def tune_all_job(plan: Plan, device_id: str) -> None:
     probes = [outcome(task, plan.results) for task in plan.probes if task.device.id == device_id]
     results = [any_outcome(task, plan.results) for task in tasks]
     if own := probes_by_device(probes).get(device_id):
-        again = [probe.task for probe in own.refuted(Folder(plan.results, results).records)]
+        again = [probe.task for probe in own.refuted(Results(results).records)]
         reopen_all(again, plan.results, fresh=True, retry_failed=False)
         _tune(again, plan.results)
     if faults := dict.fromkeys(record.message for record in results if not record.is_finished):

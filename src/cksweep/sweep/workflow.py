@@ -13,7 +13,7 @@ from cksweep.devices.device import LOCAL
 from cksweep.devices.selection import claims
 from cksweep.errors import BadInput, exit_on_error, printable, warn
 from cksweep.experiments.experiment import Experiment, load_experiment, module_experiment
-from cksweep.experiments.plan import AnyTask, Plan
+from cksweep.experiments.plan import AnyTask
 from cksweep.experiments.planner import plan_experiment
 from cksweep.files import digest, locked, write_text
 from cksweep.report.grid import Grid
@@ -21,7 +21,7 @@ from cksweep.report.output.ending import end_report
 from cksweep.report.output.progress import Watcher
 from cksweep.report.output.terminal import console, say
 from cksweep.report.publish import write_reports
-from cksweep.store.folders import note_asked
+from cksweep.store.folders import note_asked, saved_plan
 from cksweep.store.records import any_outcome, outcome, read_transfers
 from cksweep.store.repetitions import gathered
 from cksweep.store.reuse import current_result, is_quiet_for, needs_tuning, reopen_all
@@ -64,13 +64,6 @@ def _cluster(workflow: Any) -> Cluster | None:
     return Cluster(launcher, texts(settings.default_resources)) if launcher else None
 
 
-def _saved_plan(results: Path) -> Plan:
-    """Reads the main process's plan. There is none if it runs only rules of the user's own."""
-    if (results / layout.PLAN).exists():
-        return Plan.model_validate_json((results / layout.PLAN).read_bytes())
-    return Plan(results=results, tasks=[])
-
-
 class Sweep:
     """One run of an experiment, as the Snakemake rules see it.
 
@@ -89,8 +82,8 @@ class Sweep:
                 self.plan = plan_experiment(experiment, _cluster(workflow))
                 if self.plan.size:
                     say(console(stderr=True), self.plan.size)
-            else:  # a cluster's node parses the Snakefile again, to run one job
-                self.plan = _saved_plan(Path(experiment.results).expanduser())
+            else:  # a cluster's node parses the Snakefile again, to run one job, which may be the user's own
+                self.plan = saved_plan(Path(experiment.results).expanduser())
         self._workflow = workflow
         self._again = {"fresh": experiment.fresh, "retry_failed": experiment.retry_failed}
         self._open = ExitStack()
@@ -185,8 +178,7 @@ class Sweep:
     def _has_transfers(self) -> bool:
         """Says whether any winner has another device or shape to run on."""
         tasks = [task for task in self.plan.tunings if task.treatment.repetition == 1]
-        kinds = {(task.problem.program, task.problem.dtype, task.treatment.cell) for task in tasks}
-        return self.plan.portability and len(kinds) < len(tasks)
+        return self.plan.portability and len({task.kind for task in tasks}) < len(tasks)
 
     @cached_property
     def _markers(self) -> Path:

@@ -17,7 +17,7 @@ from cksweep.report import cells, model_tables, portability
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid, differences
 from cksweep.report.html.commands import ReproducingCommands, shown_results
-from cksweep.report.importance import Effect
+from cksweep.report.importance import importance
 from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
 from cksweep.report.ranking import comparable, ranked
 from cksweep.report.roofline import SHARE
@@ -61,34 +61,22 @@ class Cell(NamedTuple):
     ties: int = 0
     constants: Sequence[str] = ()
     shareNote: int = 0
-    errors: Sequence[
-        tuple[int, float | None, float | None]
-    ] = ()  # each variant's and library's name, time, error
+    errors: Sequence[tuple[int, float | None, float | None]] = ()  # by variant and library: name, time, error
 
 
-def page(
-    grid: Grid,
-    results: Path,
-    effects: Mapping[tuple[str, str], list[Effect]],
-    text_tables: Sequence[Table],
-    fallback: Sequence[Table],
-) -> str:
+def page(grid: Grid, results: Path, text_tables: Sequence[Table], fallback: Sequence[Table]) -> str:
     """Returns the text of report.html. `fallback` is shown to a reader who has scripts switched off."""
-    data = _Data(grid, results).document(effects, text_tables)
-    script = "\n".join(_read(f"{name}.js") for name in SCRIPTS.split())
-    template = jinja2.Environment(autoescape=True).from_string(_read("page.html"))
+    data = _Data(grid, results).document(text_tables)
+    script = "\n".join(read_source(TEMPLATES / f"{name}.js") for name in SCRIPTS.split())
+    template = jinja2.Environment(autoescape=True).from_string(read_source(TEMPLATES / "page.html"))
     return template.render(
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        style=_read("page.css"),
+        style=read_source(TEMPLATES / "page.css"),
         answer=answer(grid),
         tables=[table for table in fallback if table.rows],
     )
-
-
-def _read(name: str) -> str:
-    return read_source(TEMPLATES / name)
 
 
 def _short(value: float | None, digits: int = 5) -> float | None:
@@ -144,9 +132,7 @@ class _Data:
         self._columns = {device.id: at for at, device in enumerate(self._grid.devices)}
         self._texts = {"": 0}
 
-    def document(
-        self, effects: Mapping[tuple[str, str], list[Effect]], text_tables: Sequence[Table]
-    ) -> dict[str, Any]:
+    def document(self, text_tables: Sequence[Table]) -> dict[str, Any]:
         rows: list[Sequence[AnyRecord]] = [*self._grid.rows, *self._grid.model_rows]
         is_alike = not any(any(numbers.values()) for numbers in self._grid.likeness)
         return {
@@ -164,7 +150,7 @@ class _Data:
             "transfersInWords": portability.in_words(self._live.basis),
             "effects": [
                 {"device": self._columns[id_], "program": program, "found": [e._asdict() for e in found]}
-                for (id_, program), found in effects.items()
+                for (id_, program), found in importance(self._grid).items()
             ],
             "tables": _as_json(text_tables),
             "texts": list(self._texts),
@@ -253,11 +239,9 @@ class _Data:
                 doubts=best.doubts,
                 error=_short(best.error, 2),
             )
-        return (
-            self._of_model(cell, record)
-            if isinstance(record, ModelRecord)
-            else self._of_problem(cell, record)
-        )
+        if isinstance(record, ModelRecord):
+            return self._of_model(cell, record)
+        return self._of_problem(cell, record)
 
     def _of_model(self, cell: Cell, record: ModelRecord) -> Cell:
         return cell._replace(

@@ -16,6 +16,7 @@ from cksweep.report.grid import Grid, differences
 from cksweep.report.studies.rows import RowGroup, columns_of, row_groups
 from cksweep.store.schema import ModelRecord, Record, Result
 from cksweep.support import layout
+from cksweep.support.groups import grouped
 
 COLUMNS = """
     device device_name program problem dtype status variant config median_s ci_low_s ci_high_s gflops
@@ -50,10 +51,8 @@ def write_tables(grid: Grid, results: Path) -> None:
             lines[id(record)] = line(_row(grid, record) | unlike)
     for record in grid.other_results:
         lines[id(record)] = line(_row(grid, record))
-    sheets: dict[Path, list[Result]] = {path: [] for path in (*names.values(), results / layout.MAIN_TABLE)}
-    for record in (*grid.results, *grid.other_results):
-        sheets[names[record.task.device.id]].append(record)
-        sheets[results / layout.MAIN_TABLE].append(record)
+    listed = [*grid.results, *grid.other_results]
+    sheets = {results / layout.MAIN_TABLE: listed} | grouped(listed, lambda each: names[each.task.device.id])
     for path, records in sheets.items():
         write_text(path, _line(columns) + "".join(lines[id(record)] for record in records))
     for name, groups in row_groups(grid).items():
@@ -66,8 +65,8 @@ def _write_transfers_table(grid: Grid, results: Path) -> None:
     """Writes how each winner did on each device, if there are several."""
     (results / layout.TRANSFER_TABLE).unlink(missing_ok=True)
     if len(grid.devices) > 1:
-        text = _line(portability.TRANSFER_COLUMNS) + _csv(portability.transfer_rows(grid))
-        write_text(results / layout.TRANSFER_TABLE, text)
+        rows = [portability.TRANSFER_COLUMNS, *portability.transfer_rows(grid)]
+        write_text(results / layout.TRANSFER_TABLE, "".join(map(_line, rows)))
 
 
 def _study_table(name: str, groups: Sequence[RowGroup]) -> Iterator[str]:
@@ -81,10 +80,6 @@ def _study_table(name: str, groups: Sequence[RowGroup]) -> Iterator[str]:
         start = _line([*map(common.get, before), None]).removesuffix("\n")
         end = _line([None, *map(common.get, after)]) if after else "\n"
         yield "".join([start + _line(map(row.get, own))[:-1] + end for row in rows])
-
-
-def _csv(rows: Iterable[Iterable[object]]) -> str:
-    return "".join(map(_line, rows))
 
 
 def _line(row: Iterable[object]) -> str:

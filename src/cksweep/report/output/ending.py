@@ -6,12 +6,14 @@ from pathlib import Path
 
 from rich.text import Text
 
-from cksweep.errors import printable
+from cksweep.errors import printable, warn
+from cksweep.report import cells
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.output.terminal import GAP, console, say, show
 from cksweep.report.sections import model_summary, summary
 from cksweep.report.tables import Table
+from cksweep.store.schema import Result
 from cksweep.support import layout
 
 MAX_SHOWN_ROWS = 100  # a longer table is only in the files
@@ -34,6 +36,13 @@ def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
     show(*first, *summary(grid))
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
     _conclude(grid, f"For the charts, run `cksweep report{option}` and open {results / layout.HTML_REPORT}.")
+
+
+def warn_of_failures(records: Sequence[Result]) -> None:
+    """Names each task without a result, for a command that prints no table."""
+    for record in records:
+        if not record.best:
+            warn(f"{record.task.device.id}: {cells.title(record)}: {record.status}: {record.message}")
 
 
 def _what_to_open(results: Path) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cksweep.store.objective import contenders, cost
 from cksweep.store.schema import LibraryRun, Record, Result, Trial, Winner
+from cksweep.support.groups import grouped
 from cksweep.support.stats import Summary
 
 
@@ -36,16 +37,10 @@ def variant_bests(record: Record) -> dict[str, VariantBest]:
     found: dict[str, list[Trial | Winner]] = {}
     quiet_runs = [run for run in record.runs if not (run.best and run.best.is_busy)]
     for run in quiet_runs if any(run.best for run in quiet_runs) else record.runs:
-        by_variant: dict[str, list[Trial]] = {}
-        for trial in run.trials:
-            if trial.median_s and not (wrong and trial.name in wrong):
-                by_variant.setdefault(trial.variant, []).append(trial)
-        finals = {
-            best.variant: best
-            for best in (run.best_plain, run.best)
-            if best and not (wrong and best.name in wrong)
-        }
-        for variant, trials in by_variant.items():
+        passed = (trial for trial in run.trials if trial.median_s and not (wrong and trial.name in wrong))
+        winners = (best for best in (run.best_plain, run.best) if best and best.name not in wrong)
+        finals = {best.variant: best for best in winners}
+        for variant, trials in grouped(passed, lambda trial: trial.variant).items():
             best = finals.get(variant) or min(contenders(trials), key=lambda t: cost(t, treatment))
             found.setdefault(variant, []).append(best)
     return {
@@ -56,10 +51,7 @@ def variant_bests(record: Record) -> dict[str, VariantBest]:
 
 def library_runs(record: Result) -> list[LibraryRun]:
     """Returns a run for each library. A failure in any repetition stands for all of them."""
-    found: dict[str, list[LibraryRun]] = {}
-    for run in record.runs:
-        for each in run.libraries:
-            found.setdefault(each.name, []).append(each)
+    found = grouped((each for run in record.runs for each in run.libraries), lambda each: each.name)
     return [
         next((each for each in runs if not each.time), None) or _together(runs) for runs in found.values()
     ]

@@ -29,16 +29,8 @@ class RowGroup(NamedTuple):
     rows: list[DataRow]
 
 
-def study_rows(grid: Grid) -> dict[str, list[DataRow]]:
-    """Returns the rows of each of the three tables, by its name."""
-    tables = row_groups(grid)
-    return {
-        name: [common | row for common, rows in groups for row in rows] for name, groups in tables.items()
-    }
-
-
 def row_groups(grid: Grid) -> dict[str, list[RowGroup]]:
-    """Returns the same rows in groups, none of which is empty."""
+    """Returns the rows of each of the three tables by its name, in groups of which none is empty."""
     tables: dict[str, list[RowGroup]] = {name: [] for name in COLUMNS}
     for record in (*grid.results, *grid.other_results):
         task, problem = record.task, record.task.problem

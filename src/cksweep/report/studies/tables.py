@@ -48,16 +48,10 @@ def factor_effects(grid: Grid) -> Iterator[FactorEffect]:
         for level, (device, groups) in itertools.product(others, columns):
             pairs = [(group[level], group[first]) for group in groups if level in group and first in group]
             if pairs:
-                time = cells.mean(_ratio(*pair) for pair in pairs)
+                time = cells.mean(own.time.over(other.time) for own, other in pairs)
                 is_checked = all(best.is_checked for pair in pairs for best in pair)
                 about = name, str(level) or "none", str(first) or "none"
                 yield FactorEffect(*about, device, time, len(pairs), is_checked)
-
-
-def _ratio(own: Winner, other: Winner) -> Summary:
-    return Summary(
-        own.median_s / other.median_s, own.ci_low_s / other.ci_high_s, own.ci_high_s / other.ci_low_s
-    )
 
 
 def factors(grid: Grid) -> Table:
@@ -84,9 +78,8 @@ def _matched(records: Sequence[Record], factor: str) -> list[dict[Setting, Winne
         levels = dict(record.task.treatment.factors)
         if record.best and not record.best.is_busy and factor in levels:
             level = levels.pop(factor)
-            groups.setdefault((shape(record.task.problem), frozenset(levels.items())), {})[level] = (
-                record.best
-            )
+            all_else = shape(record.task.problem), frozenset(levels.items())
+            groups.setdefault(all_else, {})[level] = record.best
     return list(groups.values())
 
 

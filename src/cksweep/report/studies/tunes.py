@@ -9,14 +9,14 @@ from cksweep.experiments.plan import Task
 from cksweep.report import cells
 from cksweep.report.tables import Table
 from cksweep.store.schema import Record
+from cksweep.support.groups import grouped
 
 
 def tune_tables(records: Sequence[Record], named: Sequence[AppliedTune]) -> Iterator[Table]:
     """Yields two tables for each device: the tunes' times, and what each tune ran as."""
     tags = [*dict.fromkeys(tune.tag for tune in named)]
-    pairs = list(zip(records, named, strict=True))
-    for device in dict.fromkeys(record.task.device.id for record in records):
-        own = [(record, tune) for record, tune in pairs if record.task.device.id == device]
+    pairs = zip(records, named, strict=True)
+    for device, own in grouped(pairs, lambda pair: pair[0].task.device.id).items():
         own_records = [record for record, _ in own]  # each problem's tunes follow one another
         rows = [_times(own_records[at : at + len(tags)]) for at in range(0, len(own), len(tags))]
         note = (
@@ -51,15 +51,8 @@ def _details(record: Record, named: AppliedTune) -> list[str]:
     only = record.task.restriction
     error = cells.error(record.best.error) if record.best else ""
     note = "; ".join(filter(None, [named.note, record.message]))
-    return [
-        cells.title(record),
-        named.tag,
-        record.status,
-        only.variant or "",
-        config_text(only.fixed),
-        error,
-        note,
-    ]
+    ran_as = [only.variant or "", config_text(only.fixed)]
+    return [cells.title(record), named.tag, record.status, *ran_as, error, note]
 
 
 def fastest_tunes(records: Sequence[Record]) -> list[Task]:

@@ -1,19 +1,19 @@
 """Scrubs every field of stored results that can hold something private."""
 
-import base64
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
+from cksweep.errors import BadInput
 from cksweep.experiments.plan import AnyTask
-from cksweep.problems.network import Network
 from cksweep.problems.problem import WholeModel
-from cksweep.store.folders import Folder
-from cksweep.store.operations import ATTEMPTS, MAX_UNPACKED, pack_attempts
-from cksweep.store.schema import AnyResult, Record, Result, Transferred
+from cksweep.store.folders import Results
+from cksweep.store.operations import pack_attempts, unpack_attempts
+from cksweep.store.schema import AnyResult, Record, Result
 from cksweep.store.scrubbing.texts import TextScrubber, public_device, public_path
+
+Held = TypeVar("Held", bound=Results)
 
 
 class Scrubber(TextScrubber):
@@ -27,18 +27,18 @@ class Scrubber(TextScrubber):
         self._all_launches = all_launches
         self._scrubbed: dict[int, tuple[Result, Any]] = {}  # by id(), which holding a record keeps unique
 
-    def folder(self, folder: Folder) -> Folder:
-        return replace(folder, **self.contents(folder))
-
-    def contents(self, holder: Any) -> dict[str, Any]:
-        """Returns the scrubbed fields that a `Folder` and a report's grid both have."""
-        return {
-            "results": [*map(self.record, holder.results)],
-            "probes": [*map(self.record, holder.probes)],
-            "other_results": [*map(self.record, holder.other_results)],
-            "networks": [*map(self._network, holder.networks)],
-            "visits": self._transfers(holder.visits),
-        }
+    def results(self, held: Held) -> Held:
+        """Scrubs a folder, or a report's grid."""
+        return replace(
+            held,
+            results=[*map(self.record, held.results)],
+            probes=[*map(self.record, held.probes)],
+            other_results=[*map(self.record, held.other_results)],
+            networks=[
+                each.model_copy(update={"name": str(public_path(each.name))}) for each in held.networks
+            ],
+            visits={key: self._with_messages(runs) for key, runs in held.visits.items()},
+        )
 
     def record(self, record: AnyResult) -> AnyResult:
         """Scrubs a record once, since a report finds the same record in two grids by its identity."""
@@ -94,12 +94,6 @@ class Scrubber(TextScrubber):
     def _settings(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.setting(v) if isinstance(v, str) else v for name, v in values.items()}
 
-    def _network(self, network: Network) -> Network:
-        return network.model_copy(update={"name": str(public_path(network.name))})
-
-    def _transfers(self, transfers: Mapping[str, list[Transferred]]) -> dict[str, list[Transferred]]:
-        return {key: self._with_messages(outcomes) for key, outcomes in transfers.items()}
-
     def _with_messages(self, outcomes: Sequence[Any]) -> list[Any]:
         return [
             each.model_copy(update={"message": self.message(each.message)}) if each.message else each
@@ -111,8 +105,7 @@ class Scrubber(TextScrubber):
 
     def _packed_attempts(self, packed: str) -> str:
         if packed and self._all_launches:
-            with suppress(ValueError, zlib.error):  # `replay` makes damaged ones again from the program
-                text = zlib.decompressobj().decompress(base64.b64decode(packed), MAX_UNPACKED)
-                attempts = ATTEMPTS.validate_json(text)
+            with suppress(BadInput):  # `replay` makes damaged ones again from the program
+                attempts = unpack_attempts(packed)
                 return pack_attempts({name: self._with_options(each) for name, each in attempts.items()})
         return ""
