@@ -27,6 +27,8 @@ ADVICE = {
     "error leaves them out; scale the inputs down or use float32.",
     "underflow": "Underflow: much of the right answer is too small for float16 on this device, which flushes "
     "it to zero; use float32.",
+    "untuned": "Untuned: the run was stopped during the search, so this is its first answer, from each "
+    "layer's first start; run it again to go on.",
     "unchecked": "Unchecked: the command wrote no outputs, so its answer may be wrong, and it is never "
     "ranked above a checked one.",
 }

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-Doubt = Literal["busy", "noisy", "drifting", "overflow", "underflow", "unchecked"]
+Doubt = Literal["busy", "noisy", "drifting", "overflow", "underflow", "unchecked", "untuned"]
 STEADY = 0.05  # the most that an interval's half-width, or a drift, may be of the median
 
 

@@ -18,6 +18,7 @@ from cksweep.report.output.terminal import GAP, console, say
 from cksweep.store.journal import Journal
 from cksweep.store.records import any_outcome
 from cksweep.store.reuse import journal_of
+from cksweep.store.schema import ModelRecord
 
 INTERVAL_S = 0.5  # slow enough not to disturb a CPU's timings
 SILENCE_S = 8.0  # the longest without a line, where there are no bars
@@ -81,6 +82,14 @@ class Watcher:
             self._say(
                 forecast.forecast(self._plan, self._pending, self._expected_s, transfers=self._transfers)
             )
+
+    def first_answer(self, record: ModelRecord) -> None:
+        """Shows a model's time before any search."""
+        assert record.best
+        self._say(
+            f"{self._names[record.task.device.id]}: {cells.title(record)} is right, and takes "
+            f"{cells.duration(record.best.median_s)} untuned. The search goes on; Ctrl-C keeps this answer."
+        )
 
     def __enter__(self) -> Self:
         self.announce()
