@@ -206,6 +206,7 @@ SHAPES = [
     attention(1, 40, 70, 16, batch=2),
     conv(1, 16, 5, 6, 12, pad=1, residual=True, activation="silu", **NHWC, **HALF),
     qgemm(7, 37, 352, "q5_0", **HALF),
+    ("embed", {"m": 5, "n": 7, "k": 512, "format": "q3_k"}),
 ]
 
 

@@ -4,6 +4,7 @@ from cksweep.api import Config, Device, Inputs, Schedule, ceil_div, round_up
 
 from ..common.geometry import cpu_vector_width, flat, power_of_two
 from ..common.products.matrix import joined, packing
+from . import formats
 from .weights import PACKED, as_product, groups_of, on_packed
 
 MOST_STRIP_ROWS = 32
@@ -41,7 +42,7 @@ class Bytes:
 
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         return (
-            p.format != "f16"
+            p.format not in formats.PLAIN
             and p.k >= LEAST_INT8_K
             and config["TM"] <= p.m
             and config["BLOCKS"] < 2 * ceil_div(p.m, config["TM"])

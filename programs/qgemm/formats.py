@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cksweep.api import Array, Arrays, Config, Inputs, ceil_div
+from cksweep.api import Array, Arrays, Config, Inputs, Tensor, ceil_div
 
 Terms = tuple[Array, Array, Array]  # scales, levels and offsets, which broadcast to the weights
+# The levels that the nibbles of IQ4_NL and IQ4_XS stand for, of which 128 is zero.
+IQ4_LEVELS = np.array([1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241], np.uint8)
+PLAIN = {"f16": 2, "bf16": 2, "f32": 4}  # the formats that have no levels, with the bytes of a weight
 
 
 def _half(blocks: Array, at: int) -> Array:
@@ -40,12 +43,29 @@ def _q6_k(blocks: Array) -> Terms:
     return _about(32, scales[..., None], levels.reshape(-1, 16, 16))
 
 
+def _q2_k(blocks: Array) -> Terms:
+    scales, minima = _half(blocks, 80) * (blocks[:, :16] & 15), _half(blocks, 82) * (blocks[:, :16] >> 4)
+    return scales[..., None], _fields(blocks[:, 16:80], 2, 32).reshape(-1, 16, 16), -minima[..., None]
+
+
+def _q3_k(blocks: Array) -> Terms:
+    levels = _fields(blocks[:, 32:96], 2, 32) | _fields(blocks[:, :32], 1, 32) << 2
+    steps = _fields(blocks[:, 96:104], 4, 8) | _fields(blocks[:, 104:108], 2, 4) << 4
+    return _about(8, (_half(blocks, 108) * (steps - 32.0))[..., None], levels.reshape(-1, 16, 16) + 4)
+
+
+def _iq4_xs(blocks: Array) -> Terms:
+    steps = _fields(blocks[:, 4:8], 4, 1) | _fields(blocks[:, 2:4], 2, 1) << 4
+    levels = IQ4_LEVELS[_fields(blocks[:, 8:], 4, 16)].reshape(-1, 8, 32)
+    return _about(128, (_half(blocks, 0) * (steps - 32.0))[..., None], levels)
+
+
 class Format(NamedTuple):
     """What stored.h and packed.h need to know of a format, and how the reference reads its blocks."""
 
     block: int  # weights
     block_bytes: int
-    bits: int  # of a level
+    bits: int  # of a level, as it is repacked. Q3_K has 3 in the file, and the IQ4 formats 4
     group: int  # weights that share a scale and an offset
     factors: int  # floating-point numbers for a block
     steps: int  # small integers for a group, which multiply those or give its zero point
@@ -76,21 +96,42 @@ GGUF = {
         lambda b: _with_minima(b, _fields(b[:, 48:], 4, 32) | _fields(b[:, 16:48], 1, 32) << 4),
     ),
     "q6_k": Format(256, 210, 6, 16, 1, 1, _q6_k, factors_at=208),
+    "q2_k": Format(256, 84, 2, 16, 2, 2, _q2_k, factors_at=80),
+    "q3_k": Format(256, 110, 4, 16, 1, 1, _q3_k, factors_at=108),
+    "iq4_nl": Format(
+        *(32, 18, 8, 32, 1, 0), lambda b: _about(128, _half(b, 0), IQ4_LEVELS[_fields(b[:, 2:], 4, 16)])
+    ),
+    "iq4_xs": Format(256, 136, 8, 32, 1, 1, _iq4_xs),
 }
 
 
 def format_of(p: Inputs) -> Format:
     if p.format == "nbits":
         return Format(p.block, p.block * p.bits // 8, p.bits, min(p.block, 32), 1, int(p.zero_points))
-    if p.format == "f16":  # it has no levels, and each weight is a factor
+    if p.format in PLAIN:  # each weight is a factor
         block = math.gcd(p.k, 8)
-        return Format(block, 2 * block, 0, block, block, 0)
+        return Format(block, PLAIN[p.format] * block, 0, block, block, 0)
     return GGUF[p.format]
+
+
+def misfit(p: Inputs) -> str | None:
+    """Says so if a row is not whole blocks."""
+    block = format_of(p).block
+    if p.k % block:
+        return f"k is {p.k}, which is no multiple of the {block} weights in a block of {p.format}"
+    return None
+
+
+def weights_tensor(p: Inputs) -> Tensor:
+    about = format_of(p)
+    return Tensor(
+        (p.n, p.k // about.block * about.block_bytes), dtype="uint8", values=lambda: seeded_weights(p)
+    )
 
 
 def defines(p: Inputs) -> Config:
     about = format_of(p)
-    found = {f"IS_{name.upper()}": int(name == p.format) for name in (*GGUF, "f16", "nbits")}
+    found = {f"IS_{name.upper()}": int(name == p.format) for name in (*GGUF, *PLAIN, "nbits")}
     sizes = ("block", "block_bytes", "bits", "group", "factors", "steps", "factors_at", "has_minima")
     return found | {f"Q_{name.upper()}": getattr(about, name) for name in sizes}
 
@@ -99,13 +140,15 @@ def zero_point_bytes(p: Inputs) -> int:
     return ceil_div(p.k // p.block * p.bits, 8)
 
 
-def terms(p: Inputs, data: Arrays, rows: slice) -> Terms:
+def terms(p: Inputs, data: Arrays, rows: slice | Array) -> Terms:
     """Reads some rows of the weights."""
     about, w = format_of(p), np.ascontiguousarray(data["w"][rows])
     if about.terms:
         return about.terms(w.reshape(-1, about.block_bytes))
-    if p.format == "f16":
-        return w.view("<f2").astype(np.float64), np.ones(1), np.zeros(1)
+    if p.format == "bf16":  # the upper half of a float32
+        w = w.view("<u2").astype("<u4") << 16
+    if p.format in PLAIN:
+        return w.view("<f2" if p.format == "f16" else "<f4").astype(np.float64), np.ones(1), np.zeros(1)
     zero: int | Array = 1 << p.bits - 1
     if p.zero_points:
         zero = _fields(data["zero_points"][rows], p.bits, 1)[:, : p.k // p.block, None]
@@ -122,5 +165,9 @@ def seeded_weights(p: Inputs) -> Array:
         factors = largest * (2 * rng.random((count, about.factors), np.float32) - 1)
         if about.has_minima:  # an offset is as large as half of the levels
             factors[:, 1] *= 1 << about.bits - 1
-        blocks[:, about.factors_at :][:, : 2 * about.factors] = factors.astype("<f2").view(np.uint8)
+        if p.format == "bf16":
+            stored = (factors.view("<u4") >> 16).astype("<u2").view(np.uint8)
+        else:
+            stored = factors.astype("<f4" if p.format == "f32" else "<f2").view(np.uint8)
+        blocks[:, about.factors_at :][:, : stored.shape[1]] = stored
     return blocks.reshape(p.n, -1)

@@ -92,22 +92,26 @@ INLINE void take_step(float *sums, Ring *ring, Ring *last, __local const uchar *
 }
 
 // Stores a warp's 16 columns of y, from n0 on. Eight lanes fill 32 bytes of a row.
-INLINE void deliver(__global half *y, const float *sums, int m0, int n0) {
+INLINE void deliver(Q_TARGET, const float *sums, int m0, int n0) {
     const int lane = get_local_id(0) % 32, n = n0 + lane / 4 * 2;
     UNROLL for (int i = 0; i < BN / 4; i++) {
         const int m = m0 + i / 2 * 8 + lane % 4 * 2 + i % 2, at = i / 2 * 4 + i % 2;
         if ((M % BN != 0 && m >= M) || (N % 16 != 0 && n >= N)) continue;
+#if FINISHES_IN_PLACE
+        q_finish_pair(Q_TARGET_NAMES, m, n, (float2)(sums[at], sums[at + 2]));
+#else
         if (N % 2 == 0) {
             *(__global uint *)(y + m * N + n) = two_halves(sums[at], sums[at + 2]);
         } else {
             STORE(y, m * N + n, sums[at]);
             if (n + 1 < N) STORE(y, m * N + n + 1, sums[at + 2]);
         }
+#endif
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(2 * BM + 64, 1, 1)))
-void fused(__global const half *restrict x, Q_PACKED(restrict, const), __global half *restrict y, __global uint4 *parts,
+void fused(__global const half *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict), __global uint4 *parts,
            __global uint *counters, __global uchar *maps) {
     __local uchar memory[STAGES * (STAGE_BYTES + 16)] __attribute__((aligned(1024)));
     const uint stages = from_first_lane(LOCAL_ADDRESS(memory)), barriers = stages + STAGES * STAGE_BYTES;
@@ -132,6 +136,7 @@ void fused(__global const half *restrict x, Q_PACKED(restrict, const), __global 
         return;
     }
 
+    Q_FACTOR_ALONE
     Ring ring = {0, 0}, last = ring;
     FOR_OWN_JOBS(number) {
         float sums[KEPT];
@@ -147,6 +152,6 @@ void fused(__global const half *restrict x, Q_PACKED(restrict, const), __global 
 
         const Job job = job_number(number);
         const int n0 = job.row + 16 * warp;
-        if (n0 < N && join_parts(sums, parts, counters, job, warp)) deliver(y, sums, job.column, n0);
+        if (n0 < N && join_parts(sums, parts, counters, job, warp)) deliver(Q_TARGET_NAMES, sums, job.column, n0);
     }
 }

@@ -17,6 +17,7 @@ from .weights import PACKED, as_product, groups_of, on_packed, stored
 FEW_ROWS = 8  # with more, it can pay to decode the weights into memory
 MOST_STAGED_ROWS = 64
 RUN, STRIP = 128, 32  # streamed.cl's k for a warp, and its columns for a group
+SQUARES_BYTES = 256  # of local memory, in which a group sums a norm's squares
 STEP = 64  # fused.cl's k
 
 
@@ -28,7 +29,10 @@ class Teams:
             and config["TM"] <= power_of_two(p.m)
             and config["COLUMNS"] <= power_of_two(ceil_div(p.n, 4))
             and config["LANES"] <= power_of_two(groups_of(p))
-            and (config["LANES"] == 1 or 16 * config["TM"] * group <= device.local_bytes)
+            and (
+                config["LANES"] == 1
+                or 16 * config["TM"] * group + SQUARES_BYTES * p.norm <= device.local_bytes
+            )
         )
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
@@ -57,13 +61,13 @@ class Staged:
 
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         return (
-            p.format != "f16"
+            p.format not in formats.PLAIN
             and not device.is_mobile_gpu  # where even its smallest blocks spill
             and p.m <= MOST_STAGED_ROWS
             and config["TM"] <= power_of_two(p.m)
             and config["COLUMNS"] * config["LANES"] <= group_limit(device)
             and config["LANES"] <= power_of_two(groups_of(p))
-            and self.local_bytes(p, config) <= device.local_bytes
+            and self.local_bytes(p, config) + SQUARES_BYTES * p.norm <= device.local_bytes
         )
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
@@ -82,7 +86,8 @@ class Staged:
 
 class Streamed:
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
-        return p.m == 1 and p.format != "f16" and p.k % 32 == 0 and config["WARPS"] < 2 * ceil_div(p.k, RUN)
+        has_whole_parts = p.format not in formats.PLAIN and p.k % 32 == 0
+        return p.m == 1 and has_whole_parts and config["WARPS"] < 2 * ceil_div(p.k, RUN)
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         """Starts with as many warps as let all groups run at once, or else with 4."""
@@ -118,7 +123,7 @@ class Fused:
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         registers = 512 // (config["BM"] // 64 + 1) // 8 * 8  # the producers count as a warpgroup
         return (
-            p.format != "f16"
+            p.format not in formats.PLAIN
             and p.k % (STEP * config["SPLIT"]) == 0
             and self._jobs(p, config).are_sensible()
             and config["BN"] // 2 + 64 <= registers
@@ -176,6 +181,8 @@ class Expanding:
         )
         room = Schedule([], scratch={"expanded": ceil_div(p.n * p.k * product.element_bytes, 4)})
         weights = on_packed(p, device, 128, expand)
-        if p.format == "f16" and p.dtype == "float16":  # they grow no larger, so that too is done ahead
+        if (
+            formats.PLAIN.get(p.format, 0) >= product.element_bytes
+        ):  # they grow no larger, so that too is done ahead
             weights = replace(weights, launches=[], prepare=[*weights.prepare, expand])
         return joined(weights, room, dense.CORES[self.core].schedule(product, config, device))

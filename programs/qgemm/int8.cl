@@ -81,7 +81,7 @@ INLINE void round_group(__local Rounded *to, __global const real *x) {
 
 #define WORD(index) (((__global const q_words *)(levels + (k / Q_GROUP * Q_WORDS + (index)) * STRIP))[v])
 
-INLINE void one_block(Q_PACKED(, const), __global real *y, __local const Rounded *x, int m0, int n0, bool vnni) {
+INLINE void one_block(Q_PACKED(, const), Q_TARGET, __local const Rounded *x, int m0, int n0, bool vnni) {
     Q_GO_TO(n0)
     floatv sum[TM][NV];
     FOR_BLOCK sum[i][v] = 0.0f;
@@ -105,10 +105,10 @@ INLINE void one_block(Q_PACKED(, const), __global real *y, __local const Rounded
             }
         }
     }
-    FOR_BLOCK if (m0 + i < M) q_store(y + (m0 + i) * N, n0 + v * VW, &sum[i][v]);
+    FOR_BLOCK if (m0 + i < M) q_finish(Q_TARGET_NAMES, m0 + i, n0 + v * VW, &sum[i][v]);
 }
 
-HOT void one_band(__global const real *x, Q_PACKED(, const), __global real *y, __local Rounded *rounded, int id, bool vnni) {
+HOT void one_band(__global const real *x, Q_PACKED(, const), Q_TARGET, __local Rounded *rounded, int id, bool vnni) {
     const int m0 = id / ALL_BANDS * (BLOCKS * TM), blocks = min(BLOCKS, CEIL_DIV(M - m0, TM));
     for (int row = 0; row < blocks * TM; row++) {
         __local Rounded *to = rounded + row / TM * (Q_GROUPS * TM) + row % TM;
@@ -117,15 +117,16 @@ HOT void one_band(__global const real *x, Q_PACKED(, const), __global real *y, _
     FOR_STRIPS(strip, id % ALL_BANDS) {
         for (int block = 0; block < blocks; block++) {
             __local const Rounded *rows = rounded + block * (Q_GROUPS * TM);
-            if (vnni) one_block(Q_PACKED_NAMES, y, rows, m0 + block * TM, strip * STRIP, true);
-            else one_block(Q_PACKED_NAMES, y, rows, m0 + block * TM, strip * STRIP, false);
+            if (vnni) one_block(Q_PACKED_NAMES, Q_TARGET_NAMES, rows, m0 + block * TM, strip * STRIP, true);
+            else one_block(Q_PACKED_NAMES, Q_TARGET_NAMES, rows, m0 + block * TM, strip * STRIP, false);
         }
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void int8_strips(__global const real *restrict x, Q_PACKED(restrict, const), __global real *restrict y,
+void int8_strips(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict),
                  __global const uint *restrict has_vnni) {
     __local Rounded rounded[BLOCKS * Q_GROUPS * TM];
-    one_band(x, Q_PACKED_NAMES, y, rounded, get_global_id(0), *has_vnni);
+    Q_FACTOR_ALONE
+    one_band(x, Q_PACKED_NAMES, Q_TARGET_NAMES, rounded, get_global_id(0), *has_vnni);
 }

@@ -8,13 +8,19 @@ import numpy as np
 from cksweep.api import Arrays, BadInput, Inputs
 
 from ..common.onnx_layer import one_operator
-from . import formats
+from . import finish, formats
 
 FLOAT32, INT8 = 1, 4  # values of MatMulNBits's accuracy_level
 TOLERANCES = {"onnxruntime_int8": 4000}  # as strips_int8 has
 
 
+def _require_plain_product(p: Inputs) -> None:
+    if finish.is_asked(p):
+        raise BadInput("a library takes only the plain product")
+
+
 def _matmul_nbits(p: Inputs, t: dict[str, Any], onnxruntime: Any, arithmetic: int) -> Callable[[], Any]:
+    _require_plain_product(p)
     if p.format != "nbits":
         raise BadInput("onnxruntime takes only the format nbits")
     constants = {"w": t["w"].reshape(p.n, p.k // p.block, -1), "scales": t["scales"]}
@@ -37,6 +43,7 @@ def with_onnxruntime_int8(p: Inputs, t: dict[str, Any], onnxruntime: Any) -> Cal
 
 def with_torch(p: Inputs, t: dict[str, Any], torch: Any) -> Callable[[], Any]:
     """Multiplies by weights that were dequantised ahead, as a model that is not quantised does."""
+    _require_plain_product(p)
     stored: Arrays = {name: t[name].cpu().numpy() for name in ("w", "scales", "zero_points") if name in t}
     if "scales" in stored:
         stored["scales"] = stored["scales"].astype(np.float64)

@@ -8,6 +8,7 @@
 // Columns past N repeat the last one.
 #pragma once
 #include "stored.h"
+#include "finish.h"
 
 #ifndef Q_SLOTS
 #define Q_SLOTS 1
@@ -15,9 +16,9 @@
 #define Q_SLOT_BITS (32 / Q_SLOTS)
 #define Q_IN_EACH_SLOT(bits) ((bits) * (0xFFFFFFFFu / (0xFFFFFFFFu >> (32 - Q_SLOT_BITS))))
 #define Q_WORDS (Q_GROUP * Q_BITS / 32)
-#define Q_CHUNK (IS_F16 ? Q_GROUP : Q_BITS == 5 ? 32 : Q_BITS == 6 ? 16 : 8)  // levels that fill whole words
+#define Q_CHUNK (Q_PLAIN ? Q_GROUP : Q_BITS == 5 ? 32 : Q_BITS == 2 || Q_BITS == 6 ? 16 : 8)  // levels that fill whole words
 #define Q_STRIPS CEIL_DIV(N, STRIP)
-#define Q_FLOAT_FACTORS (IS_NBITS && !CK_FLOAT16)
+#define Q_FLOAT_FACTORS (IS_F32 || (IS_NBITS && !CK_FLOAT16))
 #if Q_FLOAT_FACTORS
 typedef float q_factor;
 #else
@@ -78,7 +79,7 @@ __kernel void repack_levels(Q_STORED(restrict), Q_PACKED(restrict, )) {
 __kernel void repack_scales(Q_STORED(restrict), Q_PACKED(restrict, )) {
     Q_OWN_GROUP
     for (int which = 0; which < Q_FACTORS && k0 % Q_BLOCK == 0; which++) {
-        __global const q_factor *stored = (__global const q_factor *)Q_HALF_AT(n, k0, which);
+        __global const q_factor *stored = (__global const q_factor *)Q_HALF_AT(n, k0, 0) + which;
         if (IS_NBITS) stored = (__global const q_factor *)(scales + n * Q_BLOCKS + k0 / Q_BLOCK);
         factors[(k0 / Q_BLOCK * Q_FACTORS + which) * STRIP] = *stored;
     }
@@ -89,6 +90,10 @@ __kernel void repack_scales(Q_STORED(restrict), Q_PACKED(restrict, )) {
 // The rest reads VW columns, with pointers that Q_GO_TO has moved.
 #if Q_FLOAT_FACTORS
 #define Q_LOAD_FACTORS(p) (*(__global const floatv *)(p))
+#elif IS_BF16 && VW == 4
+#define Q_LOAD_FACTORS(p) as_float4(convert_uint4(*(__global const ushort4 *)(p)) << 16)
+#elif IS_BF16
+#define Q_LOAD_FACTORS(p) __builtin_astype(__builtin_convertvector(*(__global const PASTE(ushort, VW) *)(p), q_words) << 16, floatv)
 #elif Q_WIDENS_BITS && VW == 4
 #define Q_LOAD_FACTORS(p) q_widen(convert_uint4(*(__global const ushort4 *)(p)))
 #elif VW == 4 && CK_FLOAT16
@@ -152,7 +157,7 @@ INLINE void q_prefetch(Q_PACKED(, const), size_t k) {
 
 // The same for the chunk that starts at k.
 INLINE void q_level(floatv *level, Q_PACKED(, const), uint k, int i) {
-#if IS_F16
+#if Q_PLAIN
     *level = Q_FACTOR(i);
 #else
     Q_LEVEL(*level, Q_WORD, i, Q_TO_FLOATS)
@@ -169,7 +174,7 @@ INLINE void q_level(floatv *level, Q_PACKED(, const), uint k, int i) {
                 const int k = (k0) + chunk + at;                                               \
                 floatv weight;                                                                 \
                 q_level(&weight, Q_PACKED_NAMES, (k0) + chunk, at);                            \
-                if (!IS_F16) weight = weight * (scale * Q_UNIT(at)) + offset;                  \
+                if (!Q_PLAIN) weight = weight * (scale * Q_UNIT(at)) + offset;                  \
                 body                                                                           \
             }                                                                                  \
         }                                                                                      \
@@ -190,5 +195,23 @@ INLINE void q_store(__global real *row, int n, const floatv *sums) {
         const Lanes split = {*sums};
         for (int i = 0; n + i < N; i++) STORE(row, n + i, split.lane[i]);
     }
+#endif
+}
+
+// Takes the sums of row m from column n on, as far as they exist.
+INLINE void q_finish(Q_TARGET, int m, int n, const floatv *sums) {
+#if !FINISHES_IN_PLACE
+    q_store(y + m * N, n, sums);
+#elif VW == 4
+    q_finish_pair(Q_TARGET_NAMES, m, n, (*sums).lo);
+    q_finish_pair(Q_TARGET_NAMES, m, n + 2, (*sums).hi);
+#elif GATE && !BIAS  // a CPU takes the exponentials of a whole vector at once
+    const floatv scaled = ROW_FACTOR(m) * *sums;
+    Lanes gated;
+    gated.all.lo = Q_GATED(scaled.even, scaled.odd);
+    for (int i = 0; i < VW / 2 && n + 2 * i < N; i++) STORE(y, m * (N / 2) + n / 2 + i, gated.lane[i]);
+#else
+    const Lanes split = {*sums};
+    for (int i = 0; i < VW; i += 2) q_finish_pair(Q_TARGET_NAMES, m, n + i, (float2)(split.lane[i], split.lane[i + 1]));
 #endif
 }

@@ -11,7 +11,7 @@ INLINE void decode(Q_PACKED(, const), __local floatv *column, int first, int dep
     for (int k0 = first; k0 < first + depth; k0 += Q_GROUP) Q_FOR_WEIGHTS(k0, column[(k - first) * NV] = weight;)
 }
 
-HOT void one_strip(__global const float *x, Q_PACKED(, const), __global real *y, __local floatv *weights,
+HOT void one_strip(__global const float *x, Q_PACKED(, const), Q_TARGET, __local floatv *weights,
                    __local floatv *carried, int id) {
     const int m0 = id / Q_STRIPS * MC, n0 = id % Q_STRIPS * STRIP;
     Q_GO_TO(n0)
@@ -34,13 +34,14 @@ HOT void one_strip(__global const float *x, Q_PACKED(, const), __global real *y,
     for (int m = m0; m < min(m0 + MC, M); m++) {
         UNROLL for (int v = 0; v < NV; v++) {
             const floatv sum = carried[(m - m0) * NV + v];
-            q_store(y + m * N, n0 + v * VW, &sum);
+            q_finish(Q_TARGET_NAMES, m, n0 + v * VW, &sum);
         }
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void panels(__global const float *restrict x, Q_PACKED(restrict, const), __global real *restrict y) {
+void panels(__global const float *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
     __local floatv weights[MIN(KC, K) * NV], carried[MIN(MC, PANELS * MR) * NV];
-    one_strip(x, Q_PACKED_NAMES, y, weights, carried, get_global_id(0));
+    Q_FACTOR_ALONE
+    one_strip(x, Q_PACKED_NAMES, Q_TARGET_NAMES, weights, carried, get_global_id(0));
 }

@@ -8,7 +8,7 @@ import numpy as np
 from cksweep.api import Array, Arrays, BadInput, Config, Device, Inputs, Schedule, Tensor, Variant, with_axes
 
 from ..common.hard_data import hard_rows
-from . import formats, kernels
+from . import finish, formats, gpu, kernels
 
 WEIGHTS_AT_ONCE = 1 << 22  # that the reference holds in float64
 
@@ -21,24 +21,18 @@ def unsupported(p: Inputs) -> str | None:
         return f"qgemm has kernels for 4 and 8 bits, and not for {p.bits}"
     elif p.block < 16 or p.block.bit_count() != 1:
         return f"a block of MatMulNBits is a power of two from 16 up, and not {p.block}"
-    block = formats.format_of(p).block
-    if p.k % block:
-        return f"k is {p.k}, which is no multiple of the {block} weights in a block of {p.format}"
-    return None
+    return formats.misfit(p) or finish.unsupported(p)
 
 
 def tensors(p: Inputs) -> dict[str, Tensor]:
     if reason := unsupported(p):
         raise BadInput(reason)
-    about = formats.format_of(p)
-    blocks = p.k // about.block
-    w = Tensor((p.n, blocks * about.block_bytes), dtype="uint8", values=lambda: formats.seeded_weights(p))
-    found = {"x": Tensor((p.m, p.k)), "w": w}
+    found = {"x": Tensor((p.m, p.k)), "w": formats.weights_tensor(p)}
     if p.format == "nbits":
-        found["scales"] = Tensor((p.n, blocks), span=(-(2.0**-p.bits), 2.0**-p.bits))
+        found["scales"] = Tensor((p.n, p.k // p.block), span=(-(2.0**-p.bits), 2.0**-p.bits))
     if p.zero_points:
         found["zero_points"] = Tensor((p.n, formats.zero_point_bytes(p)), dtype="uint8")
-    return found | {"y": Tensor((p.m, p.n), "out")}
+    return found | finish.tensors(p)
 
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
@@ -50,19 +44,19 @@ def item_axes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     return {"x": 1, "y": 1}
 
 
-def _product(p: Inputs, x: Array, data: Arrays, weights: Callable[[Array, Array, Array], Array]) -> Arrays:
+def _product(p: Inputs, x: Array, data: Arrays, weights: Callable[[Array, Array, Array], Array]) -> Array:
     y, step = np.empty((p.m, p.n)), math.ceil(WEIGHTS_AT_ONCE / p.k)
     for first in range(0, p.n, step):
         rows = slice(first, first + step)
         y[:, rows] = x @ weights(*formats.terms(p, data, rows)).reshape(-1, p.k).T
-    return {"y": y}
+    return y
 
 
-def reference(p: Inputs, data: Arrays) -> Arrays:
+def _sums(p: Inputs, data: Arrays) -> Array:
     return _product(p, data["x"], data, lambda scales, levels, offsets: scales * levels + offsets)
 
 
-def magnitudes(p: Inputs, data: Arrays) -> Arrays:
+def _magnitudes(p: Inputs, data: Arrays) -> Array:
     """Takes the larger of a weight's two terms, since a kernel may sum the levels and the offsets apart."""
     return _product(
         p,
@@ -72,9 +66,22 @@ def magnitudes(p: Inputs, data: Arrays) -> Arrays:
     )
 
 
+def reference(p: Inputs, data: Arrays) -> Arrays:
+    sums = _sums(p, data)
+    return finish.finished(p, data, sums, np.abs(sums))[0]
+
+
+def magnitudes(p: Inputs, data: Arrays) -> Arrays:
+    spread = _magnitudes(p, data)
+    mixes_columns = p.gate != "none" or p.head_norm  # only then do the magnitudes depend on the sums
+    return finish.finished(p, data, _sums(p, data) if mixes_columns else spread, spread)[1]
+
+
 def hard_inputs(p: Inputs, variant: Variant, data: Arrays) -> Arrays:
     """Leaves out infinities where they are lost: in bytes, or on a weight that its minimum cancels."""
-    finite = variant.traits.get("int8", False) or formats.format_of(p).has_minima
+    if p.gate != "none" or p.head_norm:  # these multiply sums, which the hard rows would take out of range
+        return {}
+    finite = variant.traits.get("int8", False) or formats.format_of(p).has_minima or finish.is_asked(p)
     return {"x": hard_rows(data["x"], (1,), finite=finite)}
 
 
@@ -99,4 +106,5 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
     kernel = kernels.kernel_of(p, variant)
     assert kernel
-    return kernel.schedule(p, config, device)
+    can_finish = not isinstance(kernel, kernels.Baseline | gpu.Expanding)
+    return finish.with_finish(p, device, kernel.schedule(p, config, device), can_finish=can_finish)

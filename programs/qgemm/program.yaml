@@ -3,6 +3,14 @@ tensors: >-
   x is [m, k] and y is [m, n]. w is uint8 [n, bytes of a row], and holds each row's blocks as a GGUF file does. The
   format nbits is ONNX's MatMulNBits. There w holds only the levels, scales is [n, blocks] in the problem's dtype, and
   zero_points, if present, is uint8 and packed like w. k must be a multiple of the format's block.
+  The inputs from norm on finish a decoder's layer, in that order, and their tensors are float32. With norm, row i is
+  multiplied by norm[0] / sqrt(mean(stream[i]^2) + norm[1]), where stream is [m, k]. With gate, y is [m, n / 2], and is
+  the gate of each even column times the next column. With residual, the sums are added to stream [m, n], and y is that
+  times gain [n]. With head_size, the columns are heads of queries, of keys, and then of values. Row i has the position
+  used[0] - m + i, where used is int32 [2]. Each pair of columns of a query or a key is turned by the cosine and sine at
+  the same place in that position's row of angles. The queries go to y, and the others to that row of keys and values,
+  which have the problem's dtype, unless the position is used[1] or more. Those three need used[0] rows, or more. With
+  head_norm, a query or key is first divided by sqrt(its mean square + norm[1]), and multiplied by gain[0] or gain[1].
 label: "{m}x{n}x{k} {format}"
 dtypes: [float32, float16]
 integer_data: true
@@ -14,13 +22,27 @@ inputs:
   format:
     help: the type of the weights' blocks
     type: choice
-    choices: [q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k, f16, nbits]
+    choices: [q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k, f16, nbits, q2_k, q3_k, iq4_nl, iq4_xs, bf16, f32]
     spellings: {float16: f16, matmulnbits: nbits}
     default: q4_0
     variables: [CK_QGEMM_FORMAT]
   bits: {help: for nbits; 4 or 8, default: 4, variables: [CK_QGEMM_BITS]}
   block: {help: for nbits; weights that share a scale, default: 32, variables: [CK_QGEMM_BLOCK]}
   zero_points: {help: for nbits; each block has its own, type: bool, default: false, variables: [CK_QGEMM_ZERO_POINTS]}
+  norm: {help: scale each row as an RMS norm of stream would, type: bool, default: false, variables: [CK_QGEMM_NORM], optional: true}
+  bias: {help: add a bias to each column, type: bool, default: false, variables: [CK_QGEMM_BIAS], optional: true}
+  gate:
+    help: the activation of a gated unit; gelu is approximated by tanh
+    type: choice
+    choices: [none, silu, gelu]
+    default: none
+    variables: [CK_QGEMM_GATE]
+    optional: true
+  residual: {help: add the sums to stream, type: bool, default: false, variables: [CK_QGEMM_RESIDUAL], optional: true}
+  head_size: {help: rotate heads of this size and cache them, default: 0, min: 0, variables: [CK_QGEMM_HEAD_SIZE], optional: true}
+  query_heads: {help: with head_size, default: 0, min: 0, variables: [CK_QGEMM_QUERY_HEADS], optional: true}
+  key_heads: {help: with head_size, default: 0, min: 0, variables: [CK_QGEMM_KEY_HEADS], optional: true}
+  head_norm: {help: normalise each query and key, type: bool, default: false, variables: [CK_QGEMM_HEAD_NORM], optional: true}
 
 variants:
   teams:

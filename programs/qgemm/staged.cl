@@ -76,7 +76,7 @@ INLINE void multiply(float4 *sum, __local const float4 *activations, const uint4
 
 // The arguments are not `restrict`, which would let a compiler put off the loads until after a barrier.
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void staged(__global const real *x, Q_PACKED(, const), __global real *y) {
+void staged(__global const real *x, Q_PACKED(, const), Q_RESULTS()) {
     // It holds a step's activations as [row][lane][quad], and at last the sums as [row][lane][column].
     __local float4 room[TM * LANES * (PITCH > COLUMNS ? PITCH : COLUMNS)];
     const uint id = get_local_id(0) % THREADS, column = id % COLUMNS, lane = id / COLUMNS, group = get_group_id(0);
@@ -88,6 +88,7 @@ void staged(__global const real *x, Q_PACKED(, const), __global real *y) {
     uint raw_steps[Q_STEPS + 1];
     Piece next_x[PIECES];
     FETCH(0u)
+    Q_FACTOR_IN_GROUP(THREADS)
 
     float4 sum[TM];
     FOR_OWN_ROWS sum[i] = 0.0f;
@@ -117,6 +118,6 @@ void staged(__global const real *x, Q_PACKED(, const), __global real *y) {
     for (uint i = lane; i < TM && m0 + i < M; i += LANES) {
         float4 whole = 0.0f;
         UNROLL for (int other = 0; other < LEADERS; other++) whole += sums[(i * LANES + other) * COLUMNS];
-        q_store(y + (m0 + i) * N, n, &whole);
+        q_finish(Q_TARGET_NAMES, m0 + i, n, &whole);
     }
 }

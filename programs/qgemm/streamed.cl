@@ -101,17 +101,31 @@ INLINE void multiply(float4 *sum, const Fetched *own, __local float4 *passed) {
     }
 }
 
+// Leaves a warp's share of the squares of a norm.
+INLINE void sum_squares(__local float *to, __global const float *row) {
+    float sum = squares_of(row, get_local_id(0), 32 * WARPS);
+    UNROLL for (int mask = 1; mask < 32; mask *= 2) sum += from_other_lane(sum, mask);
+    if (LANE == 0) *to = sum;
+}
+
 __kernel __attribute__((reqd_work_group_size(32 * WARPS, 1, 1)))
-void streamed(__global const real *restrict x, Q_PACKED(restrict, const), __global real *restrict y) {
+void streamed(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
     __local float4 passed[WARPS][4 * 9];  // among a warp's work-items; a part has 8 vectors, and one of padding
     const uint warp = from_first_lane(get_local_id(0) / 32), n0 = get_group_id(0) * STRIP;
     Q_GO_TO(n0 + 4 * QUAD)
 
     float4 sum = 0.0f;
     uint run = warp * RUN;
+#if FINDS_FACTOR
+    __local float squares[WARPS];
+#define SUM_SQUARES sum_squares(squares + warp, stream);
+#else
+#define SUM_SQUARES
+#endif
 #if FETCHES_AHEAD
     Fetched even, odd;
     fetch(&even, x, Q_PACKED_NAMES, run);
+    SUM_SQUARES  // while the first weights are on their way
     UNROLL_BY(1) do {
         run = next_run(run, &even);
         if (run < K) fetch(&odd, x, Q_PACKED_NAMES, run);
@@ -122,6 +136,7 @@ void streamed(__global const real *restrict x, Q_PACKED(restrict, const), __glob
         multiply(&sum, &odd, passed[warp]);
     } while (run < K);
 #else
+    SUM_SQUARES
     // Where the compiler sees that there is only one turn, it masks all the levels first, and spills them.
     uint stride = WARPS * RUN;
     asm("" : "+r"(stride));
@@ -139,8 +154,21 @@ void streamed(__global const real *restrict x, Q_PACKED(restrict, const), __glob
     __local float *column = (__local float *)passed[warp] + LANE;
     *column = (column[0] + column[36]) + (column[72] + column[108]);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (warp > 0 || n0 + LANE >= N) return;
+    if (warp > 0) return;
     float parts[4] = {0.0f, 0.0f, 0.0f, 0.0f};
     UNROLL for (int other = 0; other < WARPS; other++) parts[other % 4] += ((__local float *)passed[other])[LANE];
-    STORE(y, n0 + LANE, (parts[0] + parts[1]) + (parts[2] + parts[3]));
+    const float whole = (parts[0] + parts[1]) + (parts[2] + parts[3]);
+#if FINDS_FACTOR
+    float all_squares = 0.0f;
+    UNROLL for (int other = 0; other < WARPS; other++) all_squares += squares[other];
+    const float only_factor = NORM_FACTOR(all_squares);
+#else
+    Q_FACTOR_ALONE
+#endif
+#if FINISHES_IN_PLACE
+    const float next = from_other_lane(whole, 1);
+    if (LANE % 2 == 0) q_finish_pair(Q_TARGET_NAMES, 0, n0 + LANE, (float2)(whole, next));
+#else
+    if (n0 + LANE < N) STORE(y, n0 + LANE, whole);
+#endif
 }

@@ -21,7 +21,7 @@ INLINE void take_rows(__global const real *x, __local float *scaled, __local flo
     }
 }
 
-HOT void one_strip(Q_PACKED(, const), __global real *y, __local const float *scaled, __local const float *sums, int m0,
+HOT void one_strip(Q_PACKED(, const), Q_TARGET, __local const float *scaled, __local const float *sums, int m0,
                    int n0) {
     Q_GO_TO(n0)
     floatv sum[TM][NV];
@@ -44,16 +44,17 @@ HOT void one_strip(Q_PACKED(, const), __global real *y, __local const float *sca
             floatv scale, offset;
             q_scales(&scale, &offset, levels, factors + v * VW, steps + v * VW, k0);
             const floatv whole = CHAINS > 1 ? products[0][i][v] + products[CHAINS - 1][i][v] : products[0][i][v];
-            sum[i][v] += IS_F16 ? whole : scale * whole + offset * sums[i * Q_GROUPS + k0 / Q_GROUP];
+            sum[i][v] += Q_PLAIN ? whole : scale * whole + offset * sums[i * Q_GROUPS + k0 / Q_GROUP];
         }
     }
-    FOR_BLOCK if (m0 + i < M) q_store(y + (m0 + i) * N, n0 + v * VW, &sum[i][v]);
+    FOR_BLOCK if (m0 + i < M) q_finish(Q_TARGET_NAMES, m0 + i, n0 + v * VW, &sum[i][v]);
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void strips(__global const real *restrict x, Q_PACKED(restrict, const), __global real *restrict y) {
+void strips(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
     __local float scaled[TM * K], sums[TM * Q_GROUPS];
     const int m0 = get_global_id(0) % ROW_BLOCKS * TM, band = get_global_id(0) / ROW_BLOCKS;
+    Q_FACTOR_ALONE
     take_rows(x, scaled, sums, m0);
-    FOR_STRIPS(strip, band) one_strip(Q_PACKED_NAMES, y, scaled, sums, m0, strip * STRIP);
+    FOR_STRIPS(strip, band) one_strip(Q_PACKED_NAMES, Q_TARGET_NAMES, scaled, sums, m0, strip * STRIP);
 }

@@ -11,10 +11,11 @@
 #endif
 
 __kernel __attribute__((reqd_work_group_size(COLUMNS * LANES, 1, 1)))
-void teams(__global const real *restrict x, Q_PACKED(restrict, const), __global real *restrict y) {
+void teams(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
     const int column = get_local_id(0) % COLUMNS, lane = get_local_id(0) / COLUMNS;
     // Neighbouring groups share a strip, which is then read from memory once.
     const int m0 = get_group_id(0) % CEIL_DIV(M, TM) * TM, n = get_group_id(0) / CEIL_DIV(M, TM) * STRIP + 4 * column;
+    Q_FACTOR_IN_GROUP(COLUMNS * LANES)
     Q_GO_TO(n)
     float4 sum[TM];
     FOR_OWN_ROWS sum[i] = 0.0f;
@@ -33,7 +34,7 @@ void teams(__global const real *restrict x, Q_PACKED(restrict, const), __global 
             }
         }
         q_scales(&scale, &offset, Q_PACKED_NAMES, k0);
-        sum[0] += IS_F16 ? products : scale * products + offset * activations;
+        sum[0] += Q_PLAIN ? products : scale * products + offset * activations;
 #else
         Q_FOR_WEIGHTS(k0, FOR_OWN_ROWS sum[i] += ACTIVATION(i, k, at) * weight;)
 #endif
@@ -46,9 +47,9 @@ void teams(__global const real *restrict x, Q_PACKED(restrict, const), __global 
     for (int i = lane; i < TM && m0 + i < M; i += LANES) {
         float4 whole = 0.0f;
         UNROLL_BY(4) for (int other = 0; other < LANES; other++) whole += shared[i][other][column];
-        q_store(y + (m0 + i) * N, n, &whole);
+        q_finish(Q_TARGET_NAMES, m0 + i, n, &whole);
     }
 #else
-    FOR_OWN_ROWS if (m0 + i < M) q_store(y + (m0 + i) * N, n, &sum[i]);
+    FOR_OWN_ROWS if (m0 + i < M) q_finish(Q_TARGET_NAMES, m0 + i, n, &sum[i]);
 #endif
 }

@@ -31,7 +31,7 @@ def on_packed(
 ) -> Schedule:
     """Returns a launch whose weights are repacked ahead. It may bring its own way to repack the levels."""
     about, columns = formats.format_of(p), round_up(p.n, strip)
-    factor_bytes = np.dtype(p.dtype).itemsize if p.format == "nbits" else 2
+    factor_bytes = np.dtype(p.dtype).itemsize if p.format == "nbits" else formats.PLAIN.get(p.format, 2)
     in_a_column = (
         p.k * about.bits // 8,
         p.k // about.block * about.factors * factor_bytes,

@@ -6,7 +6,9 @@ import pytest
 from references import by_onnxruntime, reference
 
 
-@pytest.mark.parametrize("blocks", ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "f16"])
+@pytest.mark.parametrize(
+    "blocks", "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs f16 bf16 f32".split()
+)
 def test_the_weights_are_those_that_the_gguf_package_decodes(pocl, blocks):
     inputs = {"m": 512, "n": 5, "k": 512, "format": blocks}
     arrays, y = reference(pocl, "qgemm", inputs, x=np.eye(512, dtype=np.float32))
@@ -44,7 +46,7 @@ def test_the_int8_variant_errs_only_by_rounding_x(here, pocl, blocks, group):
     ("variables", "reason"),
     [
         ({"CK_GEMM_K": 576, "CK_QGEMM_FORMAT": "Q4_K"}, "k is 576, which is no multiple of the 256 weights"),
-        ({"CK_QGEMM_FORMAT": "q3_k"}, "must be one of q4_0"),
+        ({"CK_QGEMM_FORMAT": "iq2_xs"}, "must be one of q4_0"),
         ({"CK_QGEMM_FORMAT": "nbits", "CK_QGEMM_BITS": 3}, "4 and 8 bits"),
         ({"CK_QGEMM_BLOCK": 64}, "are for the format nbits"),
     ],

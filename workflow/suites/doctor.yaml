@@ -22,5 +22,6 @@ problems:
   - {program: [scal, add, dot], width: 100000, dtype: [float32, float16]}
   - {program: absdiff, width: 320, height: 240, dtype: [uint8, int16]}
   - {program: qgemm, m: [1, 32], n: 128, k: 256, format: [q4_0, q4_k], dtype: [float32, float16]}
+  - {program: embed, m: 4, k: 256, format: q4_k}
   - {program: attention, heads: 4, kv_heads: 2, queries: [1, 40], keys: 200, causal: true, dtype: [float32, float16]}
   - {program: norm, width: 768, height: 16, dtype: [float32, float16]}

@@ -18,6 +18,7 @@ problems:
   - {program: gemv, height: 2048, width: 2048, trans: [false, true], dtype: [float32, float16]}
   - {program: absdiff, name: video frames, width: 1920, height: 1080, dtype: [uint8, int16]}
   - {program: absdiff, name: mixed types, width: 1920, height: 1080, b_type: int16}
+  - {program: embed, m: 64, n: 1024, k: 512, format: q6_k}
   - {program: qgemm, m: [1, 64], n: 1536, k: 512, format: [q4_0, q6_k], dtype: [float32, float16]}
   - {program: attention, name: ViT, heads: 12, keys: 197, dtype: [float32, float16]}
   - {program: attention, name: decoding, heads: 9, kv_heads: 3, queries: 1, keys: 1024, causal: true, cache: true}
