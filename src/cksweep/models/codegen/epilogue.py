@@ -22,7 +22,7 @@ class Chain(NamedTuple):
 
     formula: Formula
     reads: Buffer
-    index: Callable[[Index], Index]  # of its own element, given that of the buffer's
+    own_index: Callable[[Index], Index]  # of its element, given that of the buffer's
 
 
 class Hook(NamedTuple):
@@ -80,7 +80,7 @@ def generate_epilogue(hook: Hook, dtype: str) -> GeneratedEpilogue:
     flat = variable("row", formula.size // hook.row) * hook.row + variable("column", hook.row)
     for chain in hook.chains:
         body.unstored[chain.reads] = formula, unflattened(flat, formula.shape)
-        formula, flat = chain.formula, chain.index(flat)
+        formula, flat = chain.formula, chain.own_index(flat)
     value, y = body.read(formula, unflattened(flat, formula.shape)), f"((__global {_stored(dtype)} *)y)"
     body.line(f"vstore_half({value}, {flat}, {y});" if dtype == "float16" else f"{y}[{flat}] = {value};")
 
