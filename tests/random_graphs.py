@@ -1,6 +1,7 @@
 """Seeded random ONNX graphs, with masks, casts, norms and attention as exporters spell them."""
 
 import random
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -20,6 +21,7 @@ class Graph:
             self.rng.randint(3, 6),
             self.rng.choice([4, 6]),
         )
+        self.further_outputs = []
         self.shapes, self.inputs = {"x": shape}, {"x": self.floats(*shape)}
 
     def floats(self, *shape):
@@ -183,6 +185,111 @@ class Graph:
             shares = self.add("Where", self.add("IsNaN", shares), 0.0, shares)
         return self.add("MatMul", shares, self.alike(x), shape=self.shapes[x])
 
+    def shaped(self, x, *shape):
+        return self.add("Reshape", x, shape, shape=shape)
+
+    def permuted(self, x, *order):
+        return self.add("Transpose", x, perm=order, shape=[self.shapes[x][axis] for axis in order])
+
+    def cut(self, x, axis, first, end):
+        shape = [*self.shapes[x]]
+        shape[axis] = end - first
+        return self.add("Slice", x, [first], [end], [axis], shape=shape)
+
+    def row_order(self, shape):
+        """Draws a way to reorder the rows of a tensor of this shape, and returns it with its inverse."""
+        kind, axis = self.rng.choice(["none", "swap", "roll", "table", "windows"]), self.rng.choice([1, 2])
+        size = shape[axis]
+
+        def rolled(x, by):
+            parts = self.cut(x, axis, by, size), self.cut(x, axis, 0, by)
+            return self.add("Concat", *parts, axis=axis, shape=shape)
+
+        def regrouped(x, groups):
+            split = self.shaped(x, shape[0], groups, shape[1] * shape[2] // groups, shape[3])
+            return self.shaped(self.permuted(split, 0, 2, 1, 3), *shape)
+
+        def swapped(x, first, second):
+            split = self.shaped(x, first, second, *shape[2:])
+            return self.shaped(self.permuted(split, 1, 0, 2, 3), *shape)
+
+        if kind == "swap":
+            return lambda x: swapped(x, *shape[:2]), lambda x: swapped(x, shape[1], shape[0])
+        if kind == "roll" and size > 1:
+            return lambda x: rolled(x, 1), lambda x: rolled(x, size - 1)
+        if kind == "table":
+            table = self.data.permutation(size)
+            return [
+                partial(lambda own, x: self.add("Gather", x, own, axis=axis), each)
+                for each in (table, table.argsort())
+            ]
+        if kind == "windows":
+            return lambda x: regrouped(x, shape[1]), lambda x: regrouped(x, shape[2])
+        return lambda x: x, lambda x: x
+
+    def projected(self, x, width):
+        *rows, channels = self.shapes[x]
+        weights = self.floats(channels, width) / channels**0.5
+        if self.rng.random() < 0.3:
+            flat, shape = self.shaped(x, int(np.prod(rows)), channels), (int(np.prod(rows)), width)
+            y = self.add("Gemm", flat, weights.T, self.floats(width), transB=1, shape=shape)
+            return self.shaped(y, *rows, width)
+        y = self.add("MatMul", x, weights, shape=(*rows, width))
+        return self.add("Add", y, self.floats(width)) if self.rng.random() < 0.7 else y
+
+    def projections(self, x, width):
+        """Returns three projections of x, which may be one packed product."""
+        kind, rows = self.rng.choice(["apart", "slices", "split", "gathers"]), self.shapes[x][:-1]
+        if kind == "apart":
+            return [self.projected(x, width) for _ in "qkv"]
+        packed = self.projected(x, 3 * width)
+        if kind == "slices":
+            return [
+                self.cut(packed, -1, at * width, at * width + width) for at in self.rng.sample(range(3), 3)
+            ]
+        if kind == "gathers":
+            parts = self.permuted(self.shaped(packed, *rows, 3, width), 2, 0, 1, 3)
+            return [self.add("Gather", parts, at, shape=(*rows, width)) for at in range(3)]
+        first = self.add("Split", packed, axis=-1, num_outputs=3, shape=(*rows, width))
+        self.nodes[-1].output.extend([f"{first}k", f"{first}v"])
+        self.shapes |= dict.fromkeys(self.nodes[-1].output, (*rows, width))
+        return [*self.nodes[-1].output]
+
+    def block(self, x):
+        """A transformer's attention with its projections, between reorderings of the tokens."""
+        shape, heads, size = self.shapes[x], self.rng.randint(1, 3), self.rng.choice([2, 4, 8])
+        items, windows, length, channels = shape
+        batch, (reorder, restore) = items * windows, self.row_order(shape)
+        tokens_first, merges_heads = self.rng.random() < 0.3, self.rng.random() < 0.3
+        tokens = self.shaped(reorder(x), batch, length, channels)
+        tokens = self.permuted(tokens, 1, 0, 2) if tokens_first else tokens
+        q, k, v = given = self.projections(tokens, heads * size)
+        q = self.add("Mul", q, 0.6) if self.rng.random() < 0.5 else q
+        order = (1, 2, 0, 3) if tokens_first else (0, 2, 1, 3)
+        q, k, v = (
+            self.permuted(self.shaped(each, *self.shapes[tokens][:2], heads, size), *order)
+            for each in (q, k, v)
+        )
+        k, outer = self.permuted(k, 0, 1, 3, 2), (batch * heads,) if merges_heads else (batch, heads)
+        q, k, v = (self.shaped(each, *outer, *self.shapes[each][2:]) for each in (q, k, v))
+        scores = self.add("MatMul", q, k, shape=(*outer, length, length))
+        if self.rng.random() < 0.3:
+            scores = self.add(
+                "Mul", self.add("Tanh", self.add("Div", scores, 2.0)), self.rng.choice([2.0, -3.0])
+            )
+        for axes in self.rng.sample([(batch, heads), (items, windows, heads), outer], self.rng.randint(0, 2)):
+            bias = self.floats(*(self.rng.choice([1, each]) for each in (*axes, length)), length)
+            scores = self.add("Add", self.shaped(scores, *axes, length, length), bias)
+        shares = self.shaped(self.add("Softmax", scores), *outer, length, length)
+        y = self.shaped(self.add("MatMul", shares, v, shape=self.shapes[v]), batch, heads, length, size)
+        y = self.permuted(y, *np.argsort(order).tolist())
+        y = self.projected(self.shaped(y, *self.shapes[tokens][:2], heads * size), channels)
+        y = self.shaped(self.permuted(y, 1, 0, 2) if tokens_first else y, *shape)
+        restore = restore if self.rng.random() < 0.8 else self.row_order(shape)[1]
+        if self.rng.random() < 0.15:  # something else needs a tensor in the order of the tokens
+            self.further_outputs.append(self.rng.choice([*given, tokens, y]))
+        return self.add("Add", restore(y), x)
+
     def model(self, length, first=()):
         """Grows by so many steps, of which the first may be given."""
         self.results = ["x"]
@@ -197,12 +304,13 @@ class Graph:
         ]
         for step in range(length):
             grow = self.rng.choice(
-                [*light, self.cast, self.window, *[self.layer, self.norm, self.attention] * 2]
+                [*light, self.cast, self.window, *[self.layer, self.norm, self.attention, self.block] * 2]
             )
             grow = first[step] if step < len(first) else grow
             self.results.append(grow(self.rng.choice(self.results[-2:])))
         read = {name for node in self.nodes for name in node.input}
         outputs = [name for name in self.results[1:] if name not in read or self.rng.random() < 0.1]
+        outputs += self.further_outputs
 
         def typed(name):
             element = TensorProto.INT64 if name.startswith("mask") else TensorProto.FLOAT

@@ -14,20 +14,17 @@ from cksweep.models.fusion import with_chains_fused, with_sums_in_place
 from cksweep.models.graph.graph import PLAIN, Graph, GraphTensor, Node, Obstacle, UnknownShape
 from cksweep.models.graph.model import Model
 from cksweep.models.graph.protos import DAMAGE, cause_of
-from cksweep.models.layers.readers import HEAVY
 from cksweep.models.operators import OPERATORS
 from cksweep.models.operators.node import Op
 from cksweep.models.passes import optimised
+from cksweep.models.passes.placing import fits_float16
 from cksweep.models.steps import (
-    LARGEST_HALF,
-    SMALLEST_HALF,
     Builder,
     Content,
     GraphStep,
     Steps,
     Target,
     Unsupported,
-    largest_finite,
 )
 from cksweep.problems.limits import MAX_ELEMENTS
 
@@ -121,7 +118,7 @@ class _Walk:
             raise Unsupported(node.obstacle or "cksweep has no kernel for it")
         builder, operator = self._builder, OPERATORS[node.operator]
         builder.name, builder.operator = node.origin.title, node.operator.removeprefix("cksweep.")
-        builder.halves = builder.target.halves and _fits_float16(node)
+        builder.halves = builder.target.halves and fits_float16(node)
         wanted = {at: result for at, result in enumerate(node.results) if result.is_needed}
         has_elements = [all(result.known_sizes) for result in wanted.values()]
         for result in wanted.values():
@@ -173,17 +170,6 @@ class _Walk:
 def _require_kernels_for(tensor: GraphTensor) -> None:
     if tensor.element not in C_TYPES:
         raise Unsupported(f"cksweep has no kernels for {tensor.element}")
-
-
-def _fits_float16(node: Node) -> bool:
-    """Says whether float16 can hold a layer's weights and bias. Otherwise the layer stays in float32."""
-    has_weights = node.operator in HEAVY and OPERATORS[node.operator].scores is None
-    for tensor in node.reads if has_weights else ():
-        if tensor.load and tensor.element == "float32":
-            largest = largest_finite(tensor.load())
-            if largest > LARGEST_HALF or (len(tensor.known_sizes) > 1 and 0 < largest < SMALLEST_HALF):
-                return False
-    return True
 
 
 def _without_dead_steps(steps: Sequence[GraphStep], outputs: Iterable[Buffer]) -> list[GraphStep]:

@@ -230,13 +230,16 @@ class Graph(ir.Graph):
     def replace(self, nodes: Sequence[Node], chief: Node, result: GraphTensor) -> None:
         """Removes nodes, whose last one's result is now `result`. `chief` is said to have taken them in."""
         layers = {id(node.origin): node.origin for node in nodes}  # a file's layer may be several nodes
-        chief.fused = [
+        chief.fused = [title for node in nodes for title in node.fused] + [
             origin.title or origin.kind for origin in layers.values() if origin is not chief.origin
         ]
-        old = nodes[-1].result
-        result.label, result.is_state = old.label, old.is_state
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
+        self.substitute(nodes[-1].result, result)
         self.remove(nodes, safe=True)
+
+    def substitute(self, old: GraphTensor, new: GraphTensor) -> None:
+        """Puts a tensor that a pass has made in the place of one with the same values."""
+        new.label, new.is_state = old.label, old.is_state
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def is_closed(nodes: Sequence[Node]) -> bool:

@@ -4,8 +4,10 @@ from typing import Any
 
 from cksweep.api import Array
 from cksweep.errors import BadInput
-from cksweep.formats.entries import Shape
+from cksweep.formats.entries import Shape, axis_of
 from cksweep.models.graph.graph import Graph, GraphTensor, Node
+
+SLICE_SETTINGS = ("starts", "ends", "axes", "steps")  # in the order of its operands
 
 
 class Operands:
@@ -71,6 +73,22 @@ class Operands:
         if value is None:
             raise BadInput(f"{self.operator} needs the attribute {attribute}")
         return int(value)
+
+    def slices(self) -> list[tuple[int, range]]:
+        """Returns the indices that a Slice with constant settings takes, on each axis that it names."""
+        given = {
+            name: self.attributes.get(name) if (value := self.constant(at)) is None else value.tolist()
+            for at, name in enumerate(SLICE_SETTINGS, 1)
+        }
+        starts, found = given["starts"] or [], []
+        axes, steps = given["axes"] or range(len(starts)), given["steps"] or [1] * len(starts)
+        for start, named, step in zip(starts, axes, steps, strict=True):
+            axis = axis_of(self.shape(0), named)
+            size, count = self.shape(0)[axis], self.output_shape()[axis]
+            first = min(max(start + size if start < 0 else start, 0), size - 1)
+            own_step = step if count > 1 else 1
+            found.append((axis, range(first, first + count * own_step, own_step)))
+        return found
 
     def _stored(self, at: int) -> GraphTensor:
         tensor = self.operand(at)

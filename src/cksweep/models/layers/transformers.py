@@ -159,9 +159,9 @@ def attention(op: Operands) -> Iterator[Entry]:
 
 def decomposed_attention(op: Operands) -> Iterator[Entry]:
     """Yields the attention that `passes.attention` has found in simple operators."""
-    batch, heads, length, size = (1, *op.shape(0))[-4:]
+    *outer, heads, length, size = op.shape(0)
     key_heads, _, keys = op.shape(1)[-3:]
-    entry = entries.attention((batch, heads, length, size), key_heads, keys, mask=op.has(3))
+    entry = entries.attention((math.prod(outer), heads, length, size), key_heads, keys, mask=op.has(3))
     entry.inputs["scale"] = entries.as_written(op.attributes["scale"])
     entry.dtype = op.dtype(0)
     yield entry

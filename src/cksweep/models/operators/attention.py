@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from cksweep.formats import entries
 from cksweep.models.codegen.formulas import (
     broadcast,
     concatenated,
@@ -24,98 +23,35 @@ from cksweep.models.codegen.formulas import (
     transposed,
     view,
 )
-from cksweep.models.codegen.indices import moved, unflattened, variable
-from cksweep.models.codegen.kernels import Body, Formula, literal
-from cksweep.models.graph.graph import PLAIN
+from cksweep.models.codegen.indices import moved
+from cksweep.models.codegen.kernels import Formula
 from cksweep.models.layers.transformers import DECOMPOSED_ATTENTION
+from cksweep.models.operators.attending import attended, batch_among_heads
 from cksweep.models.operators.elementwise import LARGER
 from cksweep.models.operators.node import Op, operator
 from cksweep.models.operators.products import product
 from cksweep.models.operators.reductions import reduced
-from cksweep.models.steps import LARGEST_HALF, Builder, Unsupported
+from cksweep.models.steps import Unsupported
 
 SWAP = (0, 2, 1, 3)  # of the heads and the length
-ABSORBING = -(2.0**28)  # in float32, a sum with this rounds away any score up to 16
 
 
-def _copies(x: Formula) -> int:
-    """Returns the size of the groups of neighbouring heads that are copies of each other."""
-    batch, heads, *rest = x.shape
-
-    def is_repeated(count: int) -> bool:
-        body, shape = Body(), (batch, heads // count, *rest)
-        first, group, *others = unflattened(variable("id", math.prod(shape)), shape)
-        any_copy = body.read(x, (first, group * count + variable("copy", count), *others))
-        return any_copy == body.read(x, (first, group * count, *others))
-
-    return next(count for count in range(heads, 0, -1) if heads % count == 0 and is_repeated(count))
-
-
-def _for_program(builder: Builder, mask: Formula, dtype: str, *, blind_is_nan: bool) -> Formula:
-    """Returns a mask that means the same to the program, which takes it in `dtype`."""
-    if dtype == "float32" and not blind_is_nan:
-        return mask
-    mask = mapped("{0}", reshaped(mask, mask.shape or (1,)), dtype="float32")
-    peak = builder.materialise(reduced(builder, mask, [len(mask.shape) - 1], LARGER), dtype="float32")
-    shifted = "{0}"
-    if dtype == "float16":
-        # A softmax is the same after a shift, and float16 can hold the distance from a row's largest element.
-        # In a row that absorbs its scores, the program does so too where the mask is the lowest float16.
-        absorbed = f"{{0}} == {{1}} ? {literal(-LARGEST_HALF, dtype)} : -INFINITY"
-        shifted = f"{{1}} <= {literal(ABSORBING, dtype)} ? ({absorbed}) : {{0}} - {{1}}"
-    return mapped(f"{{1}} == -INFINITY ? {'NAN' if blind_is_nan else '{1}'} : ({shifted})", mask, peak)
-
-
-def _attended(
-    builder: Builder,
-    q: Formula,
-    k: Formula,
-    v: Formula,
-    scale: float,
-    mask: Formula | None,
-    *,
-    causal: bool = False,
-    used: Formula | None = None,
-    has_past: bool = False,
-    blind_is_nan: bool = False,
-) -> Formula:
-    """Runs attention on [batch, heads, length, size], in the layout that needs the fewest copies.
-
-    `used` counts the keys of each item of the batch. With `causal`, the last query sees the last of them.
-    A query whose mask is all -inf gets zeros, or with `blind_is_nan` the NaN that a plain softmax gives.
-    """
-    batch, _, queries, size = q.shape
-    own = "float32" if "float32" in (q.dtype, v.dtype) else "float16"
-    dtype = builder.dtype(own)
-    copies, keys = math.gcd(_copies(k), _copies(v)), k.shape[2]
-    k, v = (sliced(each, 1, range(0, each.shape[1], copies)) for each in (k, v))
-    entry = entries.attention(q.shape, k.shape[1], keys, causal=causal, mask=bool(mask), cache=has_past)
-    entry.inputs["cache"] = bool(used)
-    entry.inputs["scale"] = (
-        0.0 if math.isclose(scale, size**-0.5, rel_tol=1e-6) else entries.as_written(scale)
-    )
-    layout = max(
-        (PLAIN, "bshd"), key=lambda each: sum(bool(builder.find_buffer(x, each, dtype)) for x in (q, k, v))
-    )
-    if layout != PLAIN:
-        entry.inputs["layout"] = layout
-    operands = {name: builder.buffer(x, layout, dtype) for name, x in zip("qkv", (q, k, v), strict=True)}
-    if mask:
-        mask = broadcast(
-            _for_program(builder, mask, dtype, blind_is_nan=blind_is_nan), (batch, 1, queries, keys)
-        )
-        operands["mask"] = builder.buffer(reshaped(mask, (batch, queries, keys)), dtype=dtype)
-    if used:
-        operands["used"] = builder.buffer(reshaped(used, (batch,)))
-    return builder.run(entry, operands, q.shape, own, layout)
-
-
-@operator(DECOMPOSED_ATTENTION, "blind_is_nan has_past scale", kind="program", scores=3)
+@operator(
+    DECOMPOSED_ATTENTION, "blind_is_nan has_past order scale softcap y_layout", kind="program", scores=3
+)
 def _decomposed_attention(op: Op) -> Formula:
     given = op.x, matrix_transposed(op.tensor(1)), op.tensor(2)
-    q, k, v = (reshaped(each, (1, *each.shape)[-4:]) for each in given)
-    y = _attended(op.builder, q, k, v, mask=op.tensor(3) if op.has(3) else None, **op.attributes)
-    return reshaped(y, op.output_shape())
+    if "order" in op.attributes:
+        batch = len(op.attributes["order"])
+    else:
+        batch = math.prod(op.shape(0)[:-3]) if op.shape(0)[3:] else batch_among_heads(op.builder, given)
+
+    def in_four_axes(x: Formula) -> Formula:
+        return reshaped(x, (batch, math.prod(x.shape[:-2]) // batch, *x.shape[-2:]))
+
+    q, k, v = map(in_four_axes, given)
+    mask = in_four_axes(broadcast(op.tensor(3), (*op.shape(0)[:-1], k.shape[2]))) if op.has(3) else None
+    return reshaped(attended(op.builder, q, k, v, mask=mask, **op.attributes), op.output_shape())
 
 
 def _by_heads(x: Formula, heads: int) -> Formula:
@@ -222,13 +158,23 @@ def _attention(op: Op) -> list[Formula]:
         )
     scale, cap = op.attributes.get("scale", q.shape[3] ** -0.5), op.attributes["softcap"]
     mask = _mask(op, q.shape[2], k.shape[2])
-    mask_varies_by_head = mask and len(mask.shape) > 2 and mask.shape[-3] > 1
-    if not (cap or op.needs_outputs(3) or v.shape != k.shape or mask_varies_by_head):
-        has_other_masks = op.has(3) or op.has(6) or op.number("left_window_size", -1) >= 0
+    if not (op.needs_outputs(3) or v.shape != k.shape):
         has_a_key_for_each_query = op.shape(1)[-2] == q.shape[2]
-        causal = bool(op.number("is_causal")) and has_a_key_for_each_query and not has_other_masks
-        has_past = op.has(4) and op.operand(4).is_state
-        y = _attended(op.builder, q, k, v, scale, None if causal else mask, causal=causal, has_past=has_past)
+        causal = bool(op.number("is_causal")) and has_a_key_for_each_query and not (op.has(3) or op.has(6))
+        y = attended(
+            op.builder,
+            q,
+            k,
+            v,
+            scale,
+            None if causal else mask,
+            causal=causal,
+            window=max(0, op.number("left_window_size", -1) + 1) if causal else 0,
+            softcap=abs(cap),
+            order=op.attributes.get("order"),
+            y_layout=op.attributes.get("y_layout", "bshd" if len(op.x.shape) == 3 else ""),
+            has_past=op.has(4) and op.operand(4).is_state,
+        )
         return [_like(op.x, y), k, v]
 
     # What the program lacks runs as two products, with the scores in memory.
@@ -268,10 +214,11 @@ def _appended(past: Formula | None, new: Formula, start: Formula, length: int) -
 
 @operator(
     "GroupQueryAttention",
-    "causal do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax",
+    "causal do_rotary kv_num_heads local_window_size num_heads rotary_interleaved scale smooth_softmax "
+    "softcap",
     kind="program",
     neutral={
-        **dict.fromkeys(("kv_cache_bit_width", "qk_output", "sliding_window_cache", "softcap"), 0),
+        **dict.fromkeys(("kv_cache_bit_width", "qk_output", "sliding_window_cache"), 0),
         **dict.fromkeys(("k_quant_type", "v_quant_type"), b"NONE"),
         "qk_norm_epsilon": float(np.float32(1e-6)),
     },
@@ -280,8 +227,9 @@ def _group_query_attention(op: Op) -> list[Formula]:
     heads, kv_heads = op.number("num_heads"), op.number("kv_num_heads")
     total = int(np.ravel(op.setting("total_sequence_length", 6))[0])
     length = max(total, op.shape(3)[2] if op.has(3) else 0)
-    if 0 < op.number("local_window_size", -1) < length:
-        raise Unsupported("cksweep does not implement a local_window_size below the length")
+    causal, window = bool(op.number("causal", 1)), max(0, op.number("local_window_size", -1))
+    if op.number("local_window_size", -1) == 0 or (0 < window < length and not causal):
+        raise Unsupported("cksweep implements a local_window_size only above 0, and where it is causal")
     if op.number("smooth_softmax", 0) > 0:
         raise Unsupported("cksweep does not implement smooth_softmax")
     for other in (*op.node.operands[10:], *op.node.results[3:]):
@@ -316,12 +264,24 @@ def _group_query_attention(op: Op) -> list[Formula]:
         for past, new in zip(pasts, (k, v), strict=True)
     )
     keys, values = (sliced(each, 2, range(total)) if total < length else each for each in (k, v))
-    causal, mask, used = bool(op.number("causal", 1)), None, None
+    mask, used = None, None
     if not (causal and is_first_prompt):
         used = mapped("{0} + 1", last)
     elif (lasts := op.constant(5)) is None or (lasts != total - 1).any():
         # A first prompt is padded on the right, so its last query is not that of its last key.
         mask = _hiding(None, mapped("{0} <= {1}", positions((total,), 0), reshaped(last, (batch, 1, 1, 1))))
-    scale, has_past = op.attributes.get("scale") or size**-0.5, op.has(3)
-    y = _attended(op.builder, q, keys, values, scale, mask, causal=causal, used=used, has_past=has_past)
+    y = attended(
+        op.builder,
+        q,
+        keys,
+        values,
+        op.attributes.get("scale") or size**-0.5,
+        mask,
+        causal=causal,
+        used=used,
+        window=window,
+        softcap=max(0, op.attributes.get("softcap", 0)),
+        y_layout="bshd",
+        has_past=op.has(3),
+    )
     return [_like(op.x, y), k, v]

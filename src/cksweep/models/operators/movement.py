@@ -6,7 +6,6 @@ import numpy as np
 from onnx import numpy_helper
 
 from cksweep.api import Array, ceil_div
-from cksweep.formats.entries import axis_of
 from cksweep.models.codegen import formulas
 from cksweep.models.codegen.formulas import (
     broadcast,
@@ -20,6 +19,7 @@ from cksweep.models.codegen.formulas import (
 )
 from cksweep.models.codegen.indices import Index, Place, moved
 from cksweep.models.codegen.kernels import Body, Formula
+from cksweep.models.graph.operands import SLICE_SETTINGS
 from cksweep.models.operators.node import Op, operator
 from cksweep.models.steps import Unsupported, require_short_table
 
@@ -64,15 +64,11 @@ def _tile(op: Op) -> Formula:
 
 @operator("Slice", "axes ends starts", kind="view")
 def _slice(op: Op) -> Formula:
-    x, starts = op.x, op.setting("starts", 1, [])
-    axes, steps = op.setting("axes", 3, range(len(starts))), op.setting("steps", 4, [1] * len(starts))
-    for start, axis, step in zip(starts, axes, steps, strict=True):
-        axis = axis_of(x.shape, axis)
-        size, count = x.shape[axis], op.output_shape()[axis]
-        first = min(max(start + size if start < 0 else start, 0), size - 1)
-        step = step if count > 1 else 1
-        x = sliced(x, axis, range(first, first + count * step, step))
-    op.setting("ends", 2)
+    for at, name in enumerate(SLICE_SETTINGS, 1):
+        op.setting(name, at)
+    x = op.x
+    for axis, taken in op.slices():
+        x = sliced(x, axis, taken)
     return x
 
 

@@ -9,8 +9,10 @@ from cksweep.models.graph.model import Model
 from cksweep.models.passes.attention import recognise_attention
 from cksweep.models.passes.epilogues import fuse_epilogues
 from cksweep.models.passes.folding import fold_constants
+from cksweep.models.passes.joining import join_products
 from cksweep.models.passes.marking import mark_obstacles, mark_quantised, mark_state
 from cksweep.models.passes.norms import recognise_norms
+from cksweep.models.passes.ordering import absorb_row_orders, choose_result_orders
 from cksweep.models.passes.placing import choose_layouts, choose_storage
 from cksweep.models.passes.pruning import remove_dead_nodes, remove_identities
 from cksweep.models.steps import Target
@@ -34,6 +36,10 @@ def optimised(model: Model, target: Target, catalog: Catalog) -> Graph:
         remove_identities(graph)
         recognise_norms(graph)
         recognise_attention(graph)
+        absorb_row_orders(graph)
+        remove_dead_nodes(graph)
+        choose_result_orders(graph)
+        join_products(graph, halves=target.halves)
         fuse_epilogues(graph, catalog, halves=target.halves)
         remove_dead_nodes(graph)
     choose_layouts(graph, target.layout)

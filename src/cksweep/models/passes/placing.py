@@ -1,9 +1,22 @@
-"""Chooses how each tensor is laid out, and whether it is stored or computed wherever it is read."""
+"""Chooses each tensor's layout and type, and whether it is stored or computed wherever it is read."""
 
 from collections import defaultdict
 
-from cksweep.models.graph.graph import Graph, GraphTensor, Storage
+from cksweep.models.graph.graph import Graph, GraphTensor, Node, Storage
+from cksweep.models.layers.readers import HEAVY
 from cksweep.models.operators import OPERATORS
+from cksweep.models.steps import LARGEST_HALF, SMALLEST_HALF, largest_finite
+
+
+def fits_float16(node: Node) -> bool:
+    """Says whether float16 can hold a layer's weights and bias. Otherwise the layer stays in float32."""
+    has_weights = node.operator in HEAVY and OPERATORS[node.operator].scores is None
+    for tensor in node.reads if has_weights else ():
+        if tensor.load and tensor.element == "float32":
+            largest = largest_finite(tensor.load())
+            if largest > LARGEST_HALF or (len(tensor.known_sizes) > 1 and 0 < largest < SMALLEST_HALF):
+                return False
+    return True
 
 
 def choose_layouts(graph: Graph, layout: str) -> None:

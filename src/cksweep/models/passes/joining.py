@@ -1,0 +1,146 @@
+"""Makes one product of those that share their input, such as the three before attention."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cksweep.api import Array
+from cksweep.models.graph.graph import Graph, GraphTensor, Node
+from cksweep.models.graph.operands import Operands
+from cksweep.models.layers.products import is_fully_connected
+from cksweep.models.operators import OPERATORS
+from cksweep.models.passes.matching import require, rewrite_each
+from cksweep.models.passes.placing import fits_float16
+from cksweep.models.passes.views import RESHAPES, add_columns, add_reshape
+
+PRODUCTS = ("Gemm", "MatMul")
+READ_IN_PLACE = ("Attention", "GroupQueryAttention", "RotaryEmbedding", "cksweep.Attention")
+MOST_ELEMENTS = 1 << 26  # of the joined weights, and of their result
+
+
+class Projection(NamedTuple):
+    """A product by a constant matrix, with any sum of a constant bias after it."""
+
+    product: Node
+    sum: Node | None
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self.product, self.sum] if self.sum else [self.product]
+
+    @property
+    def result(self) -> GraphTensor:
+        return self.nodes[-1].result
+
+    @property
+    def width(self) -> int:
+        return self.result.known_sizes[-1]
+
+    @property
+    def channels(self) -> int:
+        return self.product.reads[0].known_sizes[-1]
+
+    @property
+    def biases(self) -> list[GraphTensor]:
+        return self.product.reads[2:] + ([self.sum.other_than(self.product.result)] if self.sum else [])
+
+
+def projection_at(product: Node) -> Projection:
+    """Returns the projection that starts at one of PRODUCTS, or raises `Mismatch`."""
+    op = Operands(product)
+    require(is_fully_connected(op) and not op.number("transA", 0) and product.result.count)
+    total = product.result.read_only_by("Add")
+    bias = total.other_than(product.result) if total else None
+    is_bias = total and bias and bias.load and total.result.sizes == product.result.sizes
+    return Projection(
+        product, total if is_bias and bias and bias.count == max((1, *bias.known_sizes[-1:])) else None
+    )
+
+
+def join_products(graph: Graph, *, halves: bool) -> None:
+    alike: dict[object, list[Projection]] = defaultdict(list)
+
+    def note(_: Graph, product: Node) -> None:
+        own, op = projection_at(product), Operands(product)
+        require(op.attributes.get("alpha", 1) == op.attributes.get("beta", 1) == 1)
+        require(not any(tensor.quantisation for tensor in product.reads) and _is_read_in_parts(own))
+        require(not halves or fits_float16(product))
+        x = product.reads[0]
+        while node := x.written_by(*RESHAPES):
+            x = node.reads[0]
+        alike[x, own.channels, product.operator, op.number("transB", 0)].append(own)
+
+    rewrite_each(graph, PRODUCTS, note)
+    for projections in alike.values():
+        for group in _within_limit(projections):
+            if group[1:]:
+                _join(graph, group)
+
+
+def _is_read_in_parts(projection: Projection) -> bool:
+    """Says whether all that reads the result can take it as columns of a wider one, and lose nothing.
+
+    That leaves out the element-wise operators that the product's own kernel could have applied.
+    """
+    pending = [(projection.result, False)]
+    for tensor, was_cut in pending:
+        is_cut = was_cut or tensor.known_sizes[-1:] != (projection.width,)
+        if tensor.is_graph_output() and not is_cut:
+            return False
+        for node in tensor.readers:
+            kind = OPERATORS[node.operator].kind if node.operator in OPERATORS else "program"
+            if kind == "view":
+                pending += [(result, is_cut) for result in node.results]
+            elif node.operator not in READ_IN_PLACE and not (is_cut and kind == "formula"):
+                return False
+    return True
+
+
+def _within_limit(projections: Sequence[Projection]) -> list[list[Projection]]:
+    groups: list[list[Projection]] = [[]]
+    for each in projections:
+        longest = max(each.channels, each.result.count // each.width)
+        if longest * sum(other.width for other in (*groups[-1], each)) > MOST_ELEMENTS:
+            groups.append([])
+        groups[-1].append(each)
+    return groups
+
+
+def _value(constant: GraphTensor) -> Array:
+    assert constant.load
+    return constant.load()
+
+
+def _join(graph: Graph, group: Sequence[Projection]) -> None:
+    first, element = group[0].product, group[0].result.element
+    width, is_transposed = sum(each.width for each in group), bool(first.settings.get("transB"))
+    parts = [each.product.reads[1] for each in group]
+    biases = [(each.biases, each.width) for each in group]
+    shape, weights_shape = (*first.result.known_sizes[:-1], width), (group[0].channels, width)
+
+    def load_weights() -> Array:
+        return np.concatenate([*map(_value, parts)], axis=0 if is_transposed else 1)
+
+    def load_bias() -> Array:
+        sums = [
+            sum((_value(each).ravel() for each in own), np.zeros(count, element)) for own, count in biases
+        ]
+        return np.concatenate(sums)
+
+    weights = GraphTensor("", weights_shape[::-1] if is_transposed else weights_shape, element, load_weights)
+    joined = GraphTensor("", shape, element)
+    product = graph.add(first, first.operator, [first.reads[0], weights], joined, **first.settings)
+    product.origin = first.origin
+    product.fused = [node.origin.title or node.origin.kind for each in group for node in each.nodes][1:]
+    if any(each.biases for each in group):
+        bias = GraphTensor("", (width,), element, load_bias)
+        total = graph.add(first, "Add", [joined, bias], GraphTensor("", shape, element))
+        total.origin, joined = first.origin, total.result
+    start = 0
+    for each in group:
+        columns = add_columns(graph, first, joined, start, each.width)
+        start += each.width
+        graph.substitute(each.result, add_reshape(graph, first, columns, each.result.known_sizes))
+    graph.remove([node for each in group for node in each.nodes], safe=True)

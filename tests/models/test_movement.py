@@ -1,0 +1,163 @@
+"""Data is not moved where its reader can find it in place, and the answers stay onnxruntime's."""
+
+import numpy as np
+import pytest
+from graphs import agreeing, expected_of, floats, lowered, outputs_of, parsed
+from random_graphs import Graph
+from test_random_graphs import limit_of, require_close
+
+from cksweep.models.steps import Target
+
+
+def kinds(model, **options):
+    return [step.kind for step in lowered(model, **options)[0].steps]
+
+
+def attention_inputs(model):
+    (entry,) = (each for each in lowered(model)[0].entries if each.program == "attention")
+    return entry.inputs
+
+
+def heads(batch, length):
+    """Returns attention of the columns of `packed`, as [batch, heads, length, size] in `mixed`."""
+    return f"""
+        parts = Constant<value_ints = [{batch}, {length}, 3, 2, 4]>()
+        split = Reshape(packed, parts)
+        by_part = Transpose<perm = [2, 0, 3, 1, 4]>(split)
+        q = Gather(by_part, zero)
+        k = Gather(by_part, one)
+        v = Gather(by_part, two)
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)
+        scores = MatMul(q, kt)
+    """
+
+
+WEIGHTS = {"w": floats(8, 24, seed=1), "out": floats(8, 8, seed=2), "zero": 0, "one": 1, "two": 2}
+
+
+def shifted_windows():
+    """Windows of 2x2 in images of 4x4 that are rolled by a row, with a bias by head and a mask by window."""
+    nodes = f"""
+        top, rest = Split<axis = 1>(x, one_three)
+        rolled = Concat<axis = 1>(rest, top)
+        tiles = Reshape(rolled, tiled)
+        windows = Transpose<perm = [0, 1, 3, 2, 4, 5]>(tiles)
+        packed = MatMul(windows, w)
+        {heads(12, 4)}
+        biased = Add(scores, bias)
+        by_window = Reshape(biased, windowed)
+        masked = Add(by_window, mask)
+        flat = Reshape(masked, unwindowed)
+        shares = Softmax(flat)
+        mixed = MatMul(shares, v)
+        by_token = Transpose<perm = [0, 2, 1, 3]>(mixed)
+        rows = Reshape(by_token, tiled)
+        projected = MatMul(rows, out)
+        untiled = Transpose<perm = [0, 1, 3, 2, 4, 5]>(projected)
+        image = Reshape(untiled, whole)
+        unrolled = Gather<axis = 1>(image, back)
+        y = Add(unrolled, x)
+    """
+    inputs = {"x": floats(3, 4, 4, 8)}
+    shapes = {"tiled": [3, 2, 2, 2, 2, 8], "windowed": [3, 4, 2, 4, 4], "unwindowed": [12, 2, 4, 4]}
+    shapes |= {"whole": [3, 4, 4, 8], "one_three": [1, 3], "back": [3, 0, 1, 2]}
+    masks = {"bias": floats(2, 4, 4, seed=3), "mask": np.where(floats(4, 1, 4, 4) < 0, -100, 0).astype("f")}
+    return parsed(nodes, inputs, **WEIGHTS, **shapes, **masks), inputs
+
+
+def tokens_first():
+    """The products see the tokens before the batch, as those of PyTorch's MultiheadAttention do."""
+    nodes = f"""
+        swapped = Transpose<perm = [1, 0, 2]>(x)
+        product = MatMul(swapped, w)
+        packed = Transpose<perm = [1, 0, 2]>(product)
+        {heads(3, 5)}
+        shares = Softmax(scores)
+        mixed = MatMul(shares, v)
+        by_token = Transpose<perm = [2, 0, 1, 3]>(mixed)
+        rows = Reshape(by_token, joined)
+        projected = MatMul(rows, out)
+        y = Transpose<perm = [1, 0, 2]>(projected)
+    """
+    inputs = {"x": floats(3, 5, 8)}
+    return parsed(nodes, inputs, **WEIGHTS, joined=[5, 3, 8]), inputs
+
+
+def three_products(last="y = Attention<q_num_heads = 2, kv_num_heads = 1, softcap = 0.5>(q, k, v)"):
+    inputs = {"x": floats(2, 5, 8)}
+    weights = {"wq": floats(8, 8), "wk": floats(8, 4, seed=1), "wv": floats(8, 4, seed=2), "b": floats(4)}
+    nodes = f"q = MatMul(x, wq) k = MatMul(x, wk) bare = MatMul(x, wv) v = Add(b, bare) {last}"
+    return parsed(nodes, inputs, 23, **weights), inputs
+
+
+def test_shifted_windows_are_addresses_of_attention():
+    model, _ = shifted_windows()
+    steps = lowered(model)[0]
+    from_x = {*steps.inputs.values()}
+    for step in steps.steps:
+        from_x |= {step.result} if from_x.intersection(step.buffers.values()) else set()
+    assert [step.kind for step in steps.steps if step.result in from_x] == ["ip", "attention", "ip"]
+    wanted = {"order": True, "mask_batch": 4, "mask_by_head": True, "v_pitch": 24, "v_start": 16}
+    assert wanted.items() <= attention_inputs(model).items()
+
+
+def test_transpositions_around_attention_cancel():
+    model, _ = tokens_first()
+    assert kinds(model) == ["ip", "attention", "ip"]
+    assert "order" not in attention_inputs(model)
+
+
+def test_products_of_one_input_are_joined_only_for_readers_that_take_columns():
+    assert kinds(three_products()[0]) == ["ip", "attention"]
+    assert kinds(three_products()[0], fuse=False).count("ip") == 3
+    assert kinds(three_products("y = Mul(k, v)")[0]).count("ip") == 2
+
+
+def reordered_result(order):
+    inputs = {name: floats(2, 3, 5, 4, seed=seed) for seed, name in enumerate("qkv")}
+    return parsed(f"mixed = Attention(q, k, v) y = Transpose<perm = {order}>(mixed)", inputs, 23), inputs
+
+
+@pytest.mark.parametrize(("order", "layout"), [([0, 2, 1, 3], "bshd"), ([2, 0, 1, 3], "sbhd")])
+def test_attention_writes_in_the_order_that_is_read_next(order, layout):
+    model, _ = reordered_result(order)
+    assert kinds(model) == ["attention"]
+    assert attention_inputs(model)["y_layout"] == layout
+
+
+def test_these_agree(oclgrind):
+    cases = [shifted_windows(), tokens_first(), three_products(), reordered_result([2, 0, 1, 3])]
+    agreeing(cases, oclgrind, limit=1e-5)
+
+
+def windowed(operator, queries, past):
+    inputs = {"q": floats(1, queries, 16) * 3, "k": floats(1, queries, 8, seed=1), "v": floats(1, queries, 8)}
+    inputs |= {"pk": floats(1, 1, past, 8, seed=2), "pv": floats(1, 1, past, 8, seed=3)}
+    lengths = {"last": np.int32([past + queries - 1]), "total": np.int32(past + queries)}
+    return parsed(f"y, ks, vs = {operator}", inputs, 23, **lengths), inputs
+
+
+@pytest.mark.parametrize(("queries", "past"), [(1, 9), (7, 2)])
+def test_group_query_attention_has_a_sliding_window_and_a_soft_cap(oclgrind, queries, past):
+    attributes = "num_heads = 2, kv_num_heads = 1, local_window_size = 3, softcap = 1.5"
+    case = windowed(
+        f"com.microsoft.GroupQueryAttention<{attributes}>(q, k, v, pk, pv, last, total)", queries, past
+    )
+    assert {"window": 3, "softcap": 1.5}.items() <= attention_inputs(case[0]).items()
+    agreeing([case], oclgrind, limit=1e-5)
+
+
+@pytest.mark.slow
+def test_random_blocks_agree(oclgrind):
+    runs, wanted = [], []
+    for seed in range(40):
+        graph, target = Graph(seed), Target(is_cpu=seed % 2 == 0, halves=seed % 5 == 0)
+        model, inputs = graph.model(1, first=[graph.block]), graph.unseen_inputs()
+        runs.append((lowered(model, target=target)[0], inputs))
+        wanted.append((expected_of(model, inputs), limit_of(graph, halves=target.halves), seed))
+    for outputs, about in zip(outputs_of(runs, oclgrind), wanted, strict=True):
+        require_close(outputs, *about)
+    found = [entry.inputs for steps, _ in runs for entry in steps.entries if entry.program == "attention"]
+    assert len(found) == len(runs)
+    drawn = {name for inputs in found for name in inputs}
+    assert drawn >= {"order", "softcap", "k_pitch", "mask_batch", "mask_by_head", "mask_by_query"}
