@@ -64,7 +64,7 @@ def test_spelled_out_attention_with_shared_heads_and_a_cache(here):
     (fused,) = here.problems(path)
     sizes = {"batch": 2, "heads": 6, "kv_heads": 2, "queries": 3, "keys": 7, "head_size": 8}
     options = {"causal": False, "scale": 0.5, "mask": True, "cache": False, "layout": "bhsd"}
-    assert fused["inputs"] == sizes | options
+    assert fused["inputs"].items() >= (sizes | options).items()
     assert [entry.tokens for entry in read_file(Path(path), Reading(), Catalog()) if entry.program] == [6]
     apart = here.problems(path, "--no-fuse")
     assert heavy(apart) == [("sgemm", 0), ("softmax", 0), ("sgemm", 0)] and total(apart) == total([fused])

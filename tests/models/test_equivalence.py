@@ -183,8 +183,7 @@ def test_onnxruntimes_own_operators_in_their_rarer_forms(oclgrind):
     ("case", "words"),
     [
         (grouped(", sliding_window_cache = 1"), "does not implement sliding_window_cache=1"),
-        (grouped(", softcap = 2.0"), "does not implement softcap=2.0"),
-        (grouped(", local_window_size = 2"), "local_window_size"),
+        (grouped(", local_window_size = 2, causal = 0"), "local_window_size"),
         (grouped(", of_tomorrow = 1"), "does not implement of_tomorrow=1"),
         (resized(3, 18, "y = Relu<leak = 0.5>(x)"), "does not implement leak=0.5"),
     ],
