@@ -54,7 +54,7 @@ def test_a_sample_is_exported_only_once_it_has_passed(here):
     save("(float[3] x) => (float[3] y) { y = Tanh(x) }")
     np.savez("in.npz", x=np.float32([1, 2, 3]))
     here.cksweep("infer", "net.onnx", "--input", "in.npz", "--json")
-    here.cksweep(*EXPORT, "--sample", "in.npz")
+    here.cksweep(*EXPORT, "--input", "in.npz")
     here.cksweep(*EXPORT)
     np.savez("in.npz", x=np.float32([1, 2, 4]))
     assert "has not run" in here.refusal(*EXPORT, "--sample", "in.npz")

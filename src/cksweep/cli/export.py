@@ -35,6 +35,7 @@ def add_commands(commands: Commands) -> None:
     add("target", type=Path, nargs="?", default=Path("export"), metavar="DIR", help="default: export")
     add("--network", type=Path, metavar="FILE", help="only this network's layers (default: every winner)")
     add("--whole", action="store_true", help="all of --network as `cksweep infer` ran it, with its weights")
+    add("--input", dest="sample", metavar="F.npz", help="the inputs that `cksweep infer --input` was given")
     add("--binaries", action="store_true", help="also the device's compiled programs; it must be reachable")
     add("--plain", action="store_true", help="the winners with plain arithmetic")
     add("--portable", action="store_true", help="only the results that were tuned with --portable")
@@ -89,22 +90,28 @@ def _write_model(
 ) -> int:
     if not args.network:
         raise BadInput("--whole goes with --network FILE")
-    problem, *others = whole_models(args.network, reading_of(args), variables)
-    if others:
-        raise BadInput("--whole takes one value for each size of --input-shape, not a list")
+    problems = whole_models(args.network, reading_of(args), variables)
     from cksweep.export.header import PREFIX, parse_prefix
     from cksweep.export.whole_model import checked_record, export_model  # the other commands need no onnx
 
     prefix = PREFIX if args.prefix is None else parse_prefix(args.prefix)
-    record = checked_record(folder, device, problem, plain=args.plain)
+    records = [checked_record(folder, device, problem, plain=args.plain) for problem in problems]
     reached = _reach(device, variables) if args.binaries else None
-    manifest = export_model(record, args.target, catalog, builder=reached, prefix=prefix, embed=args.embed)
+    manifest = export_model(records, args.target, catalog, builder=reached, prefix=prefix, embed=args.embed)
     if args.json:
         print((args.target / "manifest.json").read_text(), end="")
     else:
         (operation,) = manifest["operations"]
-        figures = f"{len(operation['launches'])} launches, in {cells.duration(manifest['total_s'])}"
-        tell(f"Wrote {args.target} for {device.id}: all of {problem.label}, as {figures}.")
+        lines = []
+        for entry, result in zip(
+            operation["entry_points"].values(), manifest["model"]["results"], strict=True
+        ):
+            count = sum(end - start for start, end in entry["batches"])
+            launches = "1 launch" if count == 1 else f"{count} launches"
+            lines.append(
+                f"all of {result['problem']}, as {launches}, in {cells.duration(result['median_s'])}"
+            )
+        tell(f"Wrote {args.target} for {device.id}: {'; '.join(lines)}.")
         if operation["arithmetic"]:
             tell(f"With other arithmetic, which `cksweep infer --plain` avoids: {operation['arithmetic']}")
     return 0

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, TypeAdapter, computed_field, model_validator
@@ -62,6 +62,14 @@ class EntryPoint(Frozen):
     inputs: list[str]
     outputs: list[str]
     batches: list[Batch]
+    shapes: dict[str, tuple[NonNegativeInt, ...]] = Field(default_factory=dict)  # where not the buffer's own
+
+
+class LoadStep(NamedTuple):
+    """One step of loading an executable. `at` is an index into `prepare`, or else into `buffers`."""
+
+    action: Literal["allocate", "prepare", "free"]
+    at: int
 
 
 class Executable(Frozen):
@@ -86,6 +94,10 @@ class Executable(Frozen):
                 raise ValueError(f"a batch of {name!r:.60} lies outside the launches")
         if lacking := named - {buffer.name for buffer in self.buffers}:
             raise ValueError(f"it takes {min(lacking)!r:.60}, which is not among the buffers")
+        room = {buffer.name: buffer.nbytes for buffer in self.buffers}
+        for name, entry in self.entry_points.items():
+            if entry.shapes and any(each.nbytes > room[each.name] for each in self.tensors(name).values()):
+                raise ValueError(f"a tensor of {name!r:.60} is larger than its buffer")
         return self
 
     @computed_field  # type: ignore[prop-decorator]
@@ -94,6 +106,43 @@ class Executable(Frozen):
         """Names the memory that only `prepare` needs, which is freed after it."""
         live = buffers_of(self.launches)
         return [name for name in self.names("weights", "scratch", "image") if name not in live]
+
+    def loading(self) -> list[LoadStep]:
+        """Orders the loading so that a weight and its prepared copy are on the device together only briefly.
+
+        A buffer is allocated just before the first launch that takes it, and a dead one freed after the last.
+        """
+        index = {buffer.name: at for at, buffer in enumerate(self.buffers)}
+        taken = [{index[name] for name in buffers_of([launch])} for launch in self.prepare]
+        last_use = {buffer: at for at, buffers in enumerate(taken) for buffer in buffers}
+        dead = {index[name] for name in self.dead}
+        missing = set(index.values())
+        steps = []
+        for at, buffers in enumerate(taken):
+            steps += [LoadStep("allocate", buffer) for buffer in sorted(buffers & missing)]
+            missing -= buffers
+            steps.append(LoadStep("prepare", at))
+            steps += [LoadStep("free", buffer) for buffer in sorted(buffers & dead) if last_use[buffer] == at]
+        return steps + [LoadStep("allocate", buffer) for buffer in sorted(missing - dead)]
+
+    def weight_offsets(self) -> dict[str, int]:
+        """Returns where each weight starts in a file that holds them all, in the order of the buffers."""
+        offsets, end = {}, 0
+        for buffer in self.buffers:
+            if buffer.role == "weights":
+                offsets[buffer.name] = end
+                end += buffer.nbytes
+        return offsets
+
+    def tensors(self, entry_point: str) -> dict[str, Allocation]:
+        """Describes an entry point's inputs and outputs, each of which lies at the start of its buffer."""
+        entry = self.entry_points[entry_point]
+        names = {*entry.inputs, *entry.outputs}
+        return {
+            each.name: each.model_copy(update={"shape": entry.shapes.get(each.name, each.shape)})
+            for each in self.buffers
+            if each.name in names
+        }
 
     def names(self, *roles: str) -> list[str]:
         return [buffer.name for buffer in self.buffers if buffer.role in roles]

@@ -32,13 +32,16 @@ class BoundExecutable:
         self._worker, self._limit_s = worker, limit_s
         self._buffers = {buffer.name: buffer for buffer in executable.buffers}
         self._handles: dict[str, int] = {}
-        for buffer in executable.buffers:
-            self._allocate(buffer, weights)
-        for launch in executable.prepare:
-            worker.link.allow(limit_s)
-            worker.launch([bind(programs[launch.program], launch, self._handles)])
+        for action, at in executable.loading():
+            worker.link.allow(limit_s if action == "prepare" else START_S)
+            if action == "allocate":
+                self._allocate(executable.buffers[at], weights)
+            elif action == "prepare":
+                launch = executable.prepare[at]
+                worker.launch([bind(programs[launch.program], launch, self._handles)])
+            else:
+                worker.release(self._handles.pop(executable.buffers[at].name))
         worker.link.allow(START_S)
-        worker.release(*map(self._handles.pop, executable.dead))
         calls = [bind(programs[launch.program], launch, self._handles) for launch in executable.launches]
         self._launches = worker.bind(calls)
 
@@ -66,7 +69,6 @@ class BoundExecutable:
 
     def _allocate(self, buffer: Allocation, weights: Weights) -> None:
         """Makes an image, or a buffer that holds its weights, zeros for state, or else NaN."""
-        self._worker.link.allow(START_S)
         if buffer.is_image:
             self._handles[buffer.name] = self._worker.image(*buffer.region, buffer.pixel_format)
             return

@@ -8,11 +8,12 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput, located, warn
 from cksweep.experiments.plan import METHOD
 from cksweep.export.binaries import binaries_of
+from cksweep.export.digests import Json
 from cksweep.export.fastest import kernel_winner
 from cksweep.export.folder import write_export
 from cksweep.export.header import PREFIX
 from cksweep.export.layers import COMMAND, Selection, title
-from cksweep.export.manifest import Json, describe, describe_device, identifiers, outside_header, stand_alone
+from cksweep.export.manifest import describe, describe_device, identifiers, outside_header, stand_alone
 from cksweep.problems.network import Coverage, Layer
 from cksweep.report.tables import some_names
 from cksweep.store.operations import stored_operation

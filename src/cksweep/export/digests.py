@@ -1,17 +1,28 @@
-"""The digests that hold an export's manifest and files together. c/files.h computes the same for C."""
+"""What an export's writer and loaders agree on: its names and digests. c/files.h computes the same for C."""
 
 import codecs
+import re
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 from cksweep.executable.executable import Executable
-from cksweep.export.manifest import Json
 from cksweep.files import digest
 
+FORMAT = 1
+MANIFEST = "manifest.json"
 # A new export's files wait in this subfolder, from before its manifest names them until they are in place.
 STAGING = ".cksweep-staged"
 # What decides an operation's answer, beside its files.
 RUNNING_FIELDS = ("name", "source", "binary", "options", "dtype", "inputs", *Executable.model_fields)
+
+Json = dict[str, Any]
+
+
+def chip_in(version: str) -> str:
+    """Returns the words of a device's version that tell apart the GPUs which all have one name, or ""."""
+    chip = re.search(r"Adreno\D*\d[\w-]*", version)
+    return chip[0] if chip else ""
 
 
 def file_digest(name: str, parts: Iterable[bytes | memoryview]) -> str:

@@ -8,16 +8,15 @@ from pathlib import Path
 import jinja2
 
 from cksweep.errors import BadInput
-from cksweep.executable.executable import Allocation
-from cksweep.export.digests import staged_name
-from cksweep.export.manifest import Json, chip_in
+from cksweep.executable.executable import Allocation, Executable
+from cksweep.export.digests import Json, chip_in, staged_name
 from cksweep.files import digest
 
 PARTS = Path(__file__).with_name("c")
 PREFIX = "tuned"
 IMAGE_AXES = 2  # `tuned_allocate` names that many, whatever the buffers have
-# These macros are the same for every export: the application defines three, and a kernel tests the last.
-PREFIXED_MACRO = re.compile(r"\bTUNED_(?!OWN_OPENCL|SAY|ANY_DRIVER|EDITS_PTX)")
+# These macros are the same for every export: the application defines four, and a kernel tests the last.
+PREFIXED_MACRO = re.compile(r"\bTUNED_(?!OWN_OPENCL|SAY|ANY_DRIVER|CACHE|EDITS_PTX)")
 
 
 def parse_prefix(text: str) -> str:
@@ -65,8 +64,8 @@ def templates(prefix: str = PREFIX) -> jinja2.Environment:
     return environment
 
 
-def header(manifest: Json, files: Mapping[str, bytes | memoryview] | None = None) -> str:
-    """Returns the text of kernels.h for a manifest. It holds those of the files that are `embedded`."""
+def header(manifest: Json, embedded: Mapping[str, bytes] | None = None) -> str:
+    """Returns the text of kernels.h for a manifest. It holds the `embedded` files too."""
     operations = manifest["operations"]
     places = {operation["name"]: at for at, operation in enumerate(operations)}
     launches = [operation["prepare"] + operation["launches"] for operation in operations]
@@ -84,11 +83,13 @@ def header(manifest: Json, files: Mapping[str, bytes | memoryview] | None = None
         chip=chip_in(manifest["device"]["version"]),
         digests=manifest.get("digests", {}),
         staged_name=staged_name,
+        quiet=" -w" if manifest.get("digests") else "",  # a checked kernel's warnings are only noise
         operations=operations,
         model=manifest.get("model"),
         layers=[(layer["name"], places[layer["operation"]]) for layer in served],
-        most={name: max(1, *each) for name, each in sizes.items()},
-        embedded={name: data for name, data in (files or {}).items() if name in manifest.get("embedded", ())},
+        most={name: max([1, *each]) for name, each in sizes.items()},
+        embedded=embedded or {},
+        whole=Executable.model_validate(operations[0]) if manifest.get("model") else None,
         pixel_format=_pixel_format,
     )
 

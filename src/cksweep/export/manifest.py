@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from cksweep.catalog.sources import INCLUDE, INCLUDE_BY_MACRO
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.executable.executable import Executable
+from cksweep.export.digests import Json
 from cksweep.store.operations import StoredOperation
 from cksweep.store.schema import Winner
 from cksweep.store.scrubbing.results import Scrubber
 from cksweep.store.scrubbing.texts import public_device
 from cksweep.tuning.running.builders import LATE, Build
 
-FORMAT = 1
 DEFINE = re.compile(r"(?<!\S)-D ?([A-Za-z_]\w*)(?:=([\w.+-]+))?(?!\S)")
 INCLUDE_FOLDER = re.compile(r"""(?<!\S)-I ?("[^"]*"|'[^']*'|\S+)""")
 MEASURED = {"median_s", "ci_low_s", "ci_high_s", "prepare_s", "error", "arithmetic", "measured_at"}
@@ -22,8 +21,6 @@ NEEDS_EDIT = """#ifndef TUNED_EDITS_PTX
 #error "Built plainly, this gives wrong answers: its PTX must be edited. See tuned_build_source in kernels.h."
 #endif
 """
-
-Json = dict[str, Any]
 
 
 def identifiers(titles: Iterable[str]) -> list[str]:
@@ -45,12 +42,6 @@ def describe_device(device: Device) -> Json:
     about = device.model_dump(include={"id", "name", "type", "platform", "version", "driver"})
     host = public_device(device).host
     return about | {"host": host and host.model}
-
-
-def chip_in(version: str) -> str:
-    """Returns the words of a device's version that tell apart the GPUs which all have one name, or ""."""
-    chip = re.search(r"Adreno\D*\d[\w-]*", version)
-    return chip[0] if chip else ""
 
 
 def stand_alone(stored: StoredOperation) -> tuple[str, str]:

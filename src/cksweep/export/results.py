@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from cksweep.errors import warn
 from cksweep.experiments.plan import METHOD
+from cksweep.export.digests import Json
 from cksweep.export.layers import Selection, title
-from cksweep.export.manifest import Json, describe_device, identifiers
+from cksweep.export.manifest import describe_device, identifiers
 from cksweep.files import write_text
 from cksweep.store.schema import Record, Trial, TrialStatus, Winner
 from cksweep.store.scrubbing.results import Scrubber

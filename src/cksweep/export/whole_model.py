@@ -1,20 +1,25 @@
 """A whole model as a folder for an application: its weights, its kernels, and one operation that runs it."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
+from cksweep.executable.on_worker import Weights
 from cksweep.export.binaries import binaries_of
-from cksweep.export.folder import write_export
+from cksweep.export.digests import Json
+from cksweep.export.folder import Content, Piece, write_export
 from cksweep.export.manifest import (
     MEASURED,
-    Json,
     describe_device,
     describe_executable,
     describe_program,
     with_defines,
 )
+from cksweep.export.sizes import ModelParts, joined
 from cksweep.inference.measuring import as_recorded, programs_digest
 from cksweep.networks.whole import lowered, target_for
 from cksweep.problems.problem import WholeModel
@@ -86,30 +91,41 @@ def _is_same_model(record: ModelRecord, wanted: WholeModel) -> bool:
 
 
 def export_model(
-    record: ModelRecord, target: Path, catalog: Catalog, *, builder: Device | None, prefix: str, embed: bool
+    records: Sequence[ModelRecord],
+    target: Path,
+    catalog: Catalog,
+    *,
+    builder: Device | None,
+    prefix: str,
+    embed: bool,
 ) -> Json:
-    """Writes the launches that a record checked and timed, and returns the manifest."""
-    assert record.best and record.model
+    """Writes the launches that the records checked and timed, and returns the manifest.
+
+    The records are of one model at different sizes, and each becomes an entry point. The largest comes first.
+    """
+    if len({(each.task.device.driver, each.task.device.version) for each in records}) > 1:
+        raise BadInput("these sizes were checked with different drivers; run `cksweep infer` again")
+    by_size = {_sizes(record): record for record in records}
+    parts = {name: _as_checked(record, catalog, builder) for name, record in by_size.items()}
+    executable, programs, weights = joined(parts)
+    in_order = [by_size[name] for name in executable.entry_points] if len(parts) > 1 else [*by_size.values()]
+    record = in_order[0]
+    assert record.best
     device, problem = record.task.device, record.task.problem
-    parts, executable = as_recorded(record, record.task, catalog)
-    programs = programs_digest(parts, catalog, device)
-    if (programs, parts.steps.digest) != (record.program_digest, record.model.steps):
-        raise BadInput(f"the kernels of {problem.label} have changed since it ran; run `cksweep infer` again")
-    if builder and builder.driver != device.driver:
-        raise BadInput(f"{problem.label} was checked with another driver than {builder.driver}; run it again")
-    arrays = [load() for load in executable.weights.values()]
-    weights = b"".join([*(array.tobytes() for array in arrays), END_OF_WEIGHTS])
-    if embed and sum(array.nbytes for array in arrays) > MOST_EMBEDDED:
+    weight_bytes = sum(buffer.nbytes for buffer in executable.buffers if buffer.role == "weights")
+    if embed and weight_bytes > MOST_EMBEDDED:
         raise BadInput(
-            f"--embed takes at most {MOST_EMBEDDED >> 20} MiB of weights, and there are {len(weights) >> 20}"
+            f"--embed takes at most {MOST_EMBEDDED >> 20} MiB of weights, and there are {weight_bytes >> 20}"
         )
 
-    builds = {f"program_{number}": build for number, build in enumerate(executable.programs)}
-    files = {f"{name}.cl": with_defines(build, device)[0].encode() for name, build in builds.items()}
+    builds = {f"program_{number}": build for number, build in enumerate(programs)}
+    files: dict[str, Content] = {
+        f"{name}.cl": with_defines(build, device)[0].encode() for name, build in builds.items()
+    }
     if builder:
-        binaries = binaries_of(builder, [(executable.programs, executable)])
+        binaries = binaries_of(builder, [(programs, executable)])
         files |= {f"{name}.bin": binary for name, binary in zip(builds, binaries, strict=True)}
-    files[WEIGHTS] = weights
+    files[WEIGHTS] = _weights_file(weights)
     operation = {
         "name": "model",
         "problem": problem.label,
@@ -120,7 +136,8 @@ def export_model(
         **dict.fromkeys(("source", "binary", "ptx_target")),
         "options": "",
         "driver": device.driver,
-        **describe_executable(executable.with_batches(record.model.batches)),
+        "arithmetic": _arithmetic(in_order),
+        **describe_executable(executable),
     }
     manifest = {
         "device": describe_device(device),
@@ -136,8 +153,42 @@ def export_model(
                 describe_program(name, build, device, binary=bool(builder)) for name, build in builds.items()
             ],
             "weights": WEIGHTS,
-            "weight_bytes": len(weights),
+            "weight_bytes": weight_bytes + len(END_OF_WEIGHTS),
+            "results": [
+                {"problem": each.task.problem.label, "median_s": each.best and each.best.median_s}
+                for each in in_order
+            ],
         },
     }
     write_export(target, manifest, files)
     return manifest
+
+
+def _as_checked(record: ModelRecord, catalog: Catalog, builder: Device | None) -> ModelParts:
+    """Makes a record's executable again, with its batches. Refuses one that would differ from what ran."""
+    assert record.model
+    device, label = record.task.device, record.task.problem.label
+    parts, assembly = as_recorded(record, record.task, catalog)
+    programs = programs_digest(parts, catalog, device)
+    if (programs, parts.steps.digest) != (record.program_digest, record.model.steps):
+        raise BadInput(f"the kernels of {label} have changed since it ran; run `cksweep infer` again")
+    if builder and builder.driver != device.driver:
+        raise BadInput(f"{label} was checked with another driver than {builder.driver}; run it again")
+    return ModelParts(assembly.with_batches(record.model.batches), assembly.programs, assembly.weights)
+
+
+def _sizes(record: ModelRecord) -> str:
+    """Names the sizes that a model ran at, as --input-shape takes them."""
+    shapes = record.task.problem.source.get("input_shape", {})
+    return " ".join(f"{name}={'x'.join(map(str, shape))}".lstrip("=") for name, shape in shapes.items())
+
+
+def _arithmetic(records: Sequence[ModelRecord]) -> str:
+    kinds = {kind for record in records if record.best for kind in record.best.arithmetic.split(", ")}
+    return ", ".join(sorted(kinds - {""}))
+
+
+def _weights_file(weights: Weights) -> Iterator[Piece]:
+    for load in weights.values():
+        yield load().ravel().view(np.uint8).data
+    yield END_OF_WEIGHTS

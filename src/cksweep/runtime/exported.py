@@ -13,12 +13,13 @@ import pyopencl as cl
 from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, DeviceError, unknown
-from cksweep.export.manifest import chip_in
+from cksweep.export.digests import chip_in
 from cksweep.problems.problem import Problem, make_problem
 from cksweep.runtime.choice import NoKernel
+from cksweep.runtime.compiler import Compiler
 from cksweep.runtime.manifest import ListedOperation, ListedProgram, read_manifest
 from cksweep.runtime.model import ExportedModel
-from cksweep.runtime.operation import Compiler, Operation
+from cksweep.runtime.operation import Operation
 from cksweep.store.folders import shape
 
 

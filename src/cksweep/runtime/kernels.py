@@ -14,8 +14,8 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput, unknown
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import make_task
+from cksweep.export.digests import MANIFEST
 from cksweep.export.fastest import by_problem, fastest, usable
-from cksweep.export.folder import MANIFEST
 from cksweep.problems.problem import Given, Problem, make_problem, parse_dtype, parse_inputs, with_defaults
 from cksweep.runtime.arrays import Batch, DeviceArray, Shape, Signature, without_leading_ones
 from cksweep.runtime.choice import NoKernel, choose
@@ -25,6 +25,8 @@ from cksweep.runtime.operation import Operation
 from cksweep.runtime.queues import device_of
 from cksweep.store.folders import has_results, read_folder
 from cksweep.store.schema import Record
+
+ARRAYS = pyopencl.array.Array, np.ndarray  # NumPy's are taken only to be refused by name
 
 
 class Kernels:
@@ -87,16 +89,20 @@ class Kernels:
 
         The arrays' shapes set the sizes. Any other keyword is one of the program's inputs.
         """
-        arrays = {n: v for n, v in named.items() if isinstance(v, pyopencl.array.Array | np.ndarray)}
-        inputs = {name: value for name, value in named.items() if name not in arrays}
-        for name, value in inputs.items():
-            if not np.isscalar(value):
+        arrays = {}
+        call: tuple[object, ...] = program, dtype
+        for name, value in named.items():
+            if isinstance(value, ARRAYS):
+                arrays[name] = value
+                call += name, value.shape, value.dtype
+            elif np.isscalar(value):
+                call += name, value
+            else:
                 raise BadInput(f"{name} is neither a pyopencl array nor a number or a word")
-        layouts = [(name, array.shape, array.dtype) for name, array in arrays.items()]
-        call = program, dtype, *inputs.items(), *layouts
-        if call not in self._by_call:
-            self._by_call[call] = self._for_arrays(self._program(program), dtype, inputs, arrays)
-        operation, new_outputs = self._by_call[call]
+        if not (known := self._by_call.get(call)):
+            inputs = {name: value for name, value in named.items() if name not in arrays}
+            known = self._by_call[call] = self._for_arrays(self._program(program), dtype, inputs, arrays)
+        operation, new_outputs = known
         for name, shape in new_outputs.items():
             arrays[name] = pyopencl.array.empty(self.queue, shape, operation.dtypes[name])
         return operation(**arrays)

@@ -11,9 +11,7 @@ from cksweep.catalog.candidate import Settings
 from cksweep.catalog.description import Dtype, Value
 from cksweep.errors import BadInput
 from cksweep.executable.executable import Executable
-from cksweep.export.digests import file_digest, manifest_digest, staged_name
-from cksweep.export.folder import MANIFEST
-from cksweep.export.manifest import FORMAT
+from cksweep.export.digests import FORMAT, MANIFEST, file_digest, manifest_digest, staged_name
 from cksweep.files import read_source
 from cksweep.support.documents import Frozen
 

@@ -1,17 +1,15 @@
 """A checked configuration, built in the caller's context."""
 
 import copy
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import pyopencl as cl
 import pyopencl.array
 
 from cksweep.catalog.program import Program
-from cksweep.devices.client import Worker
 from cksweep.devices.worker import BoundLaunches
 from cksweep.errors import BadInput
 from cksweep.executable.executable import Executable
@@ -20,38 +18,18 @@ from cksweep.experiments.plan import Task
 from cksweep.runtime.arrays import DeviceArray, Signature
 from cksweep.runtime.binding import allocate, bind_launches, is_in_order
 from cksweep.runtime.choice import Choice, built_as
-from cksweep.tuning.running.builders import build
+from cksweep.runtime.compiler import Compiler
 from cksweep.tuning.running.recipe import Recipe
 
-
-class Compiler:
-    """Builds programs in the caller's context. It stands in for the worker that `build` expects."""
-
-    def __init__(self, queue: Any) -> None:
-        self._context, self._devices = queue.context, [queue.device]
-
-    def program(self, source: str, options: str) -> Any:
-        """Builds a source as tuning did, with any edit of its PTX."""
-        return build(cast(Worker, self), source, options)
-
-    def build(self, source: str, options: str) -> Any:
-        # The kernel has been checked, so its warnings would only be noise in the caller's output.
-        return cl.Program(self._context, source).build(f"{options} -w", self._devices)
-
-    def binary(self, program: Any) -> bytes:
-        return bytes(program.binaries[program.devices.index(self._devices[0])])
-
-    def load(self, binary: bytes) -> Any:
-        # PoCL repeats the warnings of the build that made the binary, if its cache still has them.
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self._context, self._devices, [binary]).build(devices=self._devices)
-
-    def release(self, program: Any) -> None:
-        """Does nothing, since pyopencl releases its own programs."""
+_Settled = tuple[str, Any, list[Any]]  # an array's name, a weak reference to it, and its events
 
 
 class Operation:
     """One problem's kernels. Call it with arrays by name; it serves one thread at a time."""
+
+    _launches: BoundLaunches
+    _other_queues: list[Any]  # of the arrays, where they are not the operation's own
+    _settled: list[_Settled]  # the last call's arrays, if repeating it takes nothing but its launches
 
     def __init__(self, queue: Any, program: Program, task: Task, choice: Choice) -> None:
         self.inputs = task.problem.inputs
@@ -75,9 +53,16 @@ class Operation:
 
     def __call__(self, **arrays: DeviceArray) -> Any:
         """Queues the work, and returns the output, or a tuple of several. Outputs left out are allocated."""
-        if not self._has_same_arrays(arrays):
+        if self._is_repeat(arrays):
+            self._launches.enqueue()
+        else:
             self._set_arrays(arrays)
-        self._enqueue(self._launches, arrays)
+            self._enqueue(self._launches, arrays)
+            needs_only_launches = not (self._other_queues or self._images)
+            if needs_only_launches:
+                self._settled = [
+                    (name, self._passed[name], [*array.events]) for name, array in arrays.items()
+                ]
         outputs = self._signature.outputs
         return arrays[outputs[0]] if len(outputs) == 1 else tuple(arrays[name] for name in outputs)
 
@@ -98,7 +83,7 @@ class Operation:
         executable = self._executable
         self._constants = constants
         self._passed: dict[str, Any] = {}  # a weak reference to each array that the kernels now have
-        self._awaited: list[Any] = []  # the arrays' events, as the last call found them
+        self._settled = []
         self._other_queues = self._queues_beside_own(constants)
         self._memory = dict.fromkeys(self.shapes) | {name: array.data for name, array in constants.items()}
         for buffer in executable.buffers:
@@ -115,18 +100,19 @@ class Operation:
                 if isinstance(arg, str) and arg not in self._images:
                     self._parameters[arg].append((kernel, index))
 
-    def _has_same_arrays(self, arrays: Mapping[str, DeviceArray]) -> bool:
-        passed = self._passed
-        for name, array in arrays.items():
-            if name not in passed or passed[name]() is not array:
+    def _is_repeat(self, arrays: Mapping[str, DeviceArray]) -> bool:
+        """Says whether these are the last call's arrays, with no new event to wait for."""
+        for name, reference, events in self._settled:
+            array = arrays.get(name)
+            if array is None or array is not reference() or array.events != events:
                 return False
-        return len(arrays) == len(passed) > 0
+        return len(arrays) == len(self._settled) > 0
 
     def _set_arrays(self, arrays: dict[str, DeviceArray]) -> None:
         """Checks the arrays that have changed, adds the outputs that are left out, and passes those on."""
         if twice := arrays.keys() & self._constants.keys():
             raise BadInput(f"{min(twice)} was fixed by with_constants()")
-        passed = self._passed
+        passed, self._settled = self._passed, []
         changed = {
             name: array for name, array in arrays.items() if name not in passed or passed[name]() is not array
         }
@@ -149,10 +135,8 @@ class Operation:
         for queue in filter(None, self._other_queues):  # an operation there leaves no event on its output
             events.append(cl.enqueue_marker(queue))
             queue.flush()
-        if events != self._awaited:
-            self._awaited = events
-            if foreign := [event for event in events if event.command_queue != self._in_order]:
-                cl.enqueue_barrier(self._in_order, foreign)
+        if foreign := [event for event in events if event.command_queue != self._in_order]:
+            cl.enqueue_barrier(self._in_order, foreign)
         if self._images:
             self._copy_pixels(arrays, into_image=True)
         launches.enqueue()

@@ -86,25 +86,38 @@ static inline cl_int tuned_build_source(const tuned_operation *operation, cl_con
     return error;
 }
 
+/* Frees the binary, and returns whether the driver has taken it. */
+static inline int tuned_try_binary(cl_context context, cl_device_id device, char *binary, size_t size, cl_program *program) {
+    *program = NULL;
+    if (binary && tuned_build_binary(context, device, binary, size, program) && *program) {
+        clReleaseProgram(*program);
+        *program = NULL;
+    }
+    free(binary);
+    return *program != NULL;
+}
+
 static inline cl_int tuned_build_files(const tuned_operation *operation, const char *folder, cl_context context,
                                        cl_device_id device, cl_program *program) {
     size_t size = 0;
-    char *data = NULL;
-    *program = NULL;
-    if (operation->binary && tuned_matches(device) && !tuned_read_exported(folder, operation->binary, &data, &size)) {
-        const cl_int refused = tuned_build_binary(context, device, data, size, program);
-        free(data);
-        if (!refused) return CL_SUCCESS;
-        if (*program) clReleaseProgram(*program);
-        *program = NULL;
+    char *binary = NULL, *source = NULL;
+    if (operation->binary && tuned_matches(device)) tuned_read_exported(folder, operation->binary, &binary, &size);
+    if (tuned_try_binary(context, device, binary, size, program)) return CL_SUCCESS;
+
+    cl_int error = tuned_read_exported(folder, operation->source, &source, &size);
+    if (error) return error;
+    tuned_cache_entry entry;
+    tuned_cache_find(&entry, device, source, operation->options);
+    binary = tuned_cache_read(&entry, &size);
+    if (!tuned_try_binary(context, device, binary, size, program)) {
+        error = tuned_build_source(operation, context, device, source, program);
+        if (!error) tuned_cache_write(&entry, *program);
     }
-    cl_int error = tuned_read_exported(folder, operation->source, &data, &size);
-    if (!error) error = tuned_build_source(operation, context, device, data, program);
-    free(data);
+    free(source);
     return error;
 }
 
-/* From the binary in `folder` if it is whole and the driver is its own, and else from the source. */
+/* From the binary in `folder` if it is whole and the driver is its own, else from the cache, else from the source. */
 static inline cl_int tuned_build(const tuned_operation *operation, const char *folder, cl_context context,
                                  cl_device_id device, cl_program *program) {
     const cl_int error = tuned_require_device(device);
