@@ -1,16 +1,19 @@
 """Spends a model's trials where its time is likely to go."""
 
+import math
+
 from cksweep.experiments.plan import AnyTask, Plan, Task, layer_paths
 
-SLIGHT = 0.01  # of a model's time. Fewer trials for heavier layers made MobileNetV3's a tenth slower
+SLIGHT = 0.01  # of a model's time
+FOR_THE_WHOLE = 22  # trials: 3 for a fiftieth of the time, and 5 for a twentieth
 # Rough figures of a device, which need only rank layers: its flops for each byte, and a launch in bytes.
 CPU, GPU = (10, 1e5), (60, 3e6)
 
 
 def with_trials_by_share(plan: Plan) -> Plan:
-    """Leaves only its first starts to a layer that has a slight share of each model that it is in.
+    """Cuts each layer's trials by its largest share of a model. A slight one gets only its best start.
 
-    Nor is a layer's power read, which would take longer than all the rest of a small layer's tuning.
+    No layer's power is read, which would take longer than all the rest of a small layer's tuning.
     """
     # By their records' paths, since two models may need one problem with warm and with cold caches.
     layers = {path: task for task in plan.tunings for path in layer_paths([task]).values()}
@@ -42,7 +45,9 @@ def _cost(task: Task) -> float:
 
 
 def _cut(task: Task, share: float) -> Task:
+    """A trial gains less than the one before it, so the trials grow with the root of the share."""
+    trials = min(round(FOR_THE_WHOLE * math.sqrt(share)), task.budget.trials)
     if share < SLIGHT:
         trials = 1 if task.device.type == "cpu" else 2  # a GPU's second start may be ten times its first
-        task = task.model_copy(update={"budget": task.budget.model_copy(update={"trials": trials})})
-    return task.model_copy(update={"reads_power": False})
+    budget = task.budget.model_copy(update={"trials": trials})
+    return task.model_copy(update={"budget": budget, "reads_power": False})

@@ -63,6 +63,16 @@ class SearchSpace:
             if self.allows(variant, config):
                 yield Candidate(variant=variant, config=config)
 
+    def around(self, centre: Candidate, rng: random.Random) -> Iterator[Candidate]:
+        """Yields the valid configurations with one parameter moved to its next value, in a random order."""
+        configs = []
+        for key, values in self.values[centre.variant].items():
+            at = values.index(centre.config[key])
+            configs += [centre.config | {key: value} for value in values[max(at - 1, 0) : at + 2]]
+        for config in rng.sample(configs, len(configs)):
+            if config != centre.config and self.allows(centre.variant, config):
+                yield Candidate(variant=centre.variant, config=config)
+
     def scan(self, most: int | None = None) -> Iterator[Candidate]:
         """Yields the valid configurations in order, or only those among each variant's first `most`."""
         for variant, values in self.values.items():

@@ -4,6 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.reads import Reads
@@ -31,10 +32,13 @@ def at_random(space: SearchSpace, history: History, seed: int) -> Iterator[Candi
     return _stepwise(space, history, seed, lambda rng: iter(()))
 
 
-def by_model(space: SearchSpace, history: History, seed: int) -> Iterator[Candidate]:
+def by_model(
+    space: SearchSpace, history: History, seed: int, *, has_starts: bool = False
+) -> Iterator[Candidate]:
     """Proposes whatever a model of the times so far finds most promising.
 
-    Until there are `BLIND` trials and one has succeeded, it draws at random. A variant is dropped while its
+    Until there are `BLIND` trials and one has succeeded, it draws at random. But a good start is seldom
+    beaten by chance, so with `has_starts` it first steps around the leader. A variant is dropped while its
     best time is more than `HOPELESS` times the leader's.
     """
     model = Surrogate(space)
@@ -49,6 +53,8 @@ def by_model(space: SearchSpace, history: History, seed: int) -> Iterator[Candid
         live = [name for name in space.values if fastest.get(name, leader) <= bar]
         if len(history) >= BLIND and leader < math.inf:
             yield from model.promising(history, live, rng)
+        elif has_starts and leader < math.inf:
+            yield from space.around(next(seen.candidate for seen in history if seen.seconds == leader), rng)
         yield from space.draw(live, rng, DRAWS)
 
     return _stepwise(space, history, seed, ideas)
@@ -103,6 +109,8 @@ class Search:
         self._places: dict[str, int] = {}  # each candidate's index in the history, by its name
         self.reads = Reads(folders=[FOLDER.absolute()])  # by a strategy of the user's own
         propose = STRATEGIES.get(strategy) or load_strategy(strategy, self.reads)
+        if propose is by_model:
+            propose = partial(by_model, has_starts=bool(starts))
         self._offers = itertools.chain(starts, propose(space, self._history, seed))
 
     def propose(self) -> Candidate | None:

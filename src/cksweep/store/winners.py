@@ -4,8 +4,11 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from pydantic import Field
+
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.description import Value
+from cksweep.catalog.program import Program
 from cksweep.store.schema import Record
 from cksweep.support import layout
 
@@ -22,17 +25,33 @@ class PastWinner(Candidate):
     device: str
     device_name: str
     device_type: str
+    was_default: bool = False
+    # Each variant's best time in that search, over the winner's. Plain ones are held to the plain winner.
+    behind: dict[str, float] = Field(default_factory=dict)
 
 
-def remember(record: Record, results: Path) -> None:
+def remember(record: Record, program: Program, results: Path) -> None:
     """Appends the record's winners to its program's list."""
     problem, device = record.task.problem, record.task.device
     about = problem.model_dump(include={"label", "inputs", "dtype"})
     about |= {"device": device.id, "device_name": device.name, "device_type": device.type}
+    about["behind"] = _behind(record, program)
+    defaults = {step.name for step in record.warm_start if step.origin == "default"}
     winners = {best.name: best.candidate for best in (record.best_plain, record.best) if best}
     with (results / layout.winners_file(problem.program)).open("a") as file:
         for winner in winners.values():
-            file.write(PastWinner(**winner.model_dump(), **about).model_dump_json() + "\n")
+            past_winner = PastWinner(**winner.model_dump(), **about, was_default=winner.name in defaults)
+            file.write(past_winner.model_dump_json() + "\n")
+
+
+def _behind(record: Record, program: Program) -> dict[str, float]:
+    found: dict[str, float] = {}
+    for trial in record.trials:
+        leader = record.best if program.description.variants[trial.variant].arithmetic else record.best_plain
+        if leader and trial.median_s:
+            ratio = round(trial.median_s / leader.median_s, 1)
+            found[trial.variant] = min(ratio, found.get(trial.variant, ratio))
+    return found
 
 
 def past_winners(results: Path, program: str) -> list[PastWinner]:

@@ -18,6 +18,7 @@ SOURCE = Path(__file__).with_name("device_checks.cl")
 GUARD_RANGE = (64 << 10, 1 << 20)
 GUARD_BYTES = 16384  # the step of a zone's length, and all that is left beside a device's largest buffer
 FLUSH_BYTES, MOBILE_FLUSH_BYTES = 256 << 20, 32 << 20
+LEAST_FLUSH_BYTES, CACHES_FLUSHED = 64 << 20, 3
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
 YARDSTICK_STEPS = 400_000  # about half a millisecond on a CPU. Stored times depend on it, so it never changes
 SHORT_LOOP_ITEMS = 1 << 15  # with so many, the loops over the largest tensor stay within llvmpipe's limit
@@ -151,6 +152,8 @@ class DeviceChecks:
     def flush(self) -> Call:
         """Returns a launch that reads enough other memory to push every tensor out of the caches."""
         most = MOBILE_FLUSH_BYTES if self.device.is_mobile_gpu else FLUSH_BYTES
+        if self.device.type == "cpu" and self.device.cache_bytes:  # only a CPU reports its last level
+            most = min(most, max(LEAST_FLUSH_BYTES, CACHES_FLUSHED * self.device.cache_bytes))
         words = min(most, self.device.max_buffer_bytes, self.device.global_bytes // 16) // 4
         buffer = self._worker.allocate(4 * words)
         self._worker.fill(buffer, 4 * words, POISON)

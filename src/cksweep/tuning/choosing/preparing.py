@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -12,43 +12,48 @@ from threadpoolctl import threadpool_limits
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.link import WorkerError
 from cksweep.errors import CksweepError
-from cksweep.experiments.plan import AnyTask, ModelTask
+from cksweep.experiments.plan import AnyTask, Task
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.problems.limits import host_memory, reference_bytes
-from cksweep.store.winners import past_winners
 from cksweep.support import layout
 from cksweep.tuning.checking.cases import fresh_case, is_built_in, make_cases
-from cksweep.tuning.choosing.starts import LEADING, starts
+from cksweep.tuning.choosing.starts import starts
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.session import Session
 from cksweep.tuning.running.warming import warm_cache
-from cksweep.tuning.running.workers import Workers
+from cksweep.tuning.running.workers import Prepared, Workers
 
-MOST_TASKS = 64  # at once, so that a long sweep soon has its first results
-START_COSTS_S = 1.0  # at most, as a rule, so that a short budget is not spent on compiling alone
+MOST_TASKS = 64  # whose references are computed at once, so that a long sweep soon has its first results
 MEMORY_SHARE = 0.4  # of the host's, if all references were at their peak together
+WAVE = 4  # builds for each builder at a time. The next wave's starts learn from this one's winners
+FEWEST_COMPILED = 3  # in a wave. For fewer, starting a CPU's compilers takes longer than it saves
+START_COSTS_S = 1.0  # at most, as a rule, so that a short budget is not spent on compiling alone
 
 
 def prepared(
     catalog: Catalog, tasks: Sequence[AnyTask], results: Path, workers: Workers
 ) -> Iterator[AnyTask]:
-    """Yields a device's tasks in order, each once the batch that it belongs to has been prepared.
+    """Yields a device's tasks in order, each problem once its references and its starts' builds are there.
 
-    Whatever goes wrong here is left for the task itself to meet and report.
+    A model is yielded while the references of later problems are still being computed. Whatever goes wrong
+    here is left for the task itself to meet and report.
     """
     prepared_until = 0
-    batch: list[Session] = []
-    for at, task in enumerate(tasks):
-        with suppress(CksweepError):
-            if at >= prepared_until:
-                prepared_until = at + MOST_TASKS
-                batch, count = _batch(catalog, tasks[at:prepared_until], results, workers)
-                prepared_until = at + count
-                _prepare(batch, workers)
-            for session in batch:
-                if session.task is task and workers.compilers.count > 1:
-                    _compile_starts(session)
-        yield task
+    waiting: list[Session] = []  # for their starts to be built
+    with ExitStack() as computing:
+        for at, task in enumerate(tasks):
+            with suppress(CksweepError):
+                if at >= prepared_until:
+                    prepared_until = at + MOST_TASKS
+                    waiting, count = _batch(catalog, tasks[at:prepared_until], results, workers)
+                    prepared_until = at + count
+                    computing.enter_context(_computing_references(waiting, workers))
+                if waiting and waiting[0].task is task:
+                    _build_wave(waiting, workers)
+            if isinstance(task, Task):
+                workers.wait_for_references()
+                computing.close()
+            yield task
 
 
 def _batch(
@@ -63,7 +68,7 @@ def _batch(
     workers.prepared.clear()
     for at, task in enumerate(tasks):
         is_new = not (task.journal_path(results).exists() or task.record_path(results).exists())
-        if isinstance(task, ModelTask) or task.refusal or task.problem.own_data or not is_new:
+        if not isinstance(task, Task) or task.refusal or task.problem.own_data or not is_new:
             continue
         program = catalog.program(task.problem.program)
         if is_built_in(program):
@@ -74,9 +79,11 @@ def _batch(
     return batch, len(tasks)
 
 
-def _prepare(batch: Sequence[Session], workers: Workers) -> None:
-    """Computes the seeded and the fresh references on threads, and meanwhile builds the searches' starts."""
+@contextmanager
+def _computing_references(batch: Sequence[Session], workers: Workers) -> Iterator[None]:
+    """Computes the seeded and the fresh references on threads, the largest first, while the block runs."""
     if not batch:
+        yield
         return
     workers.reserve()
     cores = os.cpu_count() or 1
@@ -84,51 +91,51 @@ def _prepare(batch: Sequence[Session], workers: Workers) -> None:
     try:
         with threadpool_limits(max(1, cores // (2 * len(batch))), "blas"):
             for session in sorted(batch, key=lambda each: -each.task.problem.bytes_moved):
-                program, problem, cache = (
-                    session.program,
-                    session.task.problem,
-                    session.results / layout.CACHE,
-                )
-                workers.prepared[session.task.key] = (
+                program, problem = session.program, session.task.problem
+                cache = session.results / layout.CACHE
+                workers.prepared[session.task.key] = Prepared(
                     pool.submit(make_cases, program, problem, None, cache),
                     pool.submit(fresh_case, program, problem, cache),
                 )
-            if workers.builders.count:
-                _build_starts(batch, workers)
-            pool.shutdown()
+            yield
     finally:
         pool.shutdown(cancel_futures=True)  # after Ctrl-C
 
 
-def _build_starts(batch: Sequence[Session], workers: Workers) -> None:
+def _build_wave(waiting: list[Session], workers: Workers) -> None:
+    """Takes tasks off the list until there is work for every builder, and builds their searches' starts.
+
+    Compiling for a CPU is paid for by those searches' budgets.
+    """
+    wanted = WAVE * (workers.builders.count or workers.compilers.count)
+    if workers.builders.count and not _opens(workers, waiting[0].task):
+        waiting.clear()
+    wave: list[tuple[Prepared, Recipe]] = []
+    while waiting and len(wave) < wanted:
+        session = waiting.pop(0)
+        task = session.task
+        if task.restriction.configurations or not (own := workers.prepared.get(task.key)):
+            continue
+        own.starts = starts(TaskSpace(session.program, task), task, session.results)
+        most = min(task.budget.trials, int(task.budget.seconds / START_COSTS_S))
+        for start in own.starts[:most]:
+            if build := session.build_of(start.candidate):
+                wave.append((own, session.recipe(start.candidate)))
+                workers.order(build)
+        workers.compilers.timeout_s = task.timeout_s
+    workers.builders.finish()
+    if len(wave) >= FEWEST_COMPILED:
+        began = time.monotonic()
+        warm_cache(workers, [(recipe.build, recipe.executable(), 0) for _, recipe in wave])
+        for own, _ in wave:
+            own.compiling_s += (time.monotonic() - began) / len(wave)
+
+
+def _opens(workers: Workers, task: Task) -> bool:
+    """Opens the device on the worker, ahead of any builder, and says whether that has worked."""
     try:
-        workers.open(batch[0].task.problem.dtype)
+        workers.open(task.problem.dtype)
     except WorkerError:
         workers.discard_worker()
-        return
-    for session in batch:
-        # Winners that are yet to come may displace the later starts.
-        for recipe in _first_recipes(session, LEADING + 1):
-            workers.builders.order(recipe.build)
-    workers.builders.finish()
-
-
-def _compile_starts(session: Session) -> None:
-    """Compiles a CPU's starts side by side, if there are several. The search's budget pays for that."""
-    workers = session.workers
-    recipes = _first_recipes(session, int(session.task.budget.seconds / START_COSTS_S))
-    if len(recipes) > 1:
-        began = time.monotonic()
-        workers.compilers.timeout_s = session.task.timeout_s
-        warm_cache(workers.compilers, recipes)
-        workers.compiling_s[session.task.key] = time.monotonic() - began
-
-
-def _first_recipes(session: Session, most: int) -> list[Recipe]:
-    """Returns the recipes of the first starts that the task's search would take now."""
-    task = session.task
-    if task.restriction.configurations:
-        return []
-    latest = past_winners(session.results, task.problem.program) if task.restriction.warm_start else []
-    first = starts(TaskSpace(session.program, task), task, latest)[: min(most, task.budget.trials)]
-    return [session.recipe(start.candidate) for start in first if session.build_of(start.candidate)]
+        return False
+    return True

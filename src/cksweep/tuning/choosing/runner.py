@@ -13,9 +13,11 @@ from cksweep.experiments.plan import Task
 from cksweep.store.journal import Journal
 from cksweep.store.reuse import overturn
 from cksweep.store.schema import Attempt, Trial
+from cksweep.tuning.checking.cases import is_built_in
 from cksweep.tuning.choosing.finals import Disqualified
 from cksweep.tuning.choosing.trials import first_run_limit, run_trial
 from cksweep.tuning.running.session import Session
+from cksweep.tuning.running.warming import warm_cache
 from cksweep.tuning.running.workers import Starter, Workers, start_worker
 from cksweep.tuning.timing.timer import Timer
 
@@ -27,13 +29,21 @@ class Runner:
         self.session, self.journal, self.timer = session, journal, Timer()
         self.measured = False
         # The wait for the next trial's configuration and build, which counts as part of that trial.
-        self.waited_s = session.workers.compiling_s.pop(session.task.key, 0.0)
+        self.waited_s = session.prepared.compiling_s if session.prepared else 0.0
         self._search = session.task.restriction.search_name
+        # A CPU's kernels are compiled by launching them, which a user's own are not trusted with.
+        self._compilers = session.workers.compilers if is_built_in(session.program) else None
+
+    @property
+    def built_ahead(self) -> int:
+        """Returns how many candidates can be built beside the next one."""
+        return self.session.builders.count or max(0, self._compilers.count - 1 if self._compilers else 0)
 
     def soonest(self, candidates: Sequence[Candidate]) -> int:
         """Has the candidates built, and returns the index of the first one that can run."""
         session = self.session
         if not session.builders.count:
+            self._compile(candidates)
             return 0
         builds = []
         for at, candidate in enumerate(candidates):
@@ -48,6 +58,17 @@ class Runner:
         at = session.builders.soonest(builds)
         self.waited_s += time.monotonic() - began
         return at
+
+    def _compile(self, candidates: Sequence[Candidate]) -> None:
+        """Compiles a CPU's next candidates side by side, unless the first of them is ready."""
+        session, compilers = self.session, self._compilers
+        if not (compilers and candidates[1:]) or self.journal.known(self._search, candidates[0].name):
+            return
+        recipes = [session.recipe(each) for each in candidates if session.build_of(each)]
+        if recipes and not compilers.has_made(recipes[0].build):
+            began = time.monotonic()
+            warm_cache(session.workers, [(recipe.build, recipe.executable(), 0) for recipe in recipes])
+            self.waited_s += time.monotonic() - began
 
     def trial(
         self, candidate: Candidate, leader_s: float | None, upcoming: Iterable[Candidate] = ()

@@ -1,31 +1,62 @@
 """Where a search starts: the program's defaults, and stored winners of similar problems and devices."""
 
 import math
+from pathlib import Path
 
 from cksweep.experiments.plan import Task
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.store.schema import Step
-from cksweep.store.winners import PastWinner
+from cksweep.store.winners import PastWinner, past_winners
 
 LEADING = 2  # defaults, ahead of any past winner
 MOST = 3  # past winners
 UNLIKE = 6.0  # what another dtype, device or choice counts for; twice the size in one input counts 1
+NEAR = 14.0  # a problem within this distance says something about this one
+OUTCLASSED = 2.5  # times the winner's time
 
 
-def starts(space: TaskSpace, task: Task, latest: list[PastWinner]) -> list[Step]:
-    """Returns a search's first steps: two defaults, the nearest past winners, and the other defaults.
+def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
+    """Returns a search's first steps, the likeliest winners first.
 
-    The first default is often a general kernel, and the second one for the device's matrix units.
+    A past winner that a search found nearby goes ahead of most defaults. One that was only a default itself
+    goes behind them, since the defaults are made for this very shape. A variant that was outclassed on the
+    nearest problem that tried it goes last.
     """
     defaults = [Step(**candidate.model_dump(), origin="default") for candidate in space.starts()]
-    warm: dict[str, Step] = {}
+    latest = past_winners(results, task.problem.program) if task.restriction.warm_start else []
     usable = [p for p in latest if p.variant in space.values and p.device_type == task.device.type]
-    for past_winner in sorted(usable, key=lambda p: _distance(p, task)):
+    by_distance = sorted(((_distance(p, task), p) for p in usable), key=lambda pair: pair[0])
+    near = [past_winner for distance, past_winner in by_distance if distance <= NEAR]
+
+    outclassed = _outclassed(near, {step.variant for step in defaults}, task)
+    promising = [step for step in defaults if step.variant not in outclassed]
+    steps: dict[str, Step] = {}
+    found: list[Step] = []
+    carried: list[Step] = []
+    for distance, past_winner in by_distance:
+        if len(steps) == MOST:
+            break
         candidate = space.nearest(past_winner.variant, past_winner.config)
-        if len(warm) < MOST and candidate.name not in warm and space.valid(candidate):
+        if candidate.name not in steps and candidate.variant not in outclassed and space.valid(candidate):
             origin = f"{past_winner.label} on {past_winner.device}"
-            warm[candidate.name] = Step(**candidate.model_dump(), origin=origin)
-    return [*defaults[:LEADING], *warm.values(), *defaults[LEADING:]]
+            step = steps[candidate.name] = Step(**candidate.model_dump(), origin=origin)
+            (found if distance <= NEAR and not past_winner.was_default else carried).append(step)
+
+    distinct: dict[str, Step] = {}
+    for step in (*promising[:LEADING], *found, *promising[LEADING:], *carried, *defaults):
+        distinct.setdefault(step.name, step)
+    return [*distinct.values()]
+
+
+def _outclassed(near: list[PastWinner], offered: set[str], task: Task) -> set[str]:
+    """Names the variants that were far behind one that is on offer here, on this device and in this type."""
+    behind: dict[str, float] = {}
+    for past_winner in near:
+        is_alike = (past_winner.device, past_winner.dtype) == (task.device.id, task.problem.dtype)
+        if is_alike and past_winner.variant in offered:
+            behind = past_winner.behind | behind
+    outclassed = {variant for variant, ratio in behind.items() if ratio > OUTCLASSED}
+    return set() if offered <= outclassed else outclassed
 
 
 def steps_after_edit(steps: list[Step], edited: set[str], space: TaskSpace, first: list[Step]) -> list[Step]:

@@ -34,9 +34,11 @@ def first_run_limit(task: Task, leader_s: float | None) -> float:
 
 def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: float | None) -> Trial:
     """Runs one trial, and marks it if other load can have made it slow or miss its deadline."""
-    watch = LoadWatch()
+    # Watching takes milliseconds, and no load can change the times that a GPU stamps itself.
+    is_immune = not cores_needed(session.task.device, by_host_clock=timer.clock == "wall")
+    watch = None if is_immune and leader_s else LoadWatch()
     trial = _fair_trial(session, timer, candidate, leader_s)
-    if trial.status not in ("ok", "timeout"):
+    if not watch or trial.status not in ("ok", "timeout"):
         return trial
     needed = cores_needed(session.task.device, by_host_clock=trial.clock not in ("event", "scaled"))
     return trial.marked(busy=watch.was_busy(needed))
@@ -162,11 +164,14 @@ def _measure(
 def _sample(timer: Timer, buffers: Buffers, operation: LoadedKernels, leader_s: float | None) -> list[float]:
     """Warms up, and samples for about `SAMPLING_S`. A candidate far behind keeps its warm-up's times."""
     calls = operation.calls(buffers)
+    began = time.monotonic()
     warm_up = timer.sample(buffers, calls, 1)
-    if warm_up[0] < SAMPLING_S / 10:
+    if time.monotonic() - began < SAMPLING_S / 10:
+        began = time.monotonic()
         warm_up = timer.sample(buffers, calls, 3)
+    run_s = (time.monotonic() - began) / len(warm_up)  # with any flush of the caches
     if leader_s and min(warm_up) > FAR_BEHIND * leader_s:
         return warm_up
     fewest, most = SAMPLES
-    count = min(max(fewest, int(SAMPLING_S / min(warm_up))), most)
+    count = min(max(fewest, int(SAMPLING_S / run_s)), most)
     return timer.sample(buffers, calls, count)

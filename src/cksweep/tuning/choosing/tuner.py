@@ -29,7 +29,7 @@ from cksweep.store.operations import pack_attempts
 from cksweep.store.records import outcome, write_record
 from cksweep.store.reuse import current_record, is_quiet_for, reopen
 from cksweep.store.schema import Attempt, LibraryRun, Record, Step, Trial, Winner
-from cksweep.store.winners import past_winners, remember
+from cksweep.store.winners import remember
 from cksweep.support.process import versions
 from cksweep.tuning.choosing.competing import compete
 from cksweep.tuning.choosing.finals import (
@@ -96,7 +96,7 @@ def tune(
     except DeviceError:
         return Tuned(outcome(task, results), reused=False)
     if runner.measured:
-        remember(record, results)
+        remember(record, program, results)
     return Tuned(record, reused=not runner.measured)
 
 
@@ -157,8 +157,8 @@ class _Tuner:
         self._runner, self._journal, self._session = runner, runner.journal, runner.session
         task = self._task = runner.session.task
         space = self._space = TaskSpace(self._session.program, task)
-        latest = past_winners(results, task.problem.program) if task.restriction.warm_start else []
-        self._starts = starts(space, task, latest)
+        prepared = self._session.prepared
+        self._starts = prepared.starts if prepared and prepared.starts else starts(space, task, results)
         self._search = Search(space, task.restriction.strategy, task.problem.seed, self._starts)
         self._name = task.restriction.search_name
         self._replan()
@@ -304,7 +304,7 @@ class _Tuner:
         has_result = False
         while len(self._taken) - counted < MAX_SKIPPED:
             # A strategy of the user's own sees each result before it is asked again.
-            ahead = 0 if self._task.restriction.strategy_digest else self._session.builders.count
+            ahead = 0 if self._task.restriction.strategy_digest else self._runner.built_ahead
             depth = min(ahead + 1, budget.trials - counted)
             left_s = budget.seconds - spent
             looking_s = left_s if has_result else max(left_s, FIRST_LOOKING_S)
@@ -337,7 +337,7 @@ class _Tuner:
 
         Past the blind steps, no more wait than have run, so that proposals have results to go by.
         """
-        blind_left = max(BLIND, len(self._starts)) - len(self._taken)
+        blind_left = (len(self._starts) or BLIND) - len(self._taken)
         depth = min(depth, max(len(self._taken), blind_left))
         began = time.monotonic()
         self._space.deadline = began + min(max(seconds, LOOKING_S[0]), LOOKING_S[1])

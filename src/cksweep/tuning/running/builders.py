@@ -22,6 +22,7 @@ MOST_BUILDERS = 12
 STARTING_TOGETHER = 4  # processes; more would only delay the first
 OPENING_TOGETHER = 2
 IDLE_S = 1.0
+MOST_KEPT = 256  # binaries
 BUILDER_BYTES = 4 << 30  # of device memory for each builder, of which its context takes about a tenth
 
 Use = Callable[[Worker, int], None]  # does something with a program on the worker that built it
@@ -96,6 +97,9 @@ class Builders:
             self._started += 1
             self._starting.submit(self._start_one)
 
+    def has_made(self, wanted: Build) -> bool:
+        return wanted in self._made
+
     def hold(self) -> None:
         """Keeps builders from opening the device until `admit`."""
         with self._changed:
@@ -135,8 +139,9 @@ class Builders:
         return self._made.get(wanted)
 
     def finish(self) -> None:
-        """Waits for every order, and keeps these binaries in place of those that it kept before."""
-        self._made = {wanted: self.take(wanted) for wanted in list(self._orders)}
+        """Waits for every order. Of what it had made before, it keeps only the latest."""
+        made = self._made | {wanted: self.take(wanted) for wanted in list(self._orders)}
+        self._made = dict([*made.items()][-MOST_KEPT:])
         self.fall_idle()
         if self._device.type == "cpu":  # a process that is still starting would disturb its timings
             with self._changed:

@@ -55,7 +55,7 @@ class Session:
         self.workers = workers or Workers(task.device, start)
         self._borrows = workers is not None
         self._own = own
-        self._prepared = self.workers.prepared.pop(task.key, None)
+        self.prepared = self.workers.prepared.pop(task.key, None)
         self._buffer_sets: list[Buffers] = []
         self._forgiven: set[str] = set()
         self.quirks: Quirks = frozenset()  # known once the device is open
@@ -79,8 +79,8 @@ class Session:
     def cases(self) -> list[Case]:
         """Returns the seeded case, and then the user's own if there is one. The last one is timed."""
         with _within_memory():
-            if self._prepared:
-                return self._prepared[0].result()
+            if self.prepared:
+                return self.prepared.cases.result()
             return make_cases(
                 self.program,
                 self.task.problem,
@@ -94,8 +94,8 @@ class Session:
     def fresh_case(self) -> Case:
         """Returns the data that takes the place of the inputs after timing."""
         with _within_memory():
-            if self._prepared:
-                return self._prepared[1].result()
+            if self.prepared:
+                return self.prepared.fresh_case.result()
             return fresh_case(
                 self.program, self.task.problem, self.results / layout.CACHE, self._baseline, self.quirks
             )
@@ -166,8 +166,7 @@ class Session:
         """Orders these from the builders, and meanwhile sets up the buffers if there are none yet."""
         self.workers.start()
         for build in builds:
-            if build not in self.builds.programs:
-                self.builders.order(build)
+            self.workers.order(build)
         if not self._buffer_sets:
             self.buffer_sets()
 
@@ -268,7 +267,7 @@ class Session:
         has_other_limits = (quirks ^ self.quirks) - USUAL_DEVICE
         self.quirks = quirks
         if has_other_limits:
-            self._prepared = None
+            self.prepared = None
             del self.cases
             vars(self).pop("fresh_case", None)
             cases = self.cases

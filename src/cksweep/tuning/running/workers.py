@@ -1,8 +1,10 @@
 """A device's worker and its builders, which serve one task after another."""
 
 from collections.abc import Callable, Collection
+from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 
 from cksweep.devices.client import START_S as START_S
 from cksweep.devices.client import DeviceClock, Worker, start_local
@@ -13,12 +15,13 @@ from cksweep.devices.remote.wakefulness import Wakefulness
 from cksweep.devices.selection import reserved
 from cksweep.devices.spares import take_worker
 from cksweep.errors import DeviceError
+from cksweep.store.schema import Step
 from cksweep.tuning.checking.behaviour import float_quirks, half_quirks, tested_clock
 from cksweep.tuning.checking.cases import Case
 from cksweep.tuning.checking.device_checks import DeviceChecks
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import Quirk
-from cksweep.tuning.running.builders import Builders, Builds, builder_count
+from cksweep.tuning.running.builders import Build, Builders, Builds, builder_count
 
 USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
 
@@ -30,6 +33,16 @@ def start_worker(device: Device, driver_cache: bool) -> Worker:
     if device.remote:
         return start_remote(device, driver_cache=driver_cache)
     return take_worker(device.library) if driver_cache else start_local(device.library, driver_cache=False)
+
+
+@dataclass
+class Prepared:
+    """What has been done for a task ahead of its turn."""
+
+    cases: Future[list[Case]]  # with the limits of a usual device
+    fresh_case: Future[Case]
+    starts: list[Step] = field(default_factory=list)  # of its search, once they have been built
+    compiling_s: float = 0.0  # what a CPU took for those
 
 
 class Workers:
@@ -44,9 +57,7 @@ class Workers:
         is_pocl_cpu = device.is_pocl and device.type == "cpu" and not device.remote
         self.compilers = self._pool(START_S, is_wanted=is_pocl_cpu)  # for `warming`, between timings
         self.libraries: dict[str, Link] = {}  # their processes, by name
-        # The seeded cases and the fresh one of tasks that are yet to run, by key, for a usual device.
-        self.prepared: dict[str, tuple[Future[list[Case]], Future[Case]]] = {}
-        self.compiling_s: dict[str, float] = {}  # what `compilers` took for a task that is yet to run
+        self.prepared: dict[str, Prepared] = {}  # for tasks that are yet to run, by key
         self._repetition = 1
         self._checks: DeviceChecks | None = None
         self._clock: DeviceClock | None = None
@@ -107,6 +118,16 @@ class Workers:
     def others(self) -> "Workers":
         """Returns another set for the same device, which takes no lock of its own."""
         return Workers(self.device, self._start)
+
+    def order(self, build: Build) -> None:
+        """Has the builders make a program, unless the worker has it already."""
+        if not (self.worker and build in self.builds.programs):
+            self.builders.order(build)
+
+    def wait_for_references(self) -> None:
+        """Sees to it that none is computed beside the timings that follow."""
+        futures.wait([each.cases for each in self.prepared.values()])
+        futures.wait([each.fresh_case for each in self.prepared.values()])
 
     def quiet_builders(self) -> None:
         """Sees to it that nothing is built beside the timings that follow."""
