@@ -1,9 +1,9 @@
 """Checks and times a whole model on one device, and makes its record."""
 
 import hashlib
-import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -15,7 +15,6 @@ from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.devices.link import Crashed, WorkerError
-from cksweep.devices.local.load import EVERY_CORE, cores_needed
 from cksweep.errors import BadInput, DeviceError
 from cksweep.experiments.model_tasks import too_large
 from cksweep.experiments.plan import METHOD, ModelTask, Status, make_task
@@ -24,6 +23,7 @@ from cksweep.inference.answers import LIMITS, first_departure, in_words
 from cksweep.inference.assembly import Assembly, assemble
 from cksweep.inference.expectations import Expectation, Expectations
 from cksweep.inference.loaded import LoadedModel
+from cksweep.inference.racing import time_model
 from cksweep.libraries.reference import Reference
 from cksweep.models.codegen.kernels import FAULT_MESSAGE
 from cksweep.models.samples import samples
@@ -38,20 +38,17 @@ from cksweep.store.schema import (
     ModelRecord,
     ModelRun,
     TrialStatus,
-    Winner,
 )
 from cksweep.support.process import versions
 from cksweep.support.stats import doubts, slowdown, summarise
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.recipe import Recipe
+from cksweep.tuning.running.warming import warm_cache
 from cksweep.tuning.running.workers import START_S, Workers
-from cksweep.tuning.timing.race import Race
+from cksweep.tuning.timing.race import SURE_ROUNDS
 
-PATIENCE_S = 4.0
-TURN_S = 0.05  # of runs in a turn, whose first half only warms up
-MOST_RUNS = 24
-LONG_S = 0.25  # a run this long warms its own caches
+UNTUNED = "the starts"  # what a first answer rests on, so that no later run takes it for the result
 LAYER_ROUNDS = 5
 LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
 
@@ -91,9 +88,8 @@ def run_again(record: ModelRecord, device: Device, timeout_s: float | None, cata
         raise BadInput(
             f"this needs the programs of {task.problem.label} as they were, and they have been edited since"
         )
-    with closing(Workers(device)) as workers:
-        workers.reserve()
-        again = measure(catalog, task, parts, lambda _: winners, workers)
+    with closing(Workers(device)) as workers, closing(ModelRunner(catalog, task, workers, parts)) as runner:
+        again = runner.record(winners)
     if not again.verdict:
         raise DeviceError(f"{device.id}: {again.message}")
     return again
@@ -134,38 +130,14 @@ def programs_digest(parts: Lowered, catalog: Catalog, device: Device) -> str:
     return digest(sorted(catalog.program(name).digest_on(device) for name in names))
 
 
-def run_model(catalog: Catalog, task: ModelTask, results: Path, workers: Workers) -> ModelRecord:
-    """Runs a model whose layers have been tuned."""
-    parts = lowered(task.problem, target_for(task.device, task.problem), catalog)
-    layers = {key: read_record(results / path) for key, path in task.layers.items()}
-    rests_on = layers_digest(task, results)
-    choices: dict[str, tuple[Winner, Winner | None]] = {}
-    for problem in parts.layers.problems:
-        if not (layer := layers.get(problem.key)):
-            raise DeviceError(f"its layer {problem.name} has not been tuned")
-        if not layer.best:
-            message = f"its layer {problem.name} ({problem.program} {problem.label}): {layer.message}"
-            return ModelRecord(task=task, status=layer.status, message=message, rests_on=rests_on)
-        choices[problem.key] = layer.best, layer.best_plain
-
-    def winners(limit: float) -> Winners:
-        return {
-            key: (plain if plain and (best.error or 0) > LAYER_SHARE * limit else best).candidate
-            for key, (best, plain) in choices.items()
-        }
-
-    has_busy_layer = any(best.is_busy for best, _ in choices.values())  # a quiet run may choose other winners
-    record = measure(catalog, task, parts, winners, workers).marked(busy=has_busy_layer)
-    return record.model_copy(update={"rests_on": rests_on})
-
-
-def measure(
-    catalog: Catalog, task: ModelTask, parts: Lowered, choose: Callable[[float], Winners], workers: Workers
-) -> ModelRecord:
-    """Checks and times a model, with the winners that `choose` gives for its limit on the error."""
-    with closing(Reference(task.timeout_s + 5 * START_S)) as reference:
-        run = _Run(catalog, task, parts, reference, workers)
-        return run.record(choose(run.limit))
+def tuned_winners(task: ModelTask, results: Path) -> Winners:
+    """Returns the winners of those of a model's layers that have one."""
+    found = {}
+    for key, path in task.layers.items():
+        if (layer := read_record(results / path)) and layer.best:
+            errs_much = (layer.best.error or 0) > LAYER_SHARE * LIMITS[task.problem.dtype]
+            found[key] = (layer.best_plain if layer.best_plain and errs_much else layer.best).candidate
+    return found
 
 
 class _Ending(NamedTuple):
@@ -179,16 +151,65 @@ class _Ending(NamedTuple):
     libraries: Sequence[LibraryRun] = ()
 
 
-class _Run:
+class ModelRunner:
+    """Checks and times one model on one device, with any winners.
+
+    The reference's answers are computed once, on a thread, while the model is first built and loaded.
+    """
+
     def __init__(
-        self, catalog: Catalog, task: ModelTask, parts: Lowered, reference: Reference, workers: Workers
+        self, catalog: Catalog, task: ModelTask, workers: Workers, parts: Lowered | None = None
     ) -> None:
-        self._catalog, self._task, self._parts = catalog, task, parts
-        self._reference, self._workers = reference, workers
-        self._expectations = Expectations(parts, task, reference)
-        self.limit = self._expectations.first.limit
+        workers.reserve()
+        self._catalog, self._task, self._workers = catalog, task, workers
+        self._parts = parts or lowered(task.problem, target_for(task.device, task.problem), catalog)
+        self._reference = Reference(task.timeout_s + 5 * START_S)
+        self._thread = ThreadPoolExecutor(1)
+        self._expected = self._thread.submit(Expectations, self._parts, task, self._reference)
+        self._is_first_answer = False
+        self._compiles_ahead = False  # stored layers are likely to be in the driver's cache
+
+    def close(self) -> None:
+        self._reference.close()
+        self._thread.shutdown()
+
+    def expectations(self) -> Expectations:
+        """Waits for the reference's answers."""
+        return self._expected.result()
+
+    def run(self, results: Path) -> ModelRecord:
+        """Runs the model, whose layers have been tuned."""
+        task = self._task
+        rests_on = layers_digest(task, results)
+        has_busy_layer = False  # a quiet run may choose other winners
+        for problem in self._parts.layers.problems:
+            path = task.layers.get(problem.key)
+            if not (path and (layer := read_record(results / path))):
+                raise DeviceError(f"its layer {problem.name} has not been tuned")
+            if not layer.best:
+                message = f"its layer {problem.name} ({problem.program} {problem.label}): {layer.message}"
+                return ModelRecord(task=task, status=layer.status, message=message, rests_on=rests_on)
+            has_busy_layer |= layer.best.is_busy
+        record = self.record(tuned_winners(task, results)).marked(busy=has_busy_layer)
+        return record.model_copy(update={"rests_on": rests_on})
+
+    def first_answer(self, winners: Winners) -> ModelRecord | None:
+        """Checks the model in full with kernels that no search has chosen, and times it briefly.
+
+        Returns None if it is wrong. The searches then find out which of those kernels is.
+        """
+        self._is_first_answer = self._compiles_ahead = True
+        try:
+            record = self.record(winners)
+        finally:
+            self._is_first_answer = False
+        if not record.best:
+            return None
+        best = record.best.model_copy(update={"doubts": [*record.best.doubts, "untuned"]})
+        return record.model_copy(update={"best": best, "rests_on": UNTUNED})
 
     def record(self, winners: Winners) -> ModelRecord:
+        """Checks and times the model with these winners."""
         ending = self._ending(winners)
         return ModelRecord(
             task=self._task,
@@ -209,22 +230,34 @@ class _Run:
         executable = assemble(parts.steps, self._recipes, task.device)
         if reason := too_large(executable.memory, task.device):
             return _Ending("too_large", reason)
-        model = ModelRun(
-            layout=parts.target.layout,
-            steps=parts.steps.digest,
-            launches=len(executable.launches),
-            peak_bytes=sum(buffer.nbytes for buffer in executable.memory),
-            limit=self.limit,
-            winners=dict(winners),
-        )
+        if self._compiles_ahead:
+            warm_cache(
+                self._workers, [(build, executable, at) for at, build in enumerate(executable.programs)]
+            )
         try:
-            ending = self._judged(lambda: self._measured(executable, model))
+            ending = self._judged(lambda: self._measured(executable))
         except Rejected as error:
             self._workers.discard_worker()
-            libraries = self._library(self._sample_reference(6))
+            model = self._described(executable)
+            libraries = self._library(self._sample_reference(SURE_ROUNDS)) if self._races else []
             return _Ending("failed", f"{error.status}: {error}", error.status, model, libraries=libraries)
         self._workers.vacate()
         return ending
+
+    @property
+    def _races(self) -> bool:
+        """Says whether the reference is to be timed beside the model."""
+        return bool(self._task.libraries) and not self._is_first_answer
+
+    def _described(self, executable: Assembly) -> ModelRun:
+        return ModelRun(
+            layout=self._parts.target.layout,
+            steps=self._parts.steps.digest,
+            launches=len(executable.launches),
+            peak_bytes=sum(buffer.nbytes for buffer in executable.memory),
+            limit=self.expectations().first.limit,
+            winners=dict(self._winners),
+        )
 
     def _judged(self, attempt: Callable[[], _Ending]) -> _Ending:
         """Raises `Rejected` for a failure that is the model's, and `DeviceError` for any other.
@@ -248,12 +281,12 @@ class _Run:
                 else:
                     raise DeviceError(f"{device.id} cannot be used: {error}") from None
 
-    def _measured(self, executable: Assembly, model: ModelRun) -> _Ending:
+    def _measured(self, executable: Assembly) -> _Ending:
         """Times a model, which must be right both before and after that."""
         task, problem = self._task, self._task.problem
         thermostat = Thermostat(task.device)
         loaded = LoadedModel(self._parts.steps, executable, self._workers, task.timeout_s)
-        first, others = self._expectations.first, self._expectations.others
+        first, others = self.expectations().first, self.expectations().others
         loaded.feed(first.sample.inputs)
         loaded.first_run()
         self._check(loaded, first, "")
@@ -262,12 +295,11 @@ class _Run:
             loaded.sample(1)
             self._check(loaded, other, f"with {other.sample.name}, ")
         loaded.feed(first.sample.inputs)
+        self._workers.wait_for_references()
         conditions = thermostat.cool()
-        turns = [_turn(loaded.sample), _turn(self._sample_reference)]
-        race = Race(lambda at: turns[at](), PATIENCE_S)
-        ours, theirs = race.final([0, 1]).values()
-        ours_busy = race.was_busy(cores_needed(task.device))
-        theirs_busy = ours_busy or race.was_busy(EVERY_CORE)  # onnxruntime runs on the host's CPU
+        peer = self._sample_reference if self._races else None
+        times = time_model(loaded.sample, peer, task.device, briefly=self._is_first_answer)
+        ours = times.ours
         seconds = loaded.step_times(LAYER_ROUNDS if ours[0] < 1 else 1)
         loaded.poison_outputs()
         loaded.sample(1)
@@ -286,11 +318,11 @@ class _Run:
             samples_s=ours,
             doubts=doubts(ours),
             arithmetic=", ".join(sorted({self._arithmetic(step) for step in self._recipes} - {""})),
-            tolerance=self.limit / LIMITS[problem.dtype],
+            tolerance=first.limit / LIMITS[problem.dtype],
             measured_at=datetime.now(UTC).isoformat(),
             output_digests=_digests(outputs),
-        ).marked(busy=ours_busy)
-        libraries = self._library(theirs, ours, is_busy=theirs_busy)
+        ).marked(busy=times.ours_busy)
+        libraries = self._library(times.theirs, ours, is_busy=times.theirs_busy) if peer else []
         launches = Counter(placed.step for placed in executable.launches)
         layers = [
             LayerTime(
@@ -305,7 +337,7 @@ class _Run:
         found = {"build_s": loaded.build_s, "load_s": loaded.load_s, "errors": errors, "layers": layers}
         found["checked"] = [each.sample.name for each in (first, *others)]
         found["batches"] = loaded.batches
-        return _Ending("ok", "", "ok", model.model_copy(update=found), best, libraries)
+        return _Ending("ok", "", "ok", self._described(executable).model_copy(update=found), best, libraries)
 
     def _check(
         self, loaded: LoadedModel, expectation: Expectation, when: str
@@ -314,14 +346,16 @@ class _Run:
         if loaded.has_fault():
             raise Rejected("wrong", f"{when}{FAULT_MESSAGE}, where onnxruntime finds none")
         outputs, limit = loaded.outputs(), expectation.limit
-        errors = self._expectations.errors(outputs, expectation)
+        errors = self.expectations().errors(outputs, expectation)
         worst = max(errors, key=errors.__getitem__)
         if errors[worst] <= limit:
             return outputs, errors
         message = f"{when}the output {worst} {in_words(errors[worst])}, and the limit is {limit:.2g}"
-        reference = partial(self._expectations.load, sample=expectation.sample)
+        if self._is_first_answer:
+            raise Rejected("wrong", message)
+        reference = partial(self.expectations().load, sample=expectation.sample)
         departure = first_departure(loaded, self._parts.steps.steps, reference, limit)
-        self._expectations.load_optimised()
+        self.expectations().load_optimised()
         if not departure:
             raise Rejected("wrong", f"{message}; no layer departs when each is waited for")
         step, error = departure
@@ -347,9 +381,9 @@ class _Run:
                 **library.model_dump(),
                 status="ok",
                 time=summarise(theirs),
-                error=self._expectations.library_error,
+                error=self.expectations().library_error,
                 winner_s=summarise(ours).median if ours else None,
-                speedup=slowdown(theirs, ours) if ours else None,
+                speedup=slowdown(theirs, ours[: len(theirs)]) if ours else None,
             ).marked(busy=is_busy)
             for library in self._task.libraries
         ]
@@ -359,15 +393,3 @@ class _Run:
             return self._reference.sample(count)
         except WorkerError as error:
             raise DeviceError(f"onnxruntime failed on the host while it was timed: {error}") from None
-
-
-def _turn(sample: Callable[[int], list[float]]) -> Callable[[], float]:
-    """Returns a function that takes one time, from the warm half of a few runs."""
-    first_s = min(sample(1))
-    count = 1 if first_s > LONG_S else min(max(2, int(TURN_S / min(first_s, *sample(1)))), MOST_RUNS)
-
-    def turn() -> float:
-        samples = sample(count)
-        return statistics.median(samples[len(samples) // 2 :])
-
-    return turn
