@@ -1,113 +1,88 @@
 """Times whole models beside their peers on one device, in turns, and checks each against onnxruntime.
 
-The peer on a GPU is PyTorch as a CUDA graph, and on a CPU onnxruntime. Needs: pip install torch transformers
-onnx_ir, and for ResNet-50 torchvision.
+On a GPU the peers are eager and compiled PyTorch, each as a CUDA graph. On a CPU the peer is onnxruntime.
+Needs: pip install torch torchvision transformers timm onnxscript.
 """
 
 import argparse
 import copy
 import json
+import math
+import multiprocessing
+import os
 import statistics
 import sys
-import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import whole_models
-from peers import CATALOG, in_turns, untuned
+from peers import CATALOG, in_turns
 
-from cksweep.catalog.candidate import Candidate
+from cksweep.cli.infer import BUDGET
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
-from cksweep.errors import exit_on_error
-from cksweep.experiments import experiment, work
+from cksweep.errors import BadInput, exit_on_error
+from cksweep.experiments import work
+from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.model_tasks import model_tasks
-from cksweep.experiments.plan import Restriction
-from cksweep.inference.completing import complete
+from cksweep.experiments.plan import ModelTask, Plan, Restriction
+from cksweep.experiments.shares import with_trials_by_share
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.measuring import as_recorded, measure
-from cksweep.networks.whole import lowered, target_for
+from cksweep.inference.measuring import ModelRunner, as_recorded, tuned_winners
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
-from cksweep.store.schema import Record
+from cksweep.store.schema import ModelRecord
+from cksweep.tuning.choosing.preparing import prepared
+from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.workers import Workers
 
 SAMPLES = 20  # in a turn
 ROUNDS = 7
 
-
-class Line(NamedTuple):
-    write: Callable[[Path], whole_models.Written]
-    dtype: str = "float32"
-    target: float | None = None
-    on_gpu: bool = False
+Sampler = Callable[[], list[float]]
 
 
-LINES = {
-    "resnet50-1": Line(partial(whole_models.resnet50, batch=1), target=2.0, on_gpu=True),
-    "resnet50-32": Line(partial(whole_models.resnet50, batch=32), target=2.0, on_gpu=True),
-    "resnet50-32-float16": Line(partial(whole_models.resnet50, batch=32), "float16", 0.9, on_gpu=True),
-    "bert-float16": Line(whole_models.bert, "float16", 0.9, on_gpu=True),
-    "resnet18": Line(whole_models.resnet18, target=1.0),
-    "minilm": Line(whole_models.minilm, target=1.0),
-    "smollm2": Line(whole_models.smollm2, target=1.0),
-    "vit": Line(whole_models.vit),
-    "whisper": Line(whole_models.whisper),
-}
-
-
-def recorded(written: whole_models.Written, line: Line, device: Device, args: argparse.Namespace) -> Record:
-    """Does what `cksweep infer` does, or with --quick chooses the layers' winners with no search."""
+def planned(written: whole_models.Written, device: Device, args: argparse.Namespace) -> Plan:
+    """Plans as `cksweep infer` does. On a GPU, onnxruntime only checks the answer."""
     reading = Reading(**({"input_shape": written.input_shape} if written.input_shape else {}))
-    (problem,) = work.whole_models(written.path, reading, Variables({}, dtype=line.dtype))
-    budget = experiment.Budget(trials=args.trials, seconds=1e6)
-    *layers, own = model_tasks(
-        experiment.Experiment(budget=budget), CATALOG, problem, device, Restriction(), 1
-    )
-    if not args.quick:
-        own.record_path(args.results).unlink(missing_ok=True)
-        with closing(Workers(device)) as workers:
-            return [complete(CATALOG, task, args.results, workers) for task in [*layers, own]][-1].record
-    known = {
-        key: Candidate(**each)
-        for file in args.winners
-        for row in json.loads(file.read_text())["lines"]
-        for key, each in row["winners"].items()
-    }
-    for layer in untuned([task for task in layers if task.problem.key not in known], args):
-        known[layer.session.task.problem.key] = layer.best.candidate
-    winners = {task.problem.key: known[task.problem.key] for task in layers}
-    with closing(Workers(device)) as workers:
-        workers.reserve()
-        return measure(
-            CATALOG, own, lowered(problem, target_for(device, problem), CATALOG), lambda _: winners, workers
-        )
+    (problem,) = work.whole_models(written.path, reading, Variables({}, dtype=args.dtype))
+    experiment = Experiment(budget=BUDGET.model_copy(update={"trials": args.trials or BUDGET.trials}))
+    *layers, own = model_tasks(experiment, CATALOG, problem, device, Restriction(), 1)
+    if own.refusal:
+        raise BadInput(own.refusal.reason)
+    if device.type == "gpu":
+        own = own.model_copy(update={"libraries": []})
+    return with_trials_by_share(Plan(results=args.results, tasks=[*layers, own]))
 
 
-def cuda_graph(written: whole_models.Written, dtype: str) -> Callable[[], list[float]]:
-    """Returns a sampler for the faster of two layouts. A sample is one replay and the wait for its end."""
+def cuda_graphs(written: whole_models.Written, dtype: str) -> dict[str, Sampler]:
+    """Returns a sampler for each way to run the module. A sample is one replay and the wait for its end."""
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
 
-    def sampler(form: Any) -> Callable[[], list[float]]:
-        module, x = copy.deepcopy(written.module).cuda().to(getattr(torch, dtype)), written.example.cuda()
-        if x.is_floating_point():
-            module, x = module.to(memory_format=form), x.to(getattr(torch, dtype), memory_format=form)
+    def sampler(form: Any, *, compiled: bool) -> Sampler:
+        module = copy.deepcopy(written.module).cuda().to(getattr(torch, dtype)).to(memory_format=form)
+        inputs = [
+            x.cuda().to(getattr(torch, dtype) if x.is_floating_point() else x.dtype) for x in written.example
+        ]
+        inputs = [x.to(memory_format=form) if has_images and x.ndim == 4 else x for x in inputs]
+        module = torch.compile(module) if compiled else module
         graph = torch.cuda.CUDAGraph()
         with torch.no_grad():
             for _ in range(3):
-                module(x)
+                module(*inputs)
             with torch.cuda.graph(graph):
-                module(x)
+                module(*inputs)
 
-        def once(_kept: Any = (module, x)) -> float:
+        def once(_kept: Any = (module, inputs)) -> float:
             began = time.perf_counter()
             graph.replay()
             torch.cuda.synchronize()
@@ -115,84 +90,132 @@ def cuda_graph(written: whole_models.Written, dtype: str) -> Callable[[], list[f
 
         return lambda: [once() for _ in range(SAMPLES)]
 
-    forms = [torch.contiguous_format, *[torch.channels_last] * written.example.is_floating_point()]
-    return min(map(sampler, forms), key=lambda sample: statistics.median(sample()))
+    has_images = any(isinstance(layer, torch.nn.Conv2d) for layer in written.module.modules())
+    forms = {"": torch.contiguous_format} | ({", NHWC": torch.channels_last} if has_images else {})
+    found = {f"eager{name}": sampler(form, compiled=False) for name, form in forms.items()}
+    # The compiler chooses the layout itself. It is only spared converting the input and the weights.
+    form = [*forms.values()][-1 if dtype == "float16" else 0]
+    return found | {"compiled": sampler(form, compiled=True)}
 
 
-def warm_median(sampler: Callable[[], list[float]]) -> float:
+def warm_median(sampler: Sampler) -> float:
     sampler()
     return statistics.median(sampler())
 
 
-def beside_pytorch(record: Record, written: whole_models.Written, dtype: str) -> dict[str, float]:
+def beside(peers: dict[str, Sampler], record: ModelRecord, workers: Workers) -> dict[str, float]:
     task = record.task
     parts, executable = as_recorded(record, task, CATALOG)
-    with closing(Workers(task.device)) as workers:
-        workers.reserve()
-        loaded = LoadedModel(parts.steps, executable, workers, task.timeout_s)
-        loaded.feed(parts.model.data(task.problem.seed))
-        samplers = {"cksweep": partial(loaded.sample, SAMPLES), "PyTorch": cuda_graph(written, dtype)}
-        return in_turns({side: partial(warm_median, sampler) for side, sampler in samplers.items()}, ROUNDS)
+    loaded = LoadedModel(parts.steps, executable, workers, task.timeout_s)
+    loaded.feed(parts.model.data(task.problem.seed))
+    samplers = {"cksweep": partial(loaded.sample, SAMPLES), **peers}
+    return in_turns({side: partial(warm_median, sampler) for side, sampler in samplers.items()}, ROUNDS)
 
 
-def measured(name: str, device: Device, args: argparse.Namespace) -> dict[str, Any]:
-    line = LINES[name]
-    with tempfile.TemporaryDirectory() as folder:
-        written = line.write(Path(folder))
-        record = recorded(written, line, device, args)
-        row = {"work": name, "status": record.status, "message": record.message, "target": line.target}
-        row["winners"] = record.model.model_dump()["winners"] if record.model else {}
-        if not (record.best and record.model):
-            return row
-        (library,) = record.libraries
-        seconds = {"cksweep": record.best.median_s, "onnxruntime": library.time.median}
-        if line.on_gpu:
-            seconds = beside_pytorch(record, written, line.dtype)
+def row_of(record: ModelRecord, peers: dict[str, Sampler], workers: Workers) -> dict[str, Any]:
+    if not (record.best and record.model):
+        return {"message": record.message}
+    seconds = {"cksweep": record.best.median_s}
+    seconds |= {run.name: run.time.median for run in record.libraries if run.time}
+    if peers:
+        seconds = beside(peers, record, workers)
+    ours, *theirs = seconds.values()
     by_kind: Counter[str] = Counter()
     for layer in record.model.layers:
         by_kind[layer.kind] += layer.seconds
-    ours, theirs = seconds.values()
-    row |= {
-        "ratio": theirs / ours,
+    return {
+        "ratio": min(theirs) / ours if theirs else None,
         "seconds": seconds,
-        "error": record.best.error,
-        "arithmetic": record.best.arithmetic,
+        **record.best.model_dump(include={"error", "arithmetic", "doubts"}),
+        "launches": record.model.launches,
+        "by_kind": dict(by_kind.most_common()),
     }
-    layers = (
-        [[layer.name, layer.kind, layer.problem, layer.seconds] for layer in record.model.layers]
-        if args.layers
-        else []
-    )
-    return row | {"launches": record.model.launches, "by_kind": dict(by_kind.most_common()), "layers": layers}
+
+
+def layers_of(record: ModelRecord, plan: Plan) -> list[str]:
+    """Words each step, with its time and its winner."""
+    assert record.model
+    labels = {task.problem.key: task.problem.label for task in plan.tunings}
+    winners = {key: winner.name for key, winner in record.model.winners.items()}
+    return [
+        f"{1e6 * layer.seconds:.1f} us, {layer.launches} x {layer.kind} "
+        f"{labels.get(layer.problem, layer.name)} {winners.get(layer.problem, '')}"
+        for layer in record.model.layers
+    ]
+
+
+def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alone: Any, rows: Any) -> None:
+    """Tunes and compiles beside the other models' processes, and then times with the machine to itself."""
+    warnings.simplefilter("ignore")
+    began = time.monotonic()
+    if ready.parties > 1:  # each takes a lock of its own on the device, and its share of the cores
+        builders = max(2, 2 * (os.cpu_count() or 1) // ready.parties)
+        os.environ |= {"XDG_CACHE_HOME": str(args.results.resolve() / "caches" / name)}
+        os.environ |= {"CKSWEEP_BUILDERS": str(builders), "TORCHINDUCTOR_COMPILE_THREADS": str(builders)}
+    has_waited = False
+    try:
+        written = whole_models.written(name, args.models)
+        plan = planned(written, device, args)
+        (model,) = plan.models
+        with closing(Workers(device)) as workers, closing(ModelRunner(CATALOG, model, workers)) as runner:
+            if device.type == "cpu":
+                runner.expectations()  # onnxruntime must not run beside the trials
+            for task in prepared(CATALOG, plan.tunings, plan.results, workers):
+                assert not isinstance(task, ModelTask)
+                tune(CATALOG.program(task.problem.program), task, plan.results, workers=workers)
+            runner.first_answer(tuned_winners(model, plan.results))  # builds all, while the others do
+            print(f"{name}: tuned after {time.monotonic() - began:.0f} s", file=sys.stderr)
+            peers = cuda_graphs(written, args.dtype) if device.type == "gpu" and args.pytorch else {}
+            has_waited = True
+            ready.wait()
+            with alone:
+                record = runner.run(plan.results)
+                row = row_of(record, peers, workers)
+        row |= {"layers": layers_of(record, plan)} if args.layers and record.model else {}
+    except Exception as error:  # the other models go on
+        row = {"message": f"{type(error).__name__}: {error}"}
+        if not has_waited:
+            ready.wait()
+    print(name, {key: value for key, value in row.items() if key != "layers"}, file=sys.stderr)
+    rows[name] = row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    known = ", ".join(whole_models.GPU_MODELS | whole_models.CPU_MODELS)
     parser.add_argument(
-        "work", nargs="*", help=f"default: those with a target on the device, of {', '.join(LINES)}"
+        "work", nargs="*", help=f"{known}, or torchvision's NAME:BATCH; default: the device's"
     )
     parser.add_argument("--device", help="default: the first GPU, else the first device")
-    parser.add_argument("--trials", type=int, default=12, help="tuning budget for each layer")
-    parser.add_argument("--quick", type=int, default=0, metavar="N", help="as for peers.py")
-    parser.add_argument(
-        "--winners", type=Path, action="append", default=[], help="with --quick, reuse this output's"
-    )
+    parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
+    parser.add_argument("--trials", type=int, help="the most for a layer; default: as for infer")
+    parser.add_argument("--together", type=int, default=1, metavar="N", help="tune N models side by side")
+    parser.add_argument("--no-pytorch", dest="pytorch", action="store_false", help="time only our side")
     parser.add_argument("--layers", action="store_true", help="also give each layer's time")
+    parser.add_argument("--models", type=Path, default=Path("models"), help="the folder that keeps them")
     parser.add_argument("--results", type=Path, default=Path("results"))
     args = parser.parse_args()
     device = min(
         select(usable_devices(), [args.device] if args.device else []), key=lambda d: d.type != "gpu"
     )
-    usual = [name for name, line in LINES.items() if line.target and line.on_gpu == (device.type == "gpu")]
-    rows = []
-    for name in args.work or usual:
-        rows.append(measured(name, device, args))
-        print(
-            {key: value for key, value in rows[-1].items() if key not in ("winners", "layers")},
-            file=sys.stderr,
-        )
-    about = {"device": device.name, "platform": device.platform, "driver": device.driver}
-    print(json.dumps(about | {"trials": args.trials, "searched": not args.quick, "lines": rows}))
+    names = args.work or [*(whole_models.GPU_MODELS if device.type == "gpu" else whole_models.CPU_MODELS)]
+    context = multiprocessing.get_context("fork")
+    with context.Manager() as manager:
+        rows = manager.dict()
+        for first in range(0, len(names), args.together):
+            group = names[first : first + args.together]
+            shared = device, args, context.Barrier(len(group)), context.Lock(), rows
+            processes = [context.Process(target=measure, args=(name, *shared)) for name in group]
+            for process in processes:
+                process.start()
+            for process in processes:
+                process.join()
+        lines = [{"work": name, **rows.get(name, {})} for name in names]
+    if ratios := [line["ratio"] for line in lines if line.get("ratio")]:
+        mean = math.prod(ratios) ** (1 / len(ratios))
+        print(f"over {len(ratios)} models: mean {mean:.2f}, worst {min(ratios):.2f}", file=sys.stderr)
+    about = {"device": device.name, "platform": device.platform, "driver": device.driver, "dtype": args.dtype}
+    print(json.dumps(about | {"trials": args.trials or BUDGET.trials, "lines": lines}, indent=1))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Times how long a person waits for an answer, from cold caches and at the default budget.
 
-The models have seeded weights. They need: pip install torch torchvision.
+Writing the models needs: pip install torch torchvision safetensors huggingface_hub.
 """
 
 import argparse
@@ -11,24 +11,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
-
-import whole_models
 
 from cksweep.files import DATA_ROOT
 
-
-class Model(NamedTuple):
-    architecture: str  # as torchvision names it
-    batch: int = 1
-    dtype: str = "float32"
-
-
-MODELS = {
-    "convnext": Model("convnext_tiny", 32, "float16"),
-    "mobilenet-large": Model("mobilenet_v3_large", dtype="float16"),
-    "resnet18": Model("resnet18"),
-    "mobilenet-small": Model("mobilenet_v3_small"),
+DTYPES = {
+    "convnext": "float16",
+    "mobilenet-large": "float16",
+    "resnet18": "float32",
+    "mobilenet-small": "float32",
 }
 CACHES = ("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "POCL_CACHE_DIR", "UV_CACHE_DIR")
 
@@ -43,10 +33,11 @@ def timed(command: list[str], folder: Path, **variables: str) -> tuple[float, st
 
 def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str]) -> None:
     """Times `infer` with nothing stored, and then with every layer stored."""
-    model = MODELS[name]
     path = args.models.resolve() / f"{name}.onnx"
     if not path.exists():
-        whole_models.from_torchvision(model.architecture, model.batch, path)
+        from whole_models import written  # it needs PyTorch
+
+        written(name, path.parent)
     command = [
         sys.executable,
         "-m",
@@ -60,7 +51,7 @@ def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str])
     ]
     modules = os.pathsep.join([str(args.source.resolve() / "src"), os.environ.get("PYTHONPATH", "")])
     for state in ("cold", "with every layer stored"):
-        seconds, output = timed(command, folder, CK_DTYPE=model.dtype, PYTHONPATH=modules)
+        seconds, output = timed(command, folder, CK_DTYPE=DTYPES[name], PYTHONPATH=modules)
         (result,) = json.loads(output)["results"]
         run_ms = 1000 * result["median_s"]
         tuned_ms = 1000 * sum(layer["seconds"] for layer in result["layers"] if layer["problem"])
@@ -79,7 +70,7 @@ def first_sweep(folder: Path, source: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Any other option is passed on to infer.")
-    parser.add_argument("lines", nargs="+", choices=[*MODELS, "sweep"])
+    parser.add_argument("lines", nargs="+", choices=[*DTYPES, "sweep"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path(), help="the folder that keeps the ONNX files")
     parser.add_argument("--source", type=Path, default=DATA_ROOT, help="the checkout of cksweep to time")
