@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
 from cksweep.experiments.work import Work, warn_of_sizes, whole_models
-from cksweep.inference.completing import complete
+from cksweep.inference.answering import Answering
 from cksweep.problems.tensors import save
 from cksweep.problems.variables import read_variables
 from cksweep.report.grid import Grid
@@ -29,9 +30,8 @@ from cksweep.store.records import any_outcome
 from cksweep.store.reuse import reopen_all
 from cksweep.store.schema import ModelRecord
 from cksweep.support.documents import validate
-from cksweep.tuning.choosing.tuner import device_by_device
 
-BUDGET = Budget(trials=6, seconds=20)  # for each layer, of which a model has many
+BUDGET = Budget(trials=8, seconds=20)  # for each layer, of which a model has many
 
 
 def add_commands(commands: Commands) -> None:
@@ -49,21 +49,37 @@ def infer(args: Namespace) -> int:
     catalog = Catalog()
     plan = _plan(args, catalog)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
-    with Watcher(plan):
-        reused = device_by_device(
-            catalog,
-            plan.tasks,
-            plan.results,
-            lambda task, workers: complete(catalog, task, plan.results, workers),
-        )
+    watcher = Watcher(plan)
+    answering = Answering(catalog, plan, watcher.first_answer)
+    try:
+        with watcher:
+            answering.run()
+    except KeyboardInterrupt:
+        if kept := [task for task in plan.models if task.record_path(plan.results).exists()]:
+            _show(plan.model_copy(update={"tasks": kept}), answering.reused, as_json=args.json)
+        raise
+    records = _show(plan, answering.reused, as_json=args.json)
+    if args.save:
+        from cksweep.inference.measuring import run_once  # the other commands need no onnx
+
+        right = [record for record in records if record.best]
+        if not right:
+            warn(f"no device gave a right answer, so {args.save} was not written")
+            return 1
+        save(args.save, *run_once(min(right, key=lambda record: record.medians_s), catalog))
+    return int(any(record.status in ("failed", "unsupported") for record in records))
+
+
+def _show(plan: Plan, reused: Mapping[str, bool], *, as_json: bool) -> list[ModelRecord]:
+    """Prints the models' results, and returns their records."""
     note_asked(plan)
-    was_stored = {task.key: each for task, each in zip(plan.tasks, reused, strict=True)}
     grid = Grid([any_outcome(task, plan.results) for task in plan.models])
     records = grid.models
-    if args.json:
+    if as_json:
         print(
             json.dumps(
-                {"results": [_as_json(each, reused=was_stored[each.task.key]) for each in records]}, indent=1
+                {"results": [_as_json(each, reused=reused.get(each.task.key, False)) for each in records]},
+                indent=1,
             )
         )
         for record in records:
@@ -75,15 +91,7 @@ def infer(args: Namespace) -> int:
         if is_stored := any(record.is_finished or record.task.refusal for record in records):
             publish(plan.results)
         end_infer(grid, plan.results, has_report=is_stored)
-    if args.save:
-        from cksweep.inference.measuring import run_once  # the other commands need no onnx
-
-        right = [record for record in records if record.best]
-        if not right:
-            warn(f"no device gave a right answer, so {args.save} was not written")
-            return 1
-        save(args.save, *run_once(min(right, key=lambda record: record.medians_s), catalog))
-    return int(any(record.status in ("failed", "unsupported") for record in records))
+    return records
 
 
 def _plan(args: Namespace, catalog: Catalog) -> Plan:
