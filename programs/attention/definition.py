@@ -49,10 +49,10 @@ def heads_first(p: Inputs, data: Arrays) -> Arrays:
 
 def as_stored(p: Inputs, data: Arrays, y: Array) -> Array:
     """Undoes `heads_first`, for a result."""
-    y = storage_of(p, "y").in_layout(y)
+    stored: Array = storage_of(p, "y").in_layout(y)
     if p.order:
-        y = y.reshape(p.batch * p.keys, -1)[data["order"].ravel().argsort()].reshape(y.shape)
-    return y
+        stored = stored.reshape(p.batch * p.keys, -1)[data["order"].ravel().argsort()].reshape(stored.shape)
+    return np.ascontiguousarray(stored)
 
 
 def seeded_order(p: Inputs) -> Array:
@@ -126,7 +126,7 @@ def attend(p: Inputs, data: Arrays) -> Array:
     y = np.empty((p.batch, p.heads, p.queries, p.head_size))
     for block in _blocks(p, data):
         y[block.place] = block.shares @ block.v
-    return np.ascontiguousarray(as_stored(p, data, y))
+    return as_stored(p, data, y)
 
 
 def magnitudes(p: Inputs, data: Arrays, terms: int) -> Array:
@@ -152,7 +152,7 @@ def magnitudes(p: Inputs, data: Arrays, terms: int) -> Array:
         weighted = (block.shares @ np.abs(block.v)) * (1 + typical_scores + mask_roundings)
         uncancelled = np.sqrt(np.square(block.shares) @ np.square(block.v))
         sizes[block.place] = np.maximum(weighted, least_roundings * uncancelled)
-    return np.ascontiguousarray(as_stored(p, data, sizes))
+    return as_stored(p, data, sizes)
 
 
 def pairs(p: Inputs) -> int:

@@ -41,7 +41,7 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
 
 def sizes(p: Inputs, shapes: dict[str, tuple[int, ...]]) -> dict[str, int]:
     """The shape of a tensor with a pitch does not show the axes inside its rows."""
-    found = {}
+    found: dict[str, int] = {}
     for name, heads, length in (("k", "kv_heads", "keys"), ("q", "heads", "queries")):
         own, inputs = storage_of(p, name), {"b": "batch", "h": heads, "s": length, "d": "head_size"}
         axes = zip(

@@ -179,7 +179,7 @@ def attended(
     given = {"q": q, "k": k, "v": v}
     found = {name: _in_place(x, dtype) for name, x in given.items()}
 
-    def merit(pair: tuple[str, str]) -> tuple[int, bool]:
+    def merit(pair: Sequence[str]) -> tuple[int, bool]:
         return (pair[0] in found["q"]) + sum(pair[1] in found[name] for name in "kv"), pair[0] == pair[1]
 
     layout, kv_layout = max(itertools.product(LAYOUTS if order is None else ["bshd"], repeat=2), key=merit)
