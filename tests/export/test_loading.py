@@ -35,6 +35,7 @@ def test_a_weight_is_loaded_just_before_it_is_packed_and_freed_right_after():
     assert ", ".join(steps) == (
         "allocate a, allocate A, prepare 0, free a, allocate b, allocate B, prepare 1, free b, allocate x"
     )
+    assert executable.peak_bytes() == 24
     assert executable.weight_offsets() == {"a": 0, "b": 8, "unused": 16}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -124,6 +124,14 @@ class Executable(Frozen):
             steps.append(LoadStep("prepare", at))
             steps += [LoadStep("free", buffer) for buffer in sorted(buffers & dead) if last_use[buffer] == at]
         return steps + [LoadStep("allocate", buffer) for buffer in sorted(missing - dead)]
+
+    def peak_bytes(self) -> int:
+        """Returns the most device memory that is allocated at once, while loading or after it."""
+        signs = {"allocate": 1, "free": -1}
+        changes = (
+            signs[action] * self.buffers[at].nbytes for action, at in self.loading() if action in signs
+        )
+        return max(accumulate(changes, initial=0))
 
     def weight_offsets(self) -> dict[str, int]:
         """Returns where each weight starts in a file that holds them all, in the order of the buffers."""
