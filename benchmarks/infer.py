@@ -13,10 +13,11 @@ import os
 import statistics
 import sys
 import time
+import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,15 +32,15 @@ from cksweep.errors import BadInput, exit_on_error
 from cksweep.experiments import work
 from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.model_tasks import model_tasks
-from cksweep.experiments.plan import ModelTask, Plan, Restriction
+from cksweep.experiments.plan import Plan, Restriction
 from cksweep.experiments.shares import with_trials_by_share
+from cksweep.inference.completing import complete
 from cksweep.inference.loaded import LoadedModel
 from cksweep.inference.measuring import ModelRunner, as_recorded, tuned_winners
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
 from cksweep.store.schema import ModelRecord
 from cksweep.tuning.choosing.preparing import prepared
-from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.workers import Workers
 
 SAMPLES = 20  # in a turn
@@ -144,6 +145,24 @@ def layers_of(record: ModelRecord, plan: Plan) -> list[str]:
     ]
 
 
+def tune_and_build(plan: Plan, runner: ModelRunner, workers: Workers) -> None:
+    if workers.device.type == "cpu":
+        runner.expectations()  # onnxruntime must not run beside the trials
+    for task in prepared(CATALOG, plan.tunings, plan.results, workers):
+        complete(CATALOG, task, plan.results, workers)
+    runner.first_answer(tuned_winners(plan.models[0], plan.results))  # for its builds
+
+
+@contextmanager
+def noting_errors(row: dict[str, Any]) -> Iterator[None]:
+    """Puts any error into the model's row, so that the other models go on."""
+    try:
+        yield
+    except Exception as error:
+        traceback.print_exc()
+        row["message"] = f"{type(error).__name__}: {error}"
+
+
 def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alone: Any, rows: Any) -> None:
     """Tunes and compiles beside the other models' processes, and then times with the machine to itself."""
     warnings.simplefilter("ignore")
@@ -152,30 +171,23 @@ def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alo
         builders = max(2, 2 * (os.cpu_count() or 1) // ready.parties)
         os.environ |= {"XDG_CACHE_HOME": str(args.results.resolve() / "caches" / name)}
         os.environ |= {"CKSWEEP_BUILDERS": str(builders), "TORCHINDUCTOR_COMPILE_THREADS": str(builders)}
-    has_waited = False
-    try:
-        written = whole_models.written(name, args.models)
-        plan = planned(written, device, args)
-        (model,) = plan.models
-        with closing(Workers(device)) as workers, closing(ModelRunner(CATALOG, model, workers)) as runner:
-            if device.type == "cpu":
-                runner.expectations()  # onnxruntime must not run beside the trials
-            for task in prepared(CATALOG, plan.tunings, plan.results, workers):
-                assert not isinstance(task, ModelTask)
-                tune(CATALOG.program(task.problem.program), task, plan.results, workers=workers)
-            runner.first_answer(tuned_winners(model, plan.results))  # builds all, while the others do
+    row: dict[str, Any] = {}
+    with ExitStack() as stack:
+        with noting_errors(row):
+            written = whole_models.written(name, args.models)
+            plan = planned(written, device, args)
+            workers = stack.enter_context(closing(Workers(device)))
+            runner = stack.enter_context(closing(ModelRunner(CATALOG, plan.models[0], workers)))
+            tune_and_build(plan, runner, workers)
             print(f"{name}: tuned after {time.monotonic() - began:.0f} s", file=sys.stderr)
             peers = cuda_graphs(written, args.dtype) if device.type == "gpu" and args.pytorch else {}
-            has_waited = True
-            ready.wait()
-            with alone:
+        ready.wait()
+        with alone, noting_errors(row):
+            if not row:
                 record = runner.run(plan.results)
-                row = row_of(record, peers, workers)
-        row |= {"layers": layers_of(record, plan)} if args.layers and record.model else {}
-    except Exception as error:  # the other models go on
-        row = {"message": f"{type(error).__name__}: {error}"}
-        if not has_waited:
-            ready.wait()
+                row |= row_of(record, peers, workers)
+                row |= {"layers": layers_of(record, plan)} if args.layers and record.model else {}
+        ready.wait()  # ending a process would disturb another's timing
     print(name, {key: value for key, value in row.items() if key != "layers"}, file=sys.stderr)
     rows[name] = row
 
