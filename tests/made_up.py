@@ -2,17 +2,29 @@
 
 import math
 import random
+from pathlib import Path
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import Plan, Treatment, make_task
-from cksweep.files import write_text
-from cksweep.problems.problem import make_problem
+from cksweep.experiments.plan import ModelTask, Plan, Treatment, layer_paths, make_task
+from cksweep.files import digest, write_text
+from cksweep.problems.problem import WholeModel, make_problem
 from cksweep.store.folders import note_asked
 from cksweep.store.records import write_record, write_transfers
-from cksweep.store.schema import Record, Transfers, Trial, Winner
+from cksweep.store.schema import (
+    LayerTime,
+    LibraryRun,
+    Measurement,
+    ModelRecord,
+    ModelRun,
+    Record,
+    Transfers,
+    Trial,
+    Winner,
+)
 from cksweep.support.layout import PLAN
+from cksweep.support.stats import Summary
 
 LIMITS = {
     "compute_units": 8,
@@ -75,6 +87,38 @@ def record(of, seconds, *, day=1, source="kernel", **winner):
         trials=trials,
         ended_by="trials",
         sources={"plain": source},
+    )
+
+
+def model(on, seconds, step="c1", *, label="net.onnx", layers=(), **run):
+    """A whole model's record. onnxruntime takes 3 ms beside it, and `layers` are its layers' records."""
+    layer = task(on)
+    source = {"file": str(Path(label).absolute()), "batch": 2, "input_shape": {"": [2, 8]}}
+    about = layer.problem.model_dump() | {"program": "model", "label": label, "source": source}
+    times = {
+        "time": Summary(3e-3, 2e-3, 4e-3),
+        "speedup": Summary(*[3e-3 / seconds] * 3),
+        "winner_s": seconds,
+    }
+    theirs = LibraryRun(name="onnxruntime", version="1", status="ok", **times)
+    steps = [LayerTime(name=step, kind="conv", problem="", launches=1, seconds=seconds / 2)]
+    costs = {"launches": 1, "peak_bytes": 3 << 20, "build_s": 7, "load_s": 0.25, "layers": steps}
+    asked = ModelTask(
+        problem=WholeModel(**about | {"inputs": {"model": label}}),
+        device=on,
+        budget=layer.budget,
+        key=digest(label),
+        libraries=[theirs.library],
+        layers=layer_paths([each.task for each in layers]),
+    )
+    return ModelRecord(
+        task=asked,
+        status="ok",
+        verdict="ok",
+        best=Measurement(**record(layer, seconds).best.model_dump()),
+        model=ModelRun(layout="nchw", steps="", limit=1, winners={}, **costs | run),
+        libraries=[theirs],
+        rests_on="0",
     )
 
 

@@ -76,7 +76,7 @@ def test_a_study_keeps_its_order_after_another_sweep_and_its_largest_effect_is_t
     ]
     made_up.sweep(Path("results"), records)
     made_up.sweep(Path("results"), [made_up.record(made_up.task(fast, width=5), 1)])
-    assert "On Slow, seed=3 takes 4.00 times as long as seed=7." in here.cksweep("report").out
+    assert "On Slow, seed=3 is 4.00x slower than seed=7." in here.cksweep("report").out
     shown = [record.task.problem.inputs["width"] for record in read_folder(Path("results")).records]
     assert list(dict.fromkeys(shown)) == [5, *widths]
 

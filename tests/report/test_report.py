@@ -20,11 +20,9 @@ from helpers import DATA, Workspace, edit, wait_until
 from made_up import record, task
 
 from cksweep.catalog.loading import Catalog
-from cksweep.experiments.plan import ModelTask
 from cksweep.problems.network import Layer, Network
-from cksweep.problems.problem import WholeModel
 from cksweep.store import recorded
-from cksweep.store.schema import LayerTime, LibraryRun, Measurement, ModelRecord, ModelRun, Transferred, Trial
+from cksweep.store.schema import LibraryRun, Transferred, Trial
 from cksweep.support.stats import Summary
 
 HOSTILE = "=</script><img src=x onerror=alert(1)><!--<script> {{ 7*7 }} \"'&amp;"
@@ -43,7 +41,7 @@ NAMES = [
     "Epyc (PoCL, recorded)",
 ]
 WIDTHS = range(101, 133)
-VERDICT = "Epyc (PoCL) is your fastest device, at 1.50 times the speed of Epyc (PoCL, from lab)."
+VERDICT = "Epyc (PoCL) is your fastest device, 1.50x faster than Epyc (PoCL, from lab)."
 
 
 def invent(here):
@@ -134,37 +132,35 @@ def test_the_answer_leads_with_the_users_own_and_says_what_each_figure_rests_on(
     assert page.texts("h1") == ["The layers of net take 4.00 ms on Epyc (PoCL)"]
     devices, library, others, failures = page.texts(".answer li")
     assert devices.startswith(f"{VERDICT} Over the 3 problems that both completed")
-    assert library.startswith(
-        "On Epyc (PoCL), the tuned kernels have 3.00 times the speed of numpy. Over the 1"
+    assert library.startswith("On Epyc (PoCL), the tuned kernels are 3.00x faster than numpy. Over the 1")
+    assert others.startswith(
+        "H200 (recorded) is the fastest device, 20.0x faster than Epyc (PoCL). Over the 5 problems"
     )
-    assert others.startswith("H200 (recorded) has 20.0 times the speed of Epyc (PoCL). Over the 5 problems")
     assert "Recorded runs are earlier results" in others
     assert failures.startswith("1 of 35 problems has no result on some device")
     assert page.texts(".ranking .name") == page.texts("#heat th .name") == NAMES
 
 
 def test_each_pair_is_compared_on_all_that_it_shares_and_those_rows_come_first(page):
-    assert page.texts(".ranking .score")[:3] == ["baseline", "1.50× slower", "4.00× slower"]
+    assert page.texts(".ranking .score")[:3] == ["baseline", "1.50x slower", "4.00x slower"]
     assert page.texts(".ranking .link")[:2] == ["Over 3 problems", "Over 32 problems"]
     first, other = page.texts("#heat .group")
-    assert first == "Epyc (PoCL, from lab) is 1.50× slower than Epyc (PoCL) over these 3 problems"
+    assert first == "Epyc (PoCL, from lab) is 1.50x slower than Epyc (PoCL) over these 3 problems"
     assert other == "Other problems"
     assert [text[-3:] for text in column(page, "#heat", 1)[:3]] == ["130", "131", "132"]
     page.click(".ranking li:nth-child(3) .link")
-    assert page.texts("#heat .group")[0].endswith("4.00× slower than Epyc (PoCL) over these 32 problems")
-    assert column(page, "#heat", 4)[0] == "0.13× 16.0 ms"
+    assert page.texts("#heat .group")[0].endswith("4.00x slower than Epyc (PoCL) over these 32 problems")
+    assert column(page, "#heat", 4)[0] == "8.00x slower 16.0 ms"
 
     answer = page.texts(".answer")
     page.choose("#baseline", "Epyc (Intel OpenCL)")
-    assert page.texts(".ranking .score")[:3] == ["4.00× faster", "1.33× faster", "baseline"]
+    assert page.texts(".ranking .score")[:3] == ["4.00x faster", "1.33x faster", "baseline"]
     assert page.texts(".answer") == answer
 
 
 def test_leaving_out_what_differs_keeps_the_devices_that_were_measured_alike(page):
     page.click("#alike")
-    verdict = (
-        "Epyc (PoCL) is your fastest device, at 4.00 times the speed of Epyc (Intel OpenCL). Over the 32"
-    )
+    verdict = "Epyc (PoCL) is your fastest device, 4.00x faster than Epyc (Intel OpenCL). Over the 32"
     assert page.texts(".answer li")[0].startswith(verdict)
     assert "No problem to compare" in page.texts(".ranking li")[2]
 
@@ -204,12 +200,10 @@ def test_menus_and_filters_match_what_is_shown_and_count_it(page):
 def test_transfer_answers_in_words_and_only_the_device_cards_show_ids(page):
     sentences = page.texts("#transfer .findings li")
     assert (
-        "On Epyc (Intel OpenCL), the winners of Epyc (PoCL) run 12% slower, and 25% slower at worst"
+        "On Epyc (Intel OpenCL), the winners of Epyc (PoCL) run 1.12x slower, and 1.25x slower at worst"
         in sentences[0]
     )
-    assert sentences[-1].startswith(
-        "Winners move only within one sweep, so this leaves out Epyc (PoCL, from lab)"
-    )
+    assert sentences[-1].startswith("No other device has run the winners of Epyc (PoCL, from lab)")
     assert "Of the winners of Epyc (PoCL), Epyc (Intel OpenCL), the one" in page.texts("#transfer")[0]
     assert "all devices" not in page.texts("#transfer")[0]
     assert [text for text in page.texts("section:not(#devices)") if "abc123" in text] == []
@@ -304,7 +298,7 @@ def test_the_printed_page_holds_every_device_and_row_in_colour(page):
     winners = text.partition("All results 87 results")[2].partition("A trial that fails")[0]
     for name in NAMES:
         assert name.replace(" ", "") in heat.replace(" ", "")
-    assert heat.count("20.0× ≠") == 5  # the last of the fastest device's tiles
+    assert heat.count("20.0x faster ≠") == 5  # the last of the fastest device's tiles
     assert [heat.count(f"x{width}") for width in WIDTHS] == [2] * 32  # once in each of its two parts
     assert len(re.findall(r"plain WG=\d+", winners)) == 87
     assert "the very end" in text
@@ -352,7 +346,7 @@ def test_the_page_works_in_firefox(shared, tmp_path):
     with closing(Firefox(tmp_path)) as firefox:
         firefox.call("Navigate", url=f"{shared.as_uri()}#overview?baseline={INTEL.id}")
         assert firefox.texts(".answer li b")[0] == VERDICT
-        assert firefox.texts(".ranking .score")[0] == "4.00× faster"
+        assert firefox.texts(".ranking .score")[0] == "4.00x faster"
         assert firefox.texts("nav a")[-1] == "Devices"
         firefox.click("#heat td button")
         assert "95% interval" in firefox.texts("dialog[open]")[0]
@@ -366,61 +360,115 @@ def test_the_page_works_in_firefox(shared, tmp_path):
 
 
 def test_a_whole_model_leads_the_page_and_the_terminal_and_stays_out_of_the_ranking(here, browser):
-    def whole(device, seconds):
-        layer = task(device)
-        source = {"file": str(Path("net.onnx").absolute()), "batch": 2, "input_shape": {"": [2, 8]}}
-        about = layer.problem.model_dump() | {"program": "model", "label": "net.onnx", "source": source}
-        speedup = Summary(*[3e-3 / seconds] * 3)
-        theirs = LibraryRun(
-            name="onnxruntime",
-            version="1",
-            status="ok",
-            time=Summary(3e-3, 2e-3, 4e-3),
-            speedup=speedup,
-            winner_s=seconds,
-        )
-        steps = [LayerTime(name=HOSTILE, kind="conv", problem="", launches=1, seconds=seconds / 2)]
-        run = ModelRun(
-            layout="nchw",
-            steps="",
-            launches=1,
-            peak_bytes=3 << 20,
-            limit=1,
-            winners={},
-            build_s=7,
-            load_s=0.25,
-            layers=steps,
-        )
-        asked = ModelTask(
-            problem=WholeModel(**about),
-            device=device,
-            budget=layer.budget,
-            key="0" * 16,
-            libraries=[theirs.library],
-        )
-        best = Measurement(**record(layer, seconds).best.model_dump())
-        return ModelRecord(
-            task=asked, status="ok", verdict="ok", best=best, model=run, libraries=[theirs], rests_on="0"
-        )
-
     layers = [record(task(POCL), 1e-3), record(task(INTEL), 2e-3)]
-    made_up.sweep(Path("results"), [*layers, whole(POCL, 6e-3), whole(INTEL, 1e-3)])
-    claim = "net.onnx takes 1.00 ms on Epyc (Intel OpenCL), at 3.00 times the speed of onnxruntime"
-    assert f"\n\n{claim}.\n" in here.cksweep("report").out
+    made_up.sweep(
+        Path("results"), [*layers, made_up.model(POCL, 6e-3, HOSTILE), made_up.model(INTEL, 1e-3, HOSTILE)]
+    )
+    claim = "net.onnx takes 1.00 ms on Epyc (Intel OpenCL), its fastest device, "
+    claim += "and is 3.00x faster than onnxruntime"
+    assert f"{claim}." in " ".join(here.cksweep("report").out.split())
     browser.open("results/report.html")
     assert browser.texts("h1") == [claim]
     assert browser.texts(".answer tbody tr") == [
-        "Epyc (Intel OpenCL) 1.00 ms 980 µs to 1.03 ms 3.00 ms 2.00 ms to 4.00 ms 3.00× faster 1.0e-7",
-        "Epyc (PoCL) 6.00 ms 5.88 ms to 6.18 ms 3.00 ms 2.00 ms to 4.00 ms 2.00× slower 1.0e-7",
+        "net.onnx Epyc (Intel OpenCL) 1.00 ms 980 µs to 1.03 ms 3.00 ms 2.00 ms to 4.00 ms "
+        "3.00x faster (3.00 to 3.00), noisy 1.0e-7",
+        "net.onnx Epyc (PoCL) 6.00 ms 5.88 ms to 6.18 ms 3.00 ms 2.00 ms to 4.00 ms "
+        "2.00x slower (2.00 to 2.00), noisy 1.0e-7",
     ]
     assert browser.texts(".answer li")[0].startswith(
-        "Epyc (PoCL) is fastest on single operations, at 2.00 times"
+        "Epyc (PoCL) is fastest on single operations, 2.00x faster"
     )
     assert browser.texts("#models .heat tbody tr") == [f"{HOSTILE} conv 500 µs 100% 3.00 ms 100%"]
     browser.click(".answer td .link")
     assert "Building 7.00 s Loading 250 ms Peak memory 3.00 MiB" in browser.texts("dialog[open]")[0]
     command = f"cksweep infer net.onnx --device {INTEL.id} --batch=2 --input-shape=2x8 --trials 4"
     assert browser.texts("dialog pre")[1].startswith(command)
+
+
+def saved_rows(browser, table):
+    return list(csv.DictReader(io.StringIO(browser.save(f"{table} [aria-label$=CSV]")[1])))
+
+
+def test_a_heading_speaks_of_the_rows_that_a_filter_leaves_and_a_link_to_its_rows_clears_that(page):
+    page.click(".ranking li:nth-child(3) .link")
+    page.type("#heat input", "x13")
+    heading = "Epyc (Intel OpenCL) is 2.00x slower than Epyc (PoCL) over these 3 problems"
+    assert page.texts("#heat .group") == [heading]
+    drawing = ElementTree.fromstring(page.save("#heat [aria-label$=SVG]")[1])
+    assert heading in " ".join(drawing.itertext())
+    page.choose("#heat-program", "sgemm")
+    assert page.texts("#heat .more") == ["No problem matches."]
+    page.click(".ranking li:nth-child(3) .link")
+    assert page.texts("#heat .group")[0].endswith("4.00x slower than Epyc (PoCL) over these 32 problems")
+    assert page.each("#heat :is(input, select)", "e.value") == ["", ""]
+    assert "heat-" not in page.js("location.hash")
+
+
+def test_a_link_made_after_any_control_opens_at_its_section(page, shared):
+    for control, section in [("#rooflines .legend button", "rooflines"), ("#alike", "overview")]:
+        page.click("nav a:last-child")
+        page.click(control)
+        page.open(shared, view=page.js("location.hash"))
+        assert 0 <= page.each(f"#{section}", "e.getBoundingClientRect().top")[0] < 100
+
+
+def test_saved_tables_hold_numbers(page):
+    (library,) = saved_rows(page, "#table-libraries")
+    assert [library[name] for name in ("its time (s)", "winner's time (s)", "the winner is speed")] == [
+        "3",
+        "1",
+        "3",
+    ]
+    assert saved_rows(page, "#devices")[0]["global_bytes"] == str(1 << 33)
+    for table in page.each(".card.table", "e.id"):
+        for row in saved_rows(page, f"#{table}"):
+            assert [text for text in row.values() if re.search(r"\d (s|ms|µs|MiB)\b|\dx\b", text)] == [], (
+                table
+            )
+
+
+def test_one_live_device_gets_the_recorded_transfers_and_the_reason_for_having_none(here, browser):
+    own, other = record(task(INTEL), 1e-3), record(task(H200), 1e-4, config={"WG": 64})
+    visit = Transferred(**other.best.candidate.model_dump(), status="ok", slowdown=Summary(3, 2.9, 3.1))
+    made_up.sweep(Path("old"), [own, other], visits={own.task.key: [visit]})
+    here.cksweep("record", "old", "results/recorded/old")
+    made_up.sweep(Path("results"), [record(task(POCL), 2e-3)])
+    assert "H200 (recorded) is the fastest device, 20.0x faster than" in here.cksweep("report").out
+    browser.open("results/report.html")
+    trip, reason = browser.texts("#transfer .findings li")
+    assert trip.startswith(
+        "On Epyc (Intel OpenCL, recorded), the winners of H200 (recorded) run 3.00x slower"
+    )
+    assert reason.startswith("No other device has run the winners of Epyc (PoCL), since winners move only")
+    assert "3.00x slower 2.90 to 3.10" in browser.texts("#slowdown td")
+    here.cksweep("report", "--no-recorded")
+    browser.open("results/report.html")
+    assert browser.texts("#transfer .findings li") == [reason]
+
+
+def test_a_models_layers_are_found_by_its_name_and_a_phone_shows_the_fastest_device_at_once(here, browser):
+    layers = [record(task(on, width=5), 1e-3) for on in (POCL, INTEL)]
+    models = [made_up.model(each.task.device, 1e-3 * at, layers=[each]) for at, each in enumerate(layers, 1)]
+    made_up.sweep(Path("results"), [*layers, record(task(POCL, width=6), 1), *models])
+    out = here.cksweep("report").out
+    assert "1x256x6" in out and "1x256x5" not in out and "Where the time goes" not in out
+    out = here.cksweep("report", "--layers").out
+    assert "1x256x5 [in" in out and "Where the time goes" in out
+    browser.open("results/report.html", 390, 844)
+    assert browser.texts("h1")[0].startswith("net.onnx takes 1.00 ms on Epyc (PoCL), its fastest device")
+    assert browser.each(".answer .findings", "e.getBoundingClientRect().bottom")[0] < 844
+    for table, count in [("#heat", 1), ("#results", 2)]:
+        browser.type(f"{table} input", "net.onnx")
+        assert column(browser, table, 1) == ["softmax 1x256x5 in net.onnx"] * count
+
+
+def test_a_command_names_a_results_folder_that_the_file_keeps_private(here, browser, tmp_path_factory):
+    results = made_up.sweep(tmp_path_factory.mktemp("it's far"), [record(task(POCL), 1e-3)])
+    here.cksweep("report", "--results", results)
+    assert results.name not in (results / "report.html").read_text()
+    browser.open(results / "report.html")
+    browser.click("#heat td button")
+    assert Path(shlex.split(browser.texts("dialog pre")[0])[2]).is_file()
 
 
 def test_a_report_of_failures_alone_opens(here, browser):

@@ -11,6 +11,7 @@ from helpers import edit
 from made_up import record, task
 
 from cksweep.experiments.plan import Restriction
+from cksweep.files import DATA_ROOT
 from cksweep.report import publish
 from cksweep.report.answer import answer
 from cksweep.report.cells import device_names
@@ -18,7 +19,10 @@ from cksweep.report.grid import Grid
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.output import progress
 from cksweep.report.output.terminal import show
+from cksweep.report.studies.tables import libraries, variants
 from cksweep.report.tables import Table
+from cksweep.store.schema import LibraryRun, Trial
+from cksweep.support.stats import Summary
 
 
 def widest(text):
@@ -79,9 +83,7 @@ def test_many_devices_fit_100_columns_and_none_is_lost(here):
     assert [comparison.count(f"{at}.00 s") for at in range(1, 10)] == [1] * 9
     assert out.count("no trial passed") == 1
     assert "alike" not in out  # an empty column is left out, and so is its explanation
-    assert (
-        "Graphics-Processor-0 is your fastest device, at 2.00 times the speed of Graphics-Processor-1." in out
-    )
+    assert "Graphics-Processor-0 is your fastest device, 2.00x faster than Graphics-Processor-1." in out
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_many_devices_fit_100_columns_and_none_is_lost(here):
     [
         ({"a": {1: 1}, "b": {1: 1.01}}, "A and B are too close to call"),
         ({"a": {1: 1}, "b": {2: 1}}, "The devices have no problem in common"),
-        ({"a": {1: 1}, "b": {2: 2}, "c": {2: 1}}, "C is your fastest device, at 2.00 times the speed of B"),
+        ({"a": {1: 1}, "b": {2: 2}, "c": {2: 1}}, "C is your fastest device, 2.00x faster than B"),
         ({"a": {1: 1, 2: 2}, "b": {2: 1, 3: 2}, "c": {3: 1, 1: 2}}, "No device beats every other"),
         ({"a": {1: 0.5}}, "softmax 1x256x1 takes 500 ms on A"),
     ],
@@ -152,4 +154,74 @@ def test_the_command_of_a_failed_search_keeps_its_restriction():
     )
     assert "--set WG=16 --plain --trials 4" in ReproducingCommands(Grid([failed]), Path("results")).run(
         failed
+    )
+
+
+def test_the_commands_of_a_checkout_run_in_its_environment(monkeypatch):
+    result = record(task(made_up.device("a")), 1)
+    monkeypatch.chdir(DATA_ROOT)
+    commands = ReproducingCommands(Grid([result]), Path("results"))
+    assert commands.replay(result)[0] == "env/run cksweep replay"
+    assert " env/run cksweep run softmax " in " ".join(commands.run(result))
+
+
+def test_a_speed_up_agrees_with_the_times_beside_it_and_carries_its_warnings():
+    paired = Summary(0.92, 0.88, 0.97)
+    library = LibraryRun(
+        name="numpy", status="ok", time=Summary(208e-6, 207e-6, 209e-6), winner_s=247e-6, speedup=paired
+    )
+    grid = Grid(
+        [
+            record(task(made_up.device("a")), 2e-4, doubts=["drifting"]).model_copy(
+                update={"libraries": [library]}
+            )
+        ]
+    )
+    assert libraries(grid).rows[0][3:6] == ["208 µs", "247 µs", "1.19x slower (1.03 to 1.19), drifting"]
+    claim, basis, _ = answer(grid)[1]
+    assert claim == "On A, the tuned kernels are 1.19x slower than numpy"
+    assert basis.endswith("(95% interval 1.03 to 1.19). Some results are marked drifting.")
+
+
+def test_no_variant_is_shown_ahead_of_the_winner_by_a_time_from_the_search():
+    result = record(task(made_up.device("a"), trials=1), 1.0)
+    others = [
+        Trial(variant=name, config={}, status="ok", median_s=s) for name, s in [("lucky", 0.9), ("slow", 1.5)]
+    ]
+    slow_final = result.best.model_copy(update={"median_s": 2.0})
+    update = {"trials": [*result.trials, *others], "best": slow_final, "best_plain": slow_final}
+    assert [row[1:] for row in variants(Grid([result.model_copy(update=update)])).rows] == [
+        ["plain", "winner, 2.00 s"],
+        ["lucky", "as fast, but lost the final"],
+        ["slow", "1.50x slower"],
+    ]
+
+
+def test_many_findings_end_the_terminal_in_a_few_lines(here):
+    models = [made_up.model(made_up.device("a"), 1e-3, label=f"{name}.onnx") for name in "abcde"]
+    made_up.sweep(Path("results"), [*models, record(task(made_up.device("a")), None)])
+    ending = here.cksweep("report", "--no-recorded").out.split("\n\n")[-2]
+    assert ending.startswith("a.onnx takes") and len(ending.splitlines()) <= 7
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "--repetitions 0",
+        "--library x",
+        "--factor x=1",
+        "--factor seed=x",
+        "--strategy x",
+        "--objective x",
+        "--variant x",
+        "--set X=1",
+        "--trials 0",
+        "--batch 0",
+        "--input-shape q",
+    ],
+)
+def test_an_error_names_the_option_that_was_typed(here, typed):
+    option, value = typed.split()
+    assert re.match(
+        rf"cksweep: error: {option}[: ]", here.cksweep("run", "scal", option, value, status=2).err
     )

@@ -57,8 +57,8 @@ def test_folders_are_merged_for_good_and_each_pair_is_compared_on_what_it_shares
     assert all(Path("results", row["record"]).is_file() for row in rows[:7])
     ranking, note = section("Ranking")
     assert ranking[1:] == [
-        ["Gpu (from lab)", "3 of 4", "3", "", "11.0 s", "1.00x", ""],
-        ["Cpu", "3 of 3", "2", "", "20.0 s", "0.13x", "0.12 to 0.13"],
+        ["Gpu (from lab)", "3 of 4", "3", "", "11.0 s", "baseline", ""],
+        ["Cpu", "3 of 3", "2", "", "20.0 s", "8.00x slower", "7.61 to 8.41"],
         ["Phone (from pocket)", "0 of 2", "0", "", "", "", ""],
     ]
     assert "Each device against Gpu (from lab)" in note
@@ -129,9 +129,9 @@ def test_recorded_runs_join_on_shared_problems_marked_and_outside_the_tables(her
         f"{name}.csv" for name in ("all", CPU.id, "trials", "variants", "libraries")
     }
     assert [row[:6] for row in section("Ranking", "mine")[0][1:]] == [
-        ["Cpu", "2 of 2", "2", "", "8.00 s", "1.00x"],
-        ["Cpu (recorded)", "1 of 1", "1", "", "100 ms", "40.0x"],
-        ["Gpu (recorded)", "2 of 2", "2", "", "2.00 s", "4.00x"],
+        ["Cpu", "2 of 2", "2", "", "8.00 s", "baseline"],
+        ["Cpu (recorded)", "1 of 1", "1", "", "100 ms", "40.0x faster"],
+        ["Gpu (recorded)", "2 of 2", "2", "", "2.00 s", "4.00x faster"],
     ]
     assert ["Gpu (recorded)", "recorded run full", "2020-01-01", "SXM"] in section("Sources", "mine")[0]
     assert "x10" not in Path("mine/report.md").read_text()

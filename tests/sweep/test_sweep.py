@@ -97,7 +97,7 @@ def test_two_vendors_are_compared(here, pocl, intel):
     report = (here.folder / "my results/report.md").read_text()
     programs = set(Catalog().folders) - {"roofline", "qgemm"}  # a width of 37 fills no block of weights
     assert sorted(row["program"] for row in rows) == sorted(2 * [*programs])
-    assert re.search(r"\| problem \| .+ \(Intel OpenCL\) \| .+ \(PoCL\) \|", report) and "(1.00x)" in report
+    assert re.search(r"\| problem \| .+ \(Intel OpenCL\) \| .+ \(PoCL\) \|", report) and "(fastest)" in report
 
 
 @pytest.mark.slow

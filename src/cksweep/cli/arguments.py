@@ -1,7 +1,9 @@
 """What each command's module uses to declare its arguments."""
 
 import argparse
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ SHARED: dict[str, dict[str, Any]] = {
         "metavar": "ID_OR_NAME",
         "help": "only this device (repeatable)",
     },
+    "layers": {"action": "store_true", "help": "print whole models' layers too, which the report always has"},
     "results": {
         "type": Path,
         "default": Path("results"),
@@ -25,12 +28,23 @@ SHARED: dict[str, dict[str, Any]] = {
 }
 
 
+@contextmanager
+def naming_options(**options: str) -> Iterator[None]:
+    """Has an error that starts with one of these keys of an experiment name the option that set it."""
+    try:
+        yield
+    except BadInput as error:
+        key, _, cause = str(error).partition(": ")
+        raise BadInput(f"{options[key]}: {cause}") if key in options else error from None
+
+
 def validate_options(model: type[SectionT], values: dict[str, Any]) -> SectionT:
     """Makes a model of the options that have its fields' names."""
     try:
         return validate(model, values)
     except BadInput as error:
-        raise BadInput(f"--{error}") from None
+        name, rest = re.split(r"(?=[:. ])", str(error), maxsplit=1)
+        raise BadInput(f"--{name.replace('_', '-')}{rest}") from None
 
 
 class Commands:

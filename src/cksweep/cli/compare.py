@@ -15,6 +15,7 @@ from cksweep.report.tables import Table
 from cksweep.reproduce.comparison import STEADY_EFFECT, UNSTEADY_EFFECT, Judgement, Row, compare_folders
 from cksweep.store.folders import read_folder
 from cksweep.support.groups import grouped
+from cksweep.support.stats import EQUAL, Summary
 
 WORDS = {"same": "the same", "failing": "newly failing"}
 
@@ -50,10 +51,10 @@ def compare(args: Namespace) -> int:
 
 
 def in_words(judgement: Judgement) -> str:
-    """Words a judgement for a reader: "1.52 times slower", or else the verdict with its reason."""
+    """Words a judgement for a reader: "1.52x slower", or else the verdict with its reason."""
     verdict, ratio = judgement.verdict, judgement.ratio
     if ratio and verdict in ("slower", "faster"):
-        return f"{max(ratio, 1 / ratio):.2f} times {verdict}"
+        return cells.relation(1 / ratio)
     if verdict == "same":
         return "the same"
     reason = " ".join(judgement.reason.split())[:200]
@@ -72,19 +73,26 @@ def _devices(row: Row) -> str:
     return " -> ".join(dict.fromkeys(ids))
 
 
+def _change(row: Row) -> str:
+    if not (row.ratio and row.ratio_low and row.ratio_high):
+        return ""
+    speed = EQUAL.over(Summary(row.ratio, row.ratio_low, row.ratio_high))
+    return f"{cells.relation(speed.median)} ({cells.span(speed)})"
+
+
 def _verdicts(rows: list[Row]) -> Table:
     lines = [
         [
             _devices(row),
             _title(row),
             *(cells.duration(time) if time else "" for time in (row.old_median_s, row.new_median_s)),
-            f"{row.ratio:.2f} ({row.ratio_low:.2f} to {row.ratio_high:.2f})" if row.ratio else "",
-            in_words(row),
+            _change(row),
+            row.verdict if row.verdict in ("slower", "faster") else in_words(row),
             ", ".join(dict.fromkeys(change.cause for change in row.changes)),
         ]
         for row in sorted(rows, key=lambda row: not row.is_regression)
     ]
-    header = ["device", "problem", "old", "new", "new / old (99% interval)", "verdict", "changed"]
+    header = ["device", "problem", "old", "new", "new is (99% interval)", "verdict", "changed"]
     effects = " or ".join(sorted({f"{row.min_effect:.0%}" for row in rows if row.min_effect is not None}))
     note = ""
     if effects:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from cksweep.catalog.loading import Catalog
-from cksweep.cli.arguments import Commands
+from cksweep.cli.arguments import Commands, validate_options
 from cksweep.cli.compare import in_words
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput, located, warn
@@ -31,7 +31,6 @@ from cksweep.reproduce.unpacking import MANIFEST, RESULTS
 from cksweep.store.operations import stored_operation
 from cksweep.store.schema import ModelRecord, Result
 from cksweep.support import layout
-from cksweep.support.documents import validate
 
 
 def add_commands(commands: Commands) -> None:
@@ -50,8 +49,7 @@ def replay(args: Namespace) -> int:
     """Run a stored winner or trial again, and say whether its output and time reproduce."""
     path = next((p for p in (args.record, args.results / args.record) if p.exists()), args.record)
     record = load_record(path)
-    with located("--timeout"):
-        timeout_s = validate(Budget, {"timeout": args.timeout}).timeout
+    timeout_s = validate_options(Budget, {"timeout": args.timeout}).timeout
     stored = None
     with located(path):
         if isinstance(record, ModelRecord):

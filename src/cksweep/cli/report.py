@@ -18,7 +18,7 @@ from cksweep.support import layout
 
 
 def add_commands(commands: Commands) -> None:
-    add = commands.add(report, "results").add_argument
+    add = commands.add(report, "results", "layers").add_argument
     add("folders", nargs="*", type=Path, metavar="DIR", help="another machine's results folder, to merge")
     add("--no-recorded", action="store_true", help="leave out the recorded runs that are not named")
 
@@ -35,7 +35,8 @@ def add_commands(commands: Commands) -> None:
 def report(args: Namespace) -> int:
     """Merge other results folders into this one, and write the report and tables of all that it holds."""
     with uncollected():
-        end_report(publish(args.results, args.folders, join_recorded=not args.no_recorded), args.results)
+        grid = publish(args.results, args.folders, join_recorded=not args.no_recorded)
+        end_report(grid, args.results, layers=args.layers)
     return 0
 
 

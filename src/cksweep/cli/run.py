@@ -9,9 +9,9 @@ from typing import Any
 from cksweep.api import Arrays
 from cksweep.catalog.candidate import config_text
 from cksweep.catalog.loading import Catalog
-from cksweep.cli.arguments import Commands, validate_options
+from cksweep.cli.arguments import Commands, naming_options, validate_options
 from cksweep.cli.problems import add_reading, listed_work, reading_of
-from cksweep.errors import BadInput, warn
+from cksweep.errors import BadInput, located, warn
 from cksweep.experiments.boda_tunes import AppliedTune, Tune, read_tunes, tuned_tasks
 from cksweep.experiments.experiment import Budget, Experiment
 from cksweep.experiments.plan import Plan, Restriction
@@ -147,6 +147,9 @@ def run(args: Namespace) -> int:
     return int(any(record.has_failed for record in gathered(records)))
 
 
+@naming_options(
+    factors="--factor", libraries="--library", objective="--objective", repetitions="--repetitions"
+)
 def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[AppliedTune]]:
     """Returns the plan, the tensors of --input, and for each task its tune of --op-tunes.
 
@@ -168,9 +171,8 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Arrays | None, list[
         roofline=False,
         portability=False,
     )
-    plan = make_plan(
-        experiment.under(_study(args)), work, catalog, variables, _restriction(args, work, catalog)
-    )
+    only = _restriction(args, work, catalog)
+    plan = make_plan(experiment.under(_study(args)), work, catalog, variables, only)
     applied: list[AppliedTune] = []
     if tunes:
         tasks, applied = tuned_tasks(plan.tunings, tunes, catalog)
@@ -253,7 +255,10 @@ def _restriction(args: Namespace, work: Work, catalog: Catalog) -> Restriction:
         raise BadInput(f"--variant and --set are for one program; name one of {', '.join(names)} after `run`")
     program = catalog.program(names[0])
     only = parse_restriction(program, args.variant, args.set)
-    strategy = strategy_named(args.strategy or "model")
+    with located("--strategy"):
+        strategy = strategy_named(args.strategy or "model")
+    with located("--variant"):
+        allowed_variants(program, Restriction(variant=only.variant, lossy=True))
     only = only.model_copy(update={"plain": args.plain, "lossy": args.lossy, "strategy": strategy})
     allowed_variants(program, only.model_copy(update={"lossy": True}))  # a factor may yet name a lossy one
     return only

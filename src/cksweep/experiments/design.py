@@ -80,7 +80,8 @@ class Design:
         self._shared = _configurations(experiment.configurations, list(programs.values()))
         objectives = ["time", "energy", *(name for p in programs.values() for name in p.description.metrics)]
         if experiment.objective not in objectives:
-            raise unknown("objective", experiment.objective, dict.fromkeys(objectives))
+            with located("objective"):
+                raise unknown("objective", experiment.objective, dict.fromkeys(objectives))
 
     @property
     def combinations(self) -> int:

@@ -126,7 +126,7 @@ def _from_flags(config: Mapping[str, Any]) -> Experiment:
     if reading:
         flags["network"] = {"file": flags["network"], **reading}
     experiment = validate(Experiment, flags)
-    experiment = experiment.under(validate(Experiment, {"budget": limits}))
+    experiment = experiment.under(Experiment(budget=validate(Budget, limits)))
     _one_source(experiment)
     return experiment
 

@@ -63,7 +63,7 @@ def allowed_variants(program: Program, restriction: Restriction) -> list[str]:
         values = sorted(listed, key=lambda each: (isinstance(each, str), each))
         if not values:
             known = dict.fromkeys(other for name in names for other in variants[name].parameters)
-            raise unknown("parameter", key, known)
+            raise BadInput(f"--set {key}={value}: {unknown('parameter', key, known)}")
         if value not in values:
             raise BadInput(f"--set {key}={value}: {key} takes {', '.join(map(str, values))}")
         names = [name for name in names if value in variants[name].parameters.get(key, [])]

@@ -11,10 +11,10 @@ from cksweep.report.grid import Grid
 from cksweep.report.model_tables import model_rows, reference_run
 from cksweep.report.networks import timed_networks
 from cksweep.report.ranking import Pairing, Ranking, ranked
-from cksweep.report.studies.bests import library_runs
+from cksweep.report.studies.bests import against_library, library_runs
 from cksweep.report.studies.tables import factor_effects
 from cksweep.report.tables import ADVICE, some_names
-from cksweep.support.stats import Summary
+from cksweep.support.groups import grouped
 
 MOST_OF_A_KIND = 3  # of models, networks, libraries and factors; the sections have the rest
 RECORDED = "Recorded runs are earlier results, kept for comparison."
@@ -52,18 +52,16 @@ def answer(grid: Grid, *, alike_only: bool = False) -> list[Finding]:
     ]
 
 
-def _speed(ratio: float) -> str:
-    return f"{cells.figure(ratio)} times the speed of"
-
-
 def _over(match: Pairing) -> str:
     """Says what a comparison of two devices rests on."""
     text = f"Over the {counted(match.problems, 'problem')} that both completed"
-    text += f" (95% interval {cells.bounds(match.speed)})."
+    text += f" (95% interval {cells.span(match.speed)})."
     if match.unlike:
         text += f" In {match.unlike} the kernels, seed, method or budget differ."
     if match.unchecked:
         text += f" In {match.unchecked} the answers are unchecked."
+    if match.unsteady:
+        text += f" In {match.unsteady} a time is noisy or drifting."
     return text
 
 
@@ -81,7 +79,7 @@ def _devices(grid: Grid, ranking: Ranking, leader: Device) -> Finding:
     basis = _over(match)
     if apart := [grid.label(device) for device in ranking.rivals if not ranking.match(leader, device)]:
         basis += f" It has nothing to compare with {some_names(apart)}."
-    comparison = f"{name} has {_speed(match.speed.median)} {rival}."
+    comparison = f"{name} is {cells.relation(match.speed.median, rival)}."
     if not match.is_clear:
         return Finding(f"{name} and {rival} are too close to call", f"{comparison} {basis}")
     if match.speed.median < 1:
@@ -89,7 +87,7 @@ def _devices(grid: Grid, ranking: Ranking, leader: Device) -> Finding:
     fastest = "your fastest device" if grid.results else "fastest"
     if model_rows(grid.basis):  # a whole model may be fastest elsewhere
         fastest = "fastest on single operations"
-    return Finding(f"{name} is {fastest}, at {_speed(match.speed.median)} {rival}", basis)
+    return Finding(f"{name} is {fastest}, {cells.relation(match.speed.median, rival)}", basis)
 
 
 def _alone(grid: Grid, device: Device) -> Finding:
@@ -109,9 +107,14 @@ def _alone(grid: Grid, device: Device) -> Finding:
 def _recorded(grid: Grid, ranking: Ranking, leader: Device) -> Iterator[Finding]:
     """Holds the fastest recorded device against the live leader."""
     others = [device for device in ranking.order if grid.results and grid.whole.origin(device).recorded]
-    if others and (match := ranking.match(others[0], leader)):
-        claim = f"{grid.label(others[0])} has {_speed(match.speed.median)} {grid.label(leader)}"
-        yield Finding(claim, f"{_over(match)} {RECORDED}")
+    if not (others and (match := ranking.match(others[0], leader))):
+        return
+    faster, slower = (others[0], leader) if match.speed.median > 1 else (leader, others[0])
+    lead = cells.relation(max(match.speed.median, 1 / match.speed.median), grid.label(slower))
+    claim = f"{grid.label(faster)} is {'the fastest device, ' if match.is_clear else ''}{lead}"
+    yield Finding(
+        claim if match.is_clear else f"{claim}, which is too close to call", f"{_over(match)} {RECORDED}"
+    )
 
 
 def _models(grid: Grid) -> Iterator[Finding]:
@@ -125,14 +128,17 @@ def _models(grid: Grid) -> Iterator[Finding]:
         basis = f"The 95% interval is {cells.interval(best)}, and the error {cells.error(best.error)}."
         if best.arithmetic:
             basis += f" Some layers use other arithmetic: {best.arithmetic}."
-        if run and run.time and run.speedup:
-            claim += f", at {_speed(run.speedup.median)} {run.name}"
-            basis += f" {run.name} takes {cells.duration(run.time.median)} on the host's CPU."
         if others and (next_best := others[0].best) and not (best.is_busy or next_best.is_busy):
+            is_clear = next_best.ci_low_s > best.ci_high_s
+            claim += ", its fastest device" if is_clear else ""
             basis += (
                 f" Next is {grid.label(others[0].task.device)}, with {cells.duration(next_best.median_s)}"
             )
-            basis += ", which is too close to call." if next_best.ci_low_s <= best.ci_high_s else "."
+            basis += "." if is_clear else ", which is too close to call."
+        if run and run.time and run.speedup:
+            claim += f", and is {cells.relation(run.speedup.median, run.name)}"
+            theirs = f"{run.name}'s {cells.duration(run.time.median)} on the host's CPU"
+            basis += f" Against {theirs} it is {against_library(record, run)}."
         yield Finding(claim, basis, "Models")
 
 
@@ -154,35 +160,33 @@ def _networks(grid: Grid) -> Iterator[Finding]:
 
 def _libraries(grid: Grid, leader: Device) -> Iterator[Finding]:
     """Holds the winners against each library, on the leader or else on the first device that ran it."""
-    speedups: dict[str, dict[str, list[Summary]]] = {}  # by library and device
-    for record in sorted(grid.basis.records, key=lambda record: record.task.device.id != leader.id):
-        for run in library_runs(record):
-            if run.speedup:
-                by_device = speedups.setdefault(run.name, {})
-                by_device.setdefault(grid.label(record.task.device), []).append(run.speedup)
-    for library, by_device in speedups.items():
-        device, found = next(iter(by_device.items()))
-        mean = cells.mean(found)
-        basis = (
-            f"Over the {counted(len(found), 'problem')} that both ran (95% interval {cells.bounds(mean)})."
-        )
-        if len(found) > 1:
-            losses = sum(speedup.median < 1 for speedup in found)
-            basis += (
-                f" {library} is faster on {losses or 'none'}; the worst is {cells.figure(min(found).median)}."
-            )
-        yield Finding(f"On {device}, the tuned kernels have {_speed(mean.median)} {library}", basis, "Study")
+    records = sorted(grid.basis.records, key=lambda record: record.task.device.id != leader.id)
+    timed = [(record, run) for record in records for run in library_runs(record) if run.speedup]
+    for library, pairs in grouped(timed, lambda pair: pair[1].name).items():
+        device = pairs[0][0].task.device
+        own = [(record.best, run) for record, run in pairs if record.task.device.id == device.id]
+        speeds = [run.speedup for _, run in own if run.speedup]
+        mean = cells.mean(speeds)
+        basis = f"Over the {counted(len(own), 'problem')} that both ran (95% interval {cells.span(mean)})."
+        if len(own) > 1:
+            losses = sum(speed.median < 1 for speed in speeds)
+            worst = cells.relation(min(speeds).median)
+            basis += f" {library} is faster on {losses or 'none'}; at worst they are {worst}."
+        if doubts := sorted({doubt for pair in own for each in pair if each for doubt in each.doubts}):
+            basis += f" Some results are marked {', '.join(doubts)}."
+        claim = f"On {grid.label(device)}, the tuned kernels are {cells.relation(mean.median, library)}"
+        yield Finding(claim, basis, "Study")
 
 
 def _factors(grid: Grid) -> Iterator[Finding]:
     """Gives each factor's largest effect, on whichever live device that is."""
     largest = {}
-    for effect in sorted(factor_effects(grid.basis), key=lambda effect: abs(math.log(effect.time.median))):
+    for effect in sorted(factor_effects(grid.basis), key=lambda effect: abs(math.log(effect.speed.median))):
         largest[effect.factor] = effect
     for factor, effect in largest.items():
-        claim = f"On {grid.label(effect.device)}, {factor}={effect.level} takes "
-        claim += f"{cells.figure(effect.time.median)} times as long as {factor}={effect.against}"
-        basis = f"Over {counted(effect.pairs, 'pair')} of results (95% interval {cells.bounds(effect.time)})."
+        relation = cells.relation(effect.speed.median, f"{factor}={effect.against}")
+        claim = f"On {grid.label(effect.device)}, {factor}={effect.level} is {relation}"
+        basis = f"Over {counted(effect.pairs, 'pair')} of results (95% interval {cells.span(effect.speed)})."
         yield Finding(claim, basis + ("" if effect.is_checked else " Some answers are unchecked."), "Study")
 
 

@@ -4,22 +4,42 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Self
 
 from cksweep.catalog.candidate import config_text
 from cksweep.devices.device import Device
 from cksweep.experiments.experiment import Budget
 from cksweep.problems.problem import Problem
 from cksweep.store.schema import Measurement, ModelRecord, Result, Transferred, Winner
-from cksweep.support.stats import Summary
+from cksweep.support.stats import EQUAL, Summary
 
 NO_LIMIT_S = 1e6  # the time of a budget that has only trials
 # What drivers add to a name, and a reader does not need.
 CLUTTER = re.compile(r"^(pthread|basic|cpu(-[a-z0-9-]+)?)-|\((R|TM)\)| CPU @ .*| \d+-Core Processor")
 
 
-def duration(seconds: float) -> str:
+class Figure(str):
+    """A cell's text with the numbers behind it, by which a table is sorted, and which a saved table holds.
+
+    Each number's name follows its column's, as in "median low (s)".
+    """
+
+    numbers: Mapping[str, float | str]
+
+    def __new__(cls, text: str, numbers: Mapping[str, float | str]) -> Self:
+        figure = super().__new__(cls, text)
+        figure.numbers = numbers
+        return figure
+
+    def noted(self, *notes: str) -> "Figure":
+        """Adds whichever of these warnings are not empty."""
+        note = ", ".join(filter(None, notes))
+        return Figure(f"{self}, {note}", {**self.numbers, "note": note}) if note else self
+
+
+def duration(seconds: float) -> Figure:
     """Formats a time in s, ms or µs."""
-    return _with_prefix(seconds, "s")
+    return Figure(_with_prefix(seconds, "s"), {"(s)": seconds})
 
 
 def _with_prefix(value: float, unit: str) -> str:
@@ -30,19 +50,19 @@ def _with_prefix(value: float, unit: str) -> str:
     return f"{figure(value * 1e6)} µ{unit}"
 
 
-def marked(text: str, is_busy: bool) -> str:
+def marked(shown: Figure, is_busy: bool) -> Figure:
     """Adds the mark of a time that was taken on a busy machine."""
-    return f"{text} (busy)" if is_busy else text
+    return Figure(f"{shown} (busy)", {**shown.numbers, "note": "busy"}) if is_busy else shown
 
 
-def time(best: Measurement, repeats: int = 1) -> str:
+def time(best: Measurement, repeats: int = 1) -> Figure:
     """Formats a winner's time for so many repeats, with its mark if it has one."""
     return marked(duration(repeats * best.median_s), best.is_busy)
 
 
-def interval(best: Measurement) -> str:
+def interval(best: Measurement) -> Figure:
     """Formats the 95% interval of a winner's time."""
-    return bounds(best.time, duration)
+    return Figure(bounds(best.time, duration), {"low (s)": best.ci_low_s, "high (s)": best.ci_high_s})
 
 
 def figure(value: float) -> str:
@@ -59,6 +79,27 @@ def figure(value: float) -> str:
 def bounds(summary: Summary, format_: Callable[[float], str] = figure) -> str:
     """Formats the interval of a ratio, or with another `format_` that of anything else."""
     return f"{format_(summary.low)} to {format_(summary.high)}"
+
+
+def relation(speed: float, other: str = "") -> Figure:
+    """Words how many times as fast something is, as in "1.16x faster", or "1.09x slower than" the `other`."""
+    times = figure(max(speed, 1 / speed))
+    text, joint = (
+        (f"{times}x {'faster' if speed > 1 else 'slower'}", "than") if times != "1.00" else ("as fast", "as")
+    )
+    return Figure(f"{text} {joint} {other}" if other else text, {"speed": speed})
+
+
+def span(speed: Summary) -> str:
+    """Words a speed's interval in the sense of its `relation`: times faster, or else times slower."""
+    return bounds(speed if speed.median >= 1 else EQUAL.over(speed))
+
+
+def compared(speed: Summary, *warnings: str) -> Figure:
+    """Words a speed with its interval, and with whatever casts doubt on it."""
+    numbers = {"speed": speed.median, "speed low": speed.low, "speed high": speed.high}
+    doubt = "too close to call" if speed.low <= 1 <= speed.high else ""
+    return Figure(f"{relation(speed.median)} ({span(speed)})", numbers).noted(doubt, *warnings)
 
 
 def mean(ratios: Iterable[Summary]) -> Summary:
@@ -84,12 +125,16 @@ def speed(best: Measurement) -> str:
 
 def energy(joules: float | None) -> str:
     """Formats an energy in J, mJ or µJ."""
-    return _with_prefix(joules, "J") if joules else "unknown"
+    return Figure(_with_prefix(joules, "J"), {"(J)": joules}) if joules else "unknown"
 
 
 def error(relative: float | None) -> str:
     """Formats a relative error. There is none without a reference."""
-    return "unknown" if relative is None else f"{relative:.1e}"
+    return "unknown" if relative is None else Figure(f"{relative:.1e}", {"": relative})
+
+
+def size(nbytes: int) -> Figure:
+    return Figure(f"{nbytes / 2**20:,.1f} MiB", {"(bytes)": nbytes})
 
 
 def arithmetic(best: Winner | Transferred, *more: str) -> str:

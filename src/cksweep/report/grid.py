@@ -1,7 +1,7 @@
 """Records by problem and device, from one results folder or from many."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from cksweep.devices.device import Device
 from cksweep.experiments.plan import Plan
 from cksweep.problems.network import Network
 from cksweep.report import cells
-from cksweep.report.layer_rows import rows_with_layers, slots_in_any_layout
+from cksweep.report.layer_rows import row_name, rows_with_layers, slots_in_any_layout
 from cksweep.report.roofline import rooflines
 from cksweep.store.folders import Folder, Results, read_sweep, slot
 from cksweep.store.recorded import recorded_runs
@@ -101,6 +101,29 @@ class Grid(Results):
     @cached_property
     def _names(self) -> dict[str, str]:
         return cells.device_names(self.devices, {id_: origin.remark for id_, origin in self.origins.items()})
+
+    @cached_property
+    def _models_by_layer(self) -> dict[str, list[tuple[str, str]]]:
+        pairs = ((key, cells.title(model)) for model in self.models for key in model.task.layers)
+        return grouped(pairs, lambda pair: pair[0])
+
+    def models_with(self, row: Sequence[Result]) -> list[str]:
+        """Names the whole models of which a row's problem is a layer."""
+        keys = {record.task.problem.key for record in row} if self.models else set()
+        return sorted({title for key in keys for _, title in self._models_by_layer.get(key, ())})
+
+    def without_layers(self) -> "Grid":
+        """Returns the grid without the problems that are only there as layers of its whole models."""
+        listed = {
+            key for network in self.networks for layer in network.layers for key in row_name(layer).split()
+        }
+        layers = self._models_by_layer.keys() - listed
+        if not layers:
+            return self
+        # One without a result stays, since it is why its model has none.
+        results = [each for each in self.results if each.task.problem.key not in layers or not each.best]
+        whole = self.with_recorded and self.with_recorded.without_layers()
+        return replace(self, results=results, with_recorded=whole)
 
     def share(self, record: Record) -> float | None:
         """Returns the share of its device's measured limits that a result reaches, if they are known."""

@@ -1,13 +1,14 @@
-"""The tables of whole models: each device's latency, and where its time goes."""
+"""The tables of whole models: one of all of them on all devices, and where each one's time goes."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 
 from cksweep.report import cells
+from cksweep.report.cells import Figure
 from cksweep.report.grid import Grid
-from cksweep.report.studies.bests import library_runs
-from cksweep.report.tables import Table
+from cksweep.report.studies.bests import against_library, library_runs
+from cksweep.report.tables import ADVICE, Table
 from cksweep.store.schema import LibraryRun, ModelRecord, ModelRun
 
 SHOWN_KINDS = 6
@@ -30,34 +31,35 @@ def reference_run(record: ModelRecord) -> LibraryRun | None:
     return next((run for run in library_runs(record) if run.time), None)
 
 
-def latencies(grid: Grid) -> list[Table]:
-    """Makes a table for each model, of each device's latency beside onnxruntime's."""
-    return [_latencies(grid, row) for row in model_rows(grid)]
+def latencies(grid: Grid) -> Table:
+    """Makes the table of each model's latency on each device, beside onnxruntime's."""
+    records = [record for row in model_rows(grid) for record in row]
+    rows = [_latency_row(grid, record) for record in records]
+    header = ["model", "device", "latency", "95% interval", "error", "onnxruntime", "against it"]
+    bests = [record.best for record in records if record.best]
+    notes = [
+        ABOUT,
+        *(advice for doubt, advice in ADVICE.items() if any(doubt in best.doubts for best in bests)),
+    ]
+    if other := sorted({best.arithmetic for best in bests} - {""}):
+        notes.append(f"Some layers use other arithmetic, which --plain avoids: {'; '.join(other)}.")
+    return Table("Models", header, rows, " ".join(notes), {2, 3, 4, 5})
+
+
+def _latency_row(grid: Grid, record: ModelRecord) -> list[str]:
+    best, run = record.best, reference_run(record)
+    ours = [record.status, "", ""]
+    if best:
+        ours = [cells.time(best).noted(best.arithmetic), cells.interval(best), cells.error(best.error)]
+    theirs = ["", ""]
+    if run and run.time:
+        theirs = [cells.marked(cells.duration(run.time.median), run.is_busy), against_library(record, run)]
+    return [cells.title(record), grid.label(record.task.device), *ours, *theirs]
 
 
 def costs(grid: Grid) -> list[Table]:
     """Makes a table for each model, of its time by kind of layer, its memory and its time to start."""
     return [_costs(grid, row) for row in model_rows(grid)]
-
-
-def _latencies(grid: Grid, records: Sequence[ModelRecord]) -> Table:
-    rows = []
-    notes = [ABOUT]
-    for record in records:
-        device, best, run = grid.label(record.task.device), record.best, reference_run(record)
-        theirs = cells.marked(cells.duration(run.time.median), run.is_busy) if run and run.time else ""
-        if not best:
-            rows.append([device, record.status, "", "", theirs, ""])
-            continue
-        speedup = f"{cells.figure(run.speedup.median)}x" if run and run.speedup else ""
-        ours = [cells.time(best), cells.interval(best), cells.error(best.error)]
-        rows.append([device, *ours, theirs, speedup])
-        if best.arithmetic:
-            notes.append(
-                f"On {device}, some layers use other arithmetic, which --plain avoids: {best.arithmetic}."
-            )
-    header = ["device", "latency", "95% interval", "error", "onnxruntime", "speed-up"]
-    return Table(cells.title(records[0]), header, rows, " ".join(notes), {1, 2, 3, 4, 5})
 
 
 def _costs(grid: Grid, records: Sequence[ModelRecord]) -> Table:
@@ -77,8 +79,8 @@ def _costs(grid: Grid, records: Sequence[ModelRecord]) -> Table:
         rest = (sum(seconds for kind, seconds in own.items() if kind not in shown) for own in times.values())
         rows.append(["other layers", *(cells.duration(seconds) if seconds else "" for seconds in rest)])
     if runs:
-        rows.append(["launches", *(str(run.launches) for run in runs.values())])
-        rows.append(["peak memory", *(f"{run.peak_bytes / 2**20:,.1f} MiB" for run in runs.values())])
+        rows.append(["launches", *(Figure(str(run.launches), {"": run.launches}) for run in runs.values())])
+        rows.append(["peak memory", *(cells.size(run.peak_bytes) for run in runs.values())])
         rows.append(["building", *(cells.duration(run.build_s) for run in runs.values())])
         rows.append(["loading", *(cells.duration(run.load_s) for run in runs.values())])
     note = "Layers are timed by events, without the gaps between them."

@@ -33,8 +33,8 @@ class Total(NamedTuple):
     @property
     def text(self) -> str:
         """Words the time, and says if it lacks a layer or was taken on a busy machine."""
-        median = cells.duration(self.time.median)
-        return cells.marked(f"at least {median}" if self.lacks else median, self.is_busy)
+        median = cells.marked(cells.duration(self.time.median), self.is_busy)
+        return f"at least {median}" if self.lacks else median
 
 
 class LeftOut(NamedTuple):

@@ -18,7 +18,7 @@ TRANSFER_COLUMNS = """
     program problem dtype tuned_on run_on variant config arithmetic status median_s slowdown slowdown_low
     slowdown_high message doubts
 """.split()
-HEADER = ["variant", "configuration", "worst slowdown", "mean slowdown"]
+HEADER = ["variant", "configuration", "at worst", "on average"]
 
 
 MOST_IN_PAIRS = 3  # with more devices, a sentence sums up a winner on all the others
@@ -87,8 +87,11 @@ def in_words(grid: Grid) -> list[str]:
     sentences = [_trip(source, target, runs) for (source, target), runs in trips.items()]
     if busy := sum(run.is_busy for _, transfers in visits(grid) for _, run in transfers):
         sentences.append(f"The machine was busy during {cells.counted(busy, 'run')}, left out here.")
-    if sentences and (absent := [name for name in map(grid.label, grid.whole.devices) if name not in hosts]):
-        sentences.append(f"Winners move only within one sweep, so this leaves out {some_names(absent)}.")
+    if absent := [name for name in map(grid.label, grid.devices) if name not in hosts]:
+        sentences.append(
+            f"No other device has run the winners of {some_names(absent)}, since winners move only between "
+            "the devices of one sweep, with `snakemake all`."
+        )
     return sentences
 
 
@@ -96,20 +99,14 @@ def _trip(source: str, target: str, runs: Sequence[Transferred]) -> str:
     ratios = [run.slowdown.median for run in runs if run.slowdown]
     if not ratios:
         return f"No winner of {source} passes on {target}."
-    text = f"On {target}, the winners of {source} run {_slower(statistics.geometric_mean(ratios))}"
-    if _slower(max(ratios)) not in text:
-        text += f", and {_slower(max(ratios))} at worst"
+    mean, worst = cells.relation(1 / statistics.geometric_mean(ratios)), cells.relation(1 / max(ratios))
+    text = f"On {target}, the winners of {source} run {mean}"
+    if worst != mean:
+        text += f", and {worst} at worst"
     text += f" ({cells.counted(len(ratios), 'run')})."
     if failed := len(runs) - len(ratios):
         text += f" Another {failed} failed or cannot run there."
     return text
-
-
-def _slower(ratio: float) -> str:
-    if ratio >= 2:
-        return f"{cells.figure(ratio)} times slower"
-    percent = round(100 * (ratio - 1))
-    return f"{abs(percent)}% {'slower' if percent > 0 else 'faster'}" if percent else "just as fast"
 
 
 def transfer_rows(grid: Grid) -> Iterator[tuple[object, ...]]:
@@ -129,17 +126,17 @@ def transfer_rows(grid: Grid) -> Iterator[tuple[object, ...]]:
 
 def transfer_matrix(grid: Grid) -> Table:
     """Makes the table of each device's winners' slowdowns on every device."""
-    rows = []
+    rows, hosts = [], _hosts(grid)
     for source, transfers in visits(grid):
         texts = {}
         for target, run in transfers:
-            text = f"{cells.figure(run.slowdown.median)}x" if run.slowdown else run.outcome
-            texts[target.task.device.id] = text
+            text = cells.relation(1 / run.slowdown.median) if run.slowdown else run.outcome
+            texts[grid.label(target.task.device)] = text
         variant = cells.arithmetic(source.best or transfers[0][1])
         about = [cells.title(source), grid.label(source.task.device), variant]
-        rows.append([*about, *(texts.get(device.id, "") for device in grid.devices)])
-    header = ["problem", "winner of", "variant", *(f"on {grid.label(device)}" for device in grid.devices)]
-    note = "The time of one device's winner on another, as a multiple of that device's own winner's."
+        rows.append([*about, *(texts.get(host, "") for host in hosts)])
+    header = ["problem", "winner of", "variant", *(f"on {host}" for host in hosts)]
+    note = "One device's winner on another, against that device's own winner."
     return Table("Transfer", header, rows, " ".join([*in_words(grid), note]), set(range(3, len(header))))
 
 
@@ -177,6 +174,6 @@ def _cells(grid: Grid, records: Sequence[Record]) -> list[str]:
     return [
         cells.arithmetic(best.transferred),
         config_text(best.transferred.config),
-        f"{cells.figure(best.worst)}x",
-        f"{cells.figure(best.mean)}x",
+        cells.relation(1 / best.worst),
+        cells.relation(1 / best.mean),
     ]

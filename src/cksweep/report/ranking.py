@@ -20,6 +20,7 @@ class Pairing(NamedTuple):
     wins: int
     unlike: int  # the problems that the two did not measure alike
     unchecked: int
+    unsteady: int  # the problems on which either's time is noisy or drifting
     total_s: float  # its own time for them all, with repeats counted
 
     @property
@@ -33,6 +34,7 @@ class _Result(NamedTuple):
     total_s: float
     likeness: int
     is_checked: bool
+    is_unsteady: bool
 
 
 class Ranking:
@@ -48,9 +50,10 @@ class Ranking:
         for at, row in enumerate(whole.rows):
             repeats = row[0].task.problem.repeats
             for id_, best in comparable(row).items():
+                is_unsteady = "noisy" in best.doubts or "drifting" in best.doubts
                 likeness = whole.likeness[at][id_]
                 self._results[id_][at] = _Result(
-                    best.time, repeats * best.median_s, likeness, best.is_checked
+                    best.time, repeats * best.median_s, likeness, best.is_checked, is_unsteady
                 )
         self._matches = {(a, b): self._compare(a, b) for a in self._results for b in self._results}
         busy = {r.task.device.id for r in grid.basis.records if r.is_busy and r.best}
@@ -79,6 +82,7 @@ class Ranking:
             wins=sum(speed.median > 1 for speed in speeds),
             unlike=sum(own.likeness != other.likeness for own, other in pairs),
             unchecked=sum(not own.is_checked for own, _ in pairs),
+            unsteady=sum(own.is_unsteady or other.is_unsteady for own, other in pairs),
             total_s=sum(own.total_s for own, _ in pairs),
         )
 
@@ -131,5 +135,9 @@ def _row(grid: Grid, device: Device, match: Pairing | None) -> list[str]:
     if not match:
         return [*about, "0", "", "", "", ""]
     counts = [str(match.problems), str(match.unlike or "")]
-    bounds = "" if match.speed is EQUAL else cells.bounds(match.speed)
-    return [*about, *counts, cells.duration(match.total_s), f"{cells.figure(match.speed.median)}x", bounds]
+    speed = (
+        ["baseline", ""]
+        if match.speed is EQUAL
+        else [cells.relation(match.speed.median), cells.span(match.speed)]
+    )
+    return [*about, *counts, cells.duration(match.total_s), *speed]

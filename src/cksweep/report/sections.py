@@ -22,7 +22,7 @@ class ReportSection(NamedTuple):
 
 
 SECTIONS = [
-    ReportSection(lambda grid: model_tables.latencies(grid.whole), without_scripts=True),
+    ReportSection(lambda grid: [model_tables.latencies(grid.whole)], without_scripts=True),
     ReportSection(lambda grid: model_tables.costs(grid.whole), "Models"),
     ReportSection(lambda grid: [ranking(grid), tables.comparison(grid.whole)], without_scripts=True),
     ReportSection(tables.networks),
@@ -31,9 +31,9 @@ SECTIONS = [
     ReportSection(lambda grid: [tables.missing(grid.whole)]),
     ReportSection(lambda grid: [tables.restricted(grid.whole)], "Winners", without_scripts=True),
     ReportSection(lambda grid: [tables.winners(grid.whole, device) for device in grid.whole.devices]),
-    ReportSection(lambda grid: [portability.transfer_matrix(grid.basis)]),
-    ReportSection(lambda grid: [portability.across_devices(grid.basis)], "Transfer"),
-    ReportSection(lambda grid: [portability.across_shapes(grid.basis)], "Transfer"),
+    ReportSection(lambda grid: [portability.transfer_matrix(grid.whole)]),
+    ReportSection(lambda grid: [portability.across_devices(grid.whole)], "Transfer"),
+    ReportSection(lambda grid: [portability.across_shapes(grid.whole)], "Transfer"),
     ReportSection(lambda grid: [effects_table(grid.whole)]),
     ReportSection(lambda grid: [tables.limits(grid.whole)]),
     ReportSection(lambda grid: [tables.device_table(grid.whole.devices, grid.whole)], without_scripts=True),
@@ -41,22 +41,18 @@ SECTIONS = [
 ]
 
 
-def summary(grid: Grid) -> list[Table]:
-    """Returns the tables that a terminal shows. What went wrong comes last, just before the answer."""
+def summary(grid: Grid, *, layers: bool = False) -> list[Table]:
+    """Returns the tables that a terminal shows. What went wrong comes last, just before the answer.
+
+    With `layers`, they say where each whole model's time goes.
+    """
     return [
-        tables.comparison(grid),
+        *([tables.comparison(grid)] if grid.rows else []),
         tables.restricted(grid),
         *study_summary(grid),
         *tables.networks(grid, recorded=not grid.results),
         ranking(grid),
-        *model_summary(grid),
-    ]
-
-
-def model_summary(grid: Grid) -> list[Table]:
-    """Returns those of them that `cksweep infer` shows."""
-    return [
-        *model_tables.costs(grid),
-        *model_tables.latencies(grid),
+        *(model_tables.costs(grid) if layers else []),
+        model_tables.latencies(grid),
         tables.missing(grid),
     ]

@@ -81,11 +81,13 @@ def comparison(grid: Grid) -> Table:
                 name += f"{record.task.problem.inputs['layout']}: "
             texts.setdefault(record.task.device.id, []).append(name + _comparison_cell(record, base_s))
         unlike = ", ".join(dict.fromkeys(name for row in shared for name in differences(row)))
-        rows.append([row_title(shared[0]), *(";\n".join(texts.get(d.id, [])) for d in grid.devices), unlike])
+        rows.append(
+            [row_title(grid, shared[0]), *(";\n".join(texts.get(d.id, [])) for d in grid.devices), unlike]
+        )
     caches = " or ".join(sorted({record.task.caches for record in grid.results}))
     note = f"Median time with {caches} caches, rate and winning variant."
     if len(grid.devices) > 1:
-        note += " In brackets: the time as a multiple of the fastest device's."
+        note += " In brackets: against the fastest device."
     found = {doubt for record in grid.results if record.best for doubt in record.best.doubts}
     note += "".join(f" {advice}" for doubt, advice in ADVICE.items() if doubt in found)
     header = ["problem", *map(grid.label, grid.devices)]
@@ -96,11 +98,11 @@ def comparison(grid: Grid) -> Table:
 
 
 def _comparison_cell(record: AnyRecord, base_s: float | None) -> str:
-    """Sums up a result. With `base_s`, it also gives the time as a multiple of that."""
+    """Sums up a result. With `base_s`, it also holds the time against that."""
     best = record.best
     if not best:
         return record.status
-    ratio = "" if base_s is None or best.is_busy else f" ({cells.figure(best.median_s / base_s)}x)"
+    ratio = "" if base_s is None or best.is_busy else f" ({_standing(best.median_s, base_s)})"
     if isinstance(record, ModelRecord):
         about = ["the whole model", cells.setup(record), *best.doubts]
     elif isinstance(best, Winner):
@@ -119,17 +121,22 @@ def _comparison_cell(record: AnyRecord, base_s: float | None) -> str:
     return text
 
 
+def _standing(seconds: float, fastest_s: float) -> str:
+    return "fastest" if seconds == fastest_s else cells.relation(fastest_s / seconds)
+
+
 def shared_title(row: Sequence[Result]) -> str:
     """Names a row's problem, without a layout that not all of its devices have."""
     title = cells.title(row[0])
     return re.sub(r" layout=\w+", "", title) if len(layouts(row)) > 1 else title
 
 
-def row_title(row: Sequence[Result]) -> str:
-    """Names a row's problem, and in brackets its layer and repeats if it has them."""
+def row_title(grid: Grid, row: Sequence[Result]) -> str:
+    """Names a row's problem, and in brackets its layer, repeats and models if it has them."""
     problem = row[0].task.problem
     repeats = f"x{problem.repeats}" if problem.repeats > 1 else ""
-    layer = " ".join(filter(None, [problem.name, repeats]))
+    models = grid.models_with(row)
+    layer = " ".join(filter(None, [problem.name, repeats, f"in {some_names(models)}" if models else ""]))
     title = shared_title(row)
     return f"{title} [{layer}]" if layer else title
 

@@ -17,6 +17,10 @@ class Summary(NamedTuple):
     low: float
     high: float
 
+    @property
+    def is_noisy(self) -> bool:
+        return self.high - self.low > 2 * STEADY * self.median
+
     def over(self, other: "Summary") -> "Summary":
         """Returns the ratio to another, between the extremes that the two intervals allow."""
         return Summary(self.median / other.median, self.low / other.high, self.high / other.low)
@@ -47,9 +51,8 @@ def slowdown(times: Sequence[float], base: Sequence[float]) -> Summary:
 
 def doubts(samples: Sequence[float]) -> list[Doubt]:
     """Lists the reasons to distrust a series: a wide interval, or a trend."""
-    median, low, high = summarise(samples)
     found: list[Doubt] = []
-    if high - low > 2 * STEADY * median:
+    if summarise(samples).is_noisy:
         found.append("noisy")
     if _drifts(samples):
         found.append("drifting")

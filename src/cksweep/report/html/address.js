@@ -38,6 +38,11 @@ const address = {
   },
 };
 
+// A link that is made after using a control opens at that control's section.
+for (const kind of ["click", "input", "change"]) {
+  addEventListener(kind, ({ target }) => (address.section = target.closest("section")?.id ?? address.section), true);
+}
+
 // A link to a section that keeps the rest of the view.
 function sectionLink(name, ...text) {
   const id = name.toLowerCase();
@@ -45,18 +50,21 @@ function sectionLink(name, ...text) {
   return h("a", { href: `#${id}`, onfocus: keepView, onpointerdown: keepView, onclick: keepView }, text);
 }
 
-// A labelled menu of [value, text] pairs. Gives {view, value}, where `value` is the present choice.
+// A labelled menu of [value, text] pairs. Gives {view, value, reset}, where `value` is the present choice.
 function menu(name, label, options, changed, usual = options[0][0]) {
   const known = options.some(([value]) => value === address.get(name));
   const control = { value: known && address.get(name) ? address.get(name) : usual };
   function choose({ target }) {
     control.value = target.value;
-    address.section = target.closest("section").id;
     address.set(name, target.value === usual ? "" : target.value);
     changed();
   }
   const items = options.map(([value, text]) => h("option", { value, selected: value === control.value }, text));
   control.view = h("label", label, h("select", { id: name, onchange: choose }, items));
+  control.reset = () => {
+    control.value = control.view.lastChild.value = usual;
+    address.set(name, "");
+  };
   return control;
 }
 

@@ -74,7 +74,15 @@ const figure = (value) =>
       ? value.toFixed(value >= 9.995 ? 1 : 2)
       : value.toPrecision(2);
 const count = (n, noun) => `${WHOLE.format(n)} ${noun}${n === 1 ? "" : "s"}`;
-const times = (ratio) => `${figure(ratio)}×`;
+
+// How many times as fast something is, in the words of cells.py.
+function relation(speed) {
+  const times = figure(Math.max(speed, 1 / speed));
+  return times === "1.00" ? "as fast" : `${times}x ${speed > 1 ? "faster" : "slower"}`;
+}
+
+const inverse = ({ median, low, high }) => ({ median: 1 / median, low: 1 / high, high: 1 / low });
+const span = (speed) => between(speed.median >= 1 ? speed : inverse(speed), figure);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const words = (status) => status.replaceAll("_", " ");
 const slug = (text) =>
@@ -130,8 +138,9 @@ function deviceName(device, inFull = true) {
   return [h("span.name", device.label), inFull && small(about, " ", device.recorded && h("span.tag", device.dates))];
 }
 
-const rowText = (row) => [row.name, row.title].filter(Boolean).join(", ");
-const rowName = (row) => (row.name ? [row.name, small(row.title)] : row.title);
+const inModels = ({ models = [] }) => models.length > 0 && `in ${models.join("; ")}`;
+const rowText = (row) => [row.name, row.title, inModels(row)].filter(Boolean).join(", ");
+const rowName = (row) => [row.name ? [row.name, small(row.title)] : row.title, inModels(row) && small(inModels(row))];
 
 const fact = ([name, value]) => value && [h("dt", name), h("dd", value)];
 const facts = (pairs) => h("dl", Object.entries(pairs).map(fact));

@@ -11,15 +11,15 @@ function scale(axis, values, from, to, room) {
   const pad = Math.max(0.05 * (high - low), axis.linear ? 0.5 : (0.35 - (high - low)) / 2);
   [low, high] = [low - pad, high + pad];
   const fit = Math.max(2, Math.floor(Math.abs(to - from) / room));
-  const span = (first, last) => Array.from({ length: last - first + 1 }, (_, at) => first + at);
+  const range = (first, last) => Array.from({ length: last - first + 1 }, (_, at) => first + at);
   let ticks;
   if (axis.linear) {
-    const step = span(0, 9)
+    const step = range(0, 9)
       .flatMap((e) => [1, 2, 5].map((m) => m * 10 ** e))
       .find((n) => (high - low) / n <= fit);
-    ticks = span(Math.ceil(low / step), Math.floor(high / step)).map((n) => n * step);
+    ticks = range(Math.ceil(low / step), Math.floor(high / step)).map((n) => n * step);
   } else {
-    const decades = span(Math.floor(low), Math.ceil(high));
+    const decades = range(Math.floor(low), Math.ceil(high));
     const within = (steps, every = 1) =>
       decades
         .filter((e) => e % every === 0)
@@ -141,6 +141,6 @@ function chart(id, describe) {
 
 // One line of a bar chart of shares.
 const shareBar = (name, share, device, remark) =>
-  h("div.effect", h("span", name), bar(share, colour(device.at)), small(`${percent(share)}, ${remark}`));
+  h("div.effect", h("range", name), bar(share, colour(device.at)), small(`${percent(share)}, ${remark}`));
 
 const TIME = { title: "median time", format: (value) => duration(value, plain) };

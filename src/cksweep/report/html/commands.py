@@ -12,6 +12,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import AnyTask, ModelTask, Restriction, Task
+from cksweep.files import DATA_ROOT
 from cksweep.problems.problem import DEFAULT_SEED, Problem
 from cksweep.report.cells import NO_LIMIT_S
 from cksweep.report.grid import Grid
@@ -29,6 +30,9 @@ class ReproducingCommands:
         self._grid = grid
         self._results = shown_results(results)
         self._catalog = Catalog()
+        self._cksweep = (
+            "env/run cksweep" if Path.cwd() == DATA_ROOT else "cksweep"
+        )  # a checkout installs none
         # In a folder of its own, so that the report's results stay as they are.
         self._afresh = f"--fresh --results {_path(self._results / 'again')}"
         self._variables: dict[str, str | None] = {}  # by problem key
@@ -40,12 +44,16 @@ class ReproducingCommands:
         if not file:
             return []
         if not origin.recorded:
-            return ["cksweep replay", _path(self._results / file)]
+            return [f"{self._cksweep} replay", _path(self._results / file)]
         folder = self._results / "unpacked" / origin.name
         run = Path(origin.name)
         if origin.path.parent != recorded.SHIPPED:
             run = public_path(origin.path)
-        return [f"cksweep unpack {_path(run)} {_path(folder)} && cksweep replay", _path(folder / file)]
+        return [
+            f"{self._cksweep} unpack {_path(run)} {_path(folder)} &&",
+            f"{self._cksweep} replay",
+            _path(folder / file),
+        ]
 
     def run(self, record: Record, trial: Candidate | None = None) -> list[str]:
         """Returns the command that runs the winner or one trial again, with the program as it is now.
@@ -65,7 +73,7 @@ class ReproducingCommands:
         if task.treatment.options:
             flags.append(f"--factor=options={task.treatment.options}")
         chosen = _choosing(trial or record.best, task)
-        program = shlex.join(["cksweep", "run", task.problem.program, *flags])
+        program = f"{self._cksweep} run {shlex.join([task.problem.program, *flags])}"
         return [piece for piece in (variables, program, shlex.join(chosen), self._afresh) if piece]
 
     def infer(self, task: ModelTask) -> list[str]:
@@ -77,7 +85,7 @@ class ReproducingCommands:
         if task.budget.seconds < NO_LIMIT_S:
             options += ["--seconds", f"{task.budget.seconds:g}"]
         options += _accuracy(task.restriction)
-        command = f"cksweep infer {_path(Path(problem.source['file']))} {shlex.join(options)}"
+        command = f"{self._cksweep} infer {_path(Path(problem.source['file']))} {shlex.join(options)}"
         return [piece for piece in (*variables, command, self._afresh) if piece]
 
     def _device(self, task: AnyTask) -> list[str]:

@@ -27,9 +27,14 @@ function showOpenCell() {
 dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 dialog.addEventListener("close", () => address.get("open") && !dialog.open && closeCell());
 
+// The file names no folder outside the workspace, but a page that is opened from the disk knows where it lies.
+const OWN_FOLDER = location.protocol === "file:" && decodeURIComponent(location.pathname).replace(/\/[^/]*$/, "");
+const quoted = (word) => `'${word.replaceAll("'", `'"'"'`)}'`;
+const located = (line) => (OWN_FOLDER ? line.replaceAll('"$RESULTS"', () => quoted(OWN_FOLDER)) : line);
+
 function command(title, pieces, ...more) {
   if (!pieces.length) return null;
-  const text = h("pre", [...pieces.map((at) => texts[at]), ...more].join(" "));
+  const text = h("pre", located([...pieces.map((at) => texts[at]), ...more].join(" ")));
   function copy({ target }) {
     getSelection().selectAllChildren(text); // which is all that a page without clipboard access can do
     navigator.clipboard?.writeText(text.textContent).then(
@@ -48,7 +53,9 @@ function commands({ row, device, replay }, run, ...trial) {
   else if (device.origin) machine = ` They need the device, which is on the machine that ${device.origin} came from.`;
   return [
     small(
-      `Run these in the workspace that has ${data.results}/report.html. In a checkout of cksweep, write env/run before cksweep.`,
+      data.results === "$RESULTS"
+        ? "Run these in your workspace."
+        : `Run these in the workspace that has ${data.results}/report.html.`,
       machine,
     ),
     command(row.isModel ? "With the same winners" : "From the record's own sources", replay, ...trial),

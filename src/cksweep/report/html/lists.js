@@ -93,14 +93,35 @@ function deviceFacts(device) {
 }
 
 function deviceCards() {
-  function csvLines() {
-    const all = devices.map((device) => ({ Device: device.label, ...deviceFacts(device) }));
-    const names = distinct(all.flatMap(Object.keys));
-    return [names, ...all.map((own) => names.map((name) => own[name]?.textContent ?? own[name]))];
+  function fields(device) {
+    const { label, id, name, origin, hardware, host, type, platform, drivers, version, dates, roof } = device;
+    const { compute_units, max_group_size, global_bytes, local_bytes, max_buffer_bytes, throttled } = device;
+    const [lowest_c, highest_c] = device.temperatures;
+    return [
+      {
+        Device: label,
+        id,
+        name,
+        origin,
+        hardware,
+        host,
+        type,
+        platform,
+        driver: drivers.join(", then "),
+        version,
+        dates,
+      },
+      { compute_units, max_group_size, global_bytes, local_bytes, max_buffer_bytes, lowest_c, highest_c, throttled },
+      { ...roof },
+    ];
   }
   const card = (device) => h("div.card", h("h3", key(device.at), device.label), facts(deviceFacts(device)));
   return [
-    h("div.controls", h("h2", "Devices"), csvButton("Devices", csvLines)),
+    h(
+      "div.controls",
+      h("h2", "Devices"),
+      csvButton("Devices", () => devices.map(fields)),
+    ),
     note("What each driver states, and the limits that were measured."),
     h("div.cards", devices.map(card)),
   ];

@@ -2,9 +2,9 @@
 
 const modelCells = (row) => row.cells.filter(Boolean).sort((a, b) => (a.median ?? 1e9) - (b.median ?? 1e9));
 
-// The first screen's table of one model.
-function latencyCard(row) {
-  const items = modelCells(row);
+// The first screen's table, of each model on each device.
+function latencyCard() {
+  const items = modelRows.flatMap(modelCells);
   const longest = most(items.flatMap((cell) => [cell.median ?? 0, cell.model?.library?.median ?? 0]));
   const bars = ({ median, model, device }) => [
     bar(median / longest, colour(device.at)),
@@ -14,6 +14,7 @@ function latencyCard(row) {
     cell.median ? h("b", `${duration(cell.median)} ${lookOf(cell).signs.join("")}`) : h("span.bad", words(cell.status));
   const opening = (cell) => link(() => openCell(cell), outcome(cell));
   const columns = [
+    { ...problemColumn, head: "Model" },
     deviceColumn,
     estimateColumn("Latency", (cell) => cell, duration, opening),
     estimateColumn("onnxruntime", (cell) => cell.model?.library, duration),
@@ -22,9 +23,10 @@ function latencyCard(row) {
       kind: "bars long",
       descending: true,
       value: (cell) => cell.model?.speedup?.median,
+      fields: (cell) => bounded("Speed against onnxruntime", cell.model?.speedup),
       show: (cell) =>
         cell.model?.speedup
-          ? h("div.line", h("div.who", bars(cell)), h("span.number", relation(cell.model.speedup.median)))
+          ? h("div.line", h("div.who", bars(cell)), h("span.against", cell.model.against))
           : cell.median && cell.model?.library && warning("busy"),
     },
     errorColumn,
@@ -34,11 +36,11 @@ function latencyCard(row) {
     swatch("background:var(--soft)", "onnxruntime's time, below the device's"),
   );
   return table({
-    id: `latency-${row.key}`,
-    title: row.title,
+    id: "latency",
+    title: "Models",
     columns,
     items,
-    noun: "device",
+    noun: "result",
     isChart: true,
     above: key,
     below: note(data.aboutModels),

@@ -28,14 +28,11 @@ function standings() {
   return { answer, ordered, baseline, rival, matchOf, speed, range: most([Math.log(4), ...distances]) };
 }
 
-// The headline, then `figures`, which bear it out, and then the other findings.
-function answerView([first, ...others], figures) {
+function answerView([first, ...others]) {
   const details = ({ section }) => section !== "Overview" && [" ", sectionLink(section, `${section} →`)];
   const item = (finding) => h("li", h("b", `${finding.claim}.`), " ", h("span", finding.basis), details(finding));
-  return [h("h1", first.claim), note(first.basis, details(first)), figures, h("ul.findings", others.map(item))];
+  return [h("h1", first.claim), note(first.basis, details(first)), h("ul.findings", others.map(item))];
 }
-
-const relation = (ratio) => (ratio >= 1 ? `${times(ratio)} faster` : `${times(1 / ratio)} slower`);
 
 function rankingItem(device, { baseline, matchOf }, top, showRows) {
   const match = matchOf(device);
@@ -44,15 +41,15 @@ function rankingItem(device, { baseline, matchOf }, top, showRows) {
   const track = bar(match.median / top, colour(device.at));
   const scored = (score, ...more) => item(h("div.line", track, h("span.score", score)), more);
   if (device === baseline) return scored(small("baseline"));
-  const bounds = match.median >= 1 ? match : { low: 1 / match.high, high: 1 / match.low };
   const isClear = match.low > 1 || match.high < 1;
   return scored(
     relation(match.median),
     small(
-      `${between(bounds, figure)}${isClear ? "" : ", too close to call"}. `,
+      `${span(match)}${isClear ? "" : ", too close to call"}. `,
       link(() => showRows(device), `Over ${count(match.problems, "problem")}`),
       `, faster on ${match.wins}`,
       match.unlike > 0 && `; ${match.unlike} not measured alike`,
+      match.unsteady > 0 && `; ${match.unsteady} noisy or drifting`,
     ),
   );
 }
@@ -126,12 +123,12 @@ function heatTile(row, device, now) {
   if (working.length === 1) style = tint("fast", Math.min(1, cell.share ?? 0));
   else if (ratio && !signs.includes("≈"))
     style = tint(ratio.median < 1 ? "slow" : "fast", 0.12 + (0.88 * Math.abs(Math.log(ratio.median))) / now.range);
-  const against = ratio ? `\n${times(ratio.median)} the baseline's speed (${between(ratio, figure)})` : "";
+  const against = ratio ? `\nAgainst the baseline: ${relation(ratio.median)} (${span(ratio)})` : "";
   const isBest = working.length > 1 && cell.median === fastest(row);
   return h(
     ["button.tile", ground, isBest && "best"].filter(Boolean).join("."),
     { style, onclick: () => openCell(cell), ...tipped(() => `${cellTip(cell)}${against}\n${cell.variant}`) },
-    [ratio ? times(ratio.median) : duration(cell.median), signs.join("")].join(" "),
+    [ratio ? relation(ratio.median) : duration(cell.median), signs.join("")].join(" "),
     small(ratio ? duration(cell.median) : rate(cell)),
   );
 }
@@ -156,15 +153,15 @@ function measuredOn() {
 function overview() {
   let now = standings();
   const [answer, ranking, key] = [h("div.answer"), h("div"), h("div")];
-  const latencies = modelRows.map(latencyCard);
+  const latencies = modelRows.length > 0 && latencyCard();
   const isShared = (row) => Boolean(now.rival && now.speed(row, now.rival));
-  function group(row) {
-    if (!now.rival) return "";
-    const { problems, median } = now.matchOf(now.rival);
-    const figureText = `${now.rival.label} is ${relation(median)} than ${now.baseline.label}`;
-    return isShared(row)
-      ? `${figureText} over ${problems > 1 ? `these ${problems} problems` : "this problem"}`
-      : "Other problems";
+  function groups(found) {
+    const speeds = found.filter(isShared).map((row) => now.speed(row, now.rival).median);
+    if (!speeds.length) return null;
+    const words = relation(geomean(speeds));
+    const over = speeds.length > 1 ? `these ${speeds.length} problems` : "this problem";
+    const claim = `${now.rival.label} is ${words} ${words === "as fast" ? "as" : "than"} ${now.baseline.label} over ${over}`;
+    return (row) => (isShared(row) ? claim : "Other problems");
   }
   const heatColumn = (device) => ({
     head: device.label,
@@ -174,7 +171,8 @@ function overview() {
     value: (row) => (device === now.baseline ? row.cells[device.at]?.median : now.speed(row, device)?.median),
     show: (row) => heatTile(row, device, now),
     fields: (row) => ({
-      [`${device.label} median_s`]: row.cells[device.at]?.median ?? row.cells[device.at]?.status,
+      [`${device.label} median_s`]: row.cells[device.at]?.median,
+      [`${device.label} status`]: row.cells[device.at]?.status,
       [`${device.label} speed`]: now.speed(row, device)?.median,
     }),
   });
@@ -184,7 +182,7 @@ function overview() {
     kind: "heat",
     noun: "problem",
     items: () => [...rows.filter(isShared), ...rows.filter((row) => !isShared(row))],
-    group,
+    groups,
     menus: { Program: programMenu(rows, (row) => row) },
     columns: [
       { head: "Problem", value: rowText, show: rowName },
@@ -195,7 +193,7 @@ function overview() {
   });
 
   function drawAround() {
-    put(answer, answerView(now.answer, latencies));
+    put(answer, answerView(now.answer), latencies);
     put(ranking, rankingView(now, showRows));
     const looks = rows.flatMap((row) => devices.map((device) => heatLook(row, device, now)));
     put(key, heatKey(looks, colourKey()));
@@ -209,7 +207,7 @@ function overview() {
 
   function showRows(device) {
     address.set("rival", device.id);
-    address.set("heat-sort", "");
+    heat.reset();
     update();
     heat.card.querySelector(".group").scrollIntoView({ block: "nearest" });
   }

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from cksweep.report.importance import importance
 from cksweep.report.networks import TOKEN_BOUND, Timed, timed_networks
 from cksweep.report.ranking import comparable, ranked
 from cksweep.report.roofline import SHARE
-from cksweep.report.studies.bests import library_runs, variant_bests
+from cksweep.report.studies.bests import against_library, library_runs, variant_bests
 from cksweep.report.tables import ADVICE, FIRST_FAILURE, Table, layouts_note, shared_title, trial_counts
 from cksweep.store.folders import slot
 from cksweep.store.schema import AnyRecord, ModelRecord, Record, Result, Transferred
@@ -61,7 +60,9 @@ class Cell(NamedTuple):
     ties: int = 0
     constants: Sequence[str] = ()
     shareNote: int = 0
-    errors: Sequence[tuple[int, float | None, float | None]] = ()  # by variant and library: name, time, error
+    errors: Sequence[
+        tuple[int, float | None, float | None]
+    ] = ()  # by variant and library: name, slowdown, error
 
 
 def page(grid: Grid, results: Path, text_tables: Sequence[Table], fallback: Sequence[Table]) -> str:
@@ -90,8 +91,13 @@ def _log(text: str, limit: int = MAX_LOG) -> str:
     return f"{text[:limit]}\n[{len(text) - limit:,} more characters, which the replay command prints]"
 
 
-def _as_json(tables: Sequence[Table]) -> list[dict[str, Any]]:
-    return [asdict(table) | {"numeric": sorted(table.numeric)} for table in tables if table.rows]
+def _as_json(table: Table) -> dict[str, Any]:
+    """Writes a cell with numbers behind it as [text, numbers]."""
+    rows = [
+        [[cell, cell.numbers] if isinstance(cell, cells.Figure) else cell for cell in row]
+        for row in table.rows
+    ]
+    return vars(table) | {"rows": rows, "numeric": sorted(table.numeric)}
 
 
 def _slowdown(transferred: Transferred) -> list[float | str]:
@@ -147,12 +153,12 @@ class _Data:
             "alikeRanking": None if is_alike else self._ranking(alike_only=True),
             "networks": [self._network(network) for network in timed_networks(self._live)],
             "transfers": self._transfers(),
-            "transfersInWords": portability.in_words(self._live.basis),
+            "transfersInWords": portability.in_words(self._grid),
             "effects": [
                 {"device": self._columns[id_], "program": program, "found": [e._asdict() for e in found]}
                 for (id_, program), found in importance(self._grid).items()
             ],
-            "tables": _as_json(text_tables),
+            "tables": [*map(_as_json, text_tables)],
             "texts": list(self._texts),
         }
 
@@ -216,6 +222,7 @@ class _Data:
             "program": problem.program,
             "isModel": isinstance(row[0], ModelRecord),
             "name": problem.name,
+            "models": self._grid.models_with(row),
             "repeats": problem.repeats,
             "flops": problem.flops,
             "bytes": problem.bytes_moved,
@@ -285,17 +292,19 @@ class _Data:
         return model.model_dump(include={"launches", "peak_bytes", "build_s", "load_s"}) | {
             "library": run and run.time and run.time._asdict(),
             "speedup": run and run.speedup and run.speedup._asdict(),
+            "against": run and against_library(record, run),
             "layers": [
                 [self._text(each.name), self._text(each.kind), _short(each.seconds)] for each in model.layers
             ],
         }
 
     def _errors(self, record: Record) -> list[tuple[int, float | None, float | None]]:
-        found = [(name, best.time.median, best.result.error) for name, best in variant_bests(record).items()]
-        found += [
-            (f"library {run.name}", run.time.median, run.error) for run in library_runs(record) if run.time
+        found = [(name, best.slowdown, best.result.error) for name, best in variant_bests(record).items()]
+        runs = library_runs(record)
+        found += [(f"library {run.name}", run.speedup.median, run.error) for run in runs if run.speedup]
+        return [
+            (self._text(name), _short(ratio, 3), _short(error, 2)) for name, ratio, error in found if error
         ]
-        return [(self._text(name), _short(time, 3), _short(error, 2)) for name, time, error in found if error]
 
     def _failures(self, record: Record) -> list[list[Any]]:
         """Lists each distinct log as [status, log, [[a trial's number, its name, its command], ...]]."""
@@ -339,7 +348,7 @@ class _Data:
         """Lists each winner as [row, its device, [[device, and what `_slowdown` gives], ...]]."""
         row_of = {id(record): at for at, row in enumerate(self._grid.rows) for record in row}
         winners = []
-        for source, transfers in portability.visits(self._live.basis):
+        for source, transfers in portability.visits(self._grid):
             slowdowns = [[self._columns[target.task.device.id], *_slowdown(run)] for target, run in transfers]
             winners.append([row_of[id(source)], self._columns[source.task.device.id], slowdowns])
         return winners

@@ -84,7 +84,7 @@ function progress(device, program) {
     return {
       x: at + 1,
       y,
-      tip: `${device.label}\nafter ${count(at + 1, "trial")}: ${times(y)}, over ${count(ratios.length, "problem")}`,
+      tip: `${device.label}\nafter ${count(at + 1, "trial")}: ${relation(1 / y)}, over ${count(ratios.length, "problem")}`,
     };
   });
 }
@@ -116,7 +116,7 @@ function tuning() {
   const curves = chart("progress", () => ({
     title: "Progress",
     x: TRIAL,
-    y: { title: "best so far, against the best in the end", format: (value) => `${plain(value)}×` },
+    y: { title: "best so far, against the best in the end", format: (value) => `${plain(value)}x` },
     series: working.flatMap((each) => {
       const [about, points] = [seriesOf(each), progress(each, program.value)];
       return [

@@ -16,12 +16,15 @@ function csvCell(value) {
   return /[",\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-const csvButton = (name, makeLines) =>
-  saveButton("CSV", name, "text/csv", () =>
-    makeLines()
-      .map((line) => `${line.map(csvCell).join(",")}\n`)
-      .join(""),
-  );
+// A row is a list of objects, which hold its values by their columns' names. A value may be left out.
+function asCsv(rows) {
+  const namesAt = (at) => distinct(rows.flatMap((row) => Object.keys(row[at]).filter((name) => row[at][name] != null)));
+  const names = (rows[0] ?? []).map((_, at) => namesAt(at));
+  const lines = rows.map((row) => names.flatMap((own, at) => own.map((name) => row[at][name])));
+  return [names.flat(), ...lines].map((line) => `${line.map(csvCell).join(",")}\n`).join("");
+}
+
+const csvButton = (name, makeRows) => saveButton("CSV", name, "text/csv", () => asCsv(makeRows()));
 
 // Browsers give a mixed colour as color(srgb R G B), which drawing programs cannot read.
 const asRgb = (colour) =>

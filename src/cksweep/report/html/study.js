@@ -10,15 +10,15 @@ function errorCard() {
     const points = new Map();
     for (const cell of measured) {
       if (cell.row.program !== program.value || (device.value && cell.device.id !== device.value)) continue;
-      for (const [name, time, error] of cell.errors) {
-        const tip = `${texts[name]}\n${rowText(cell.row)}\n${cell.device.label}\n${duration(time)}, error ${error}`;
+      for (const [name, slowdown, error] of cell.errors) {
+        const tip = `${texts[name]}\n${rowText(cell.row)}\n${cell.device.label}\n${relation(1 / slowdown)}, error ${error}`;
         if (!points.has(name)) points.set(name, []);
-        points.get(name).push({ x: time / cell.median, y: error, tip, cell });
+        points.get(name).push({ x: slowdown, y: error, tip, cell });
       }
     }
     return {
       title: program.value,
-      x: { title: "time, against the winner's", format: (value) => `${plain(value)}×` },
+      x: { title: "time, against the winner's", format: (value) => `${plain(value)}x` },
       y: { title: "relative error", format: (value) => value.toExponential().replace(/(\.\d)\d+/, "$1") },
       series: [...points].map(([name, own], at) => ({ at, name: texts[name], points: own })),
     };

@@ -19,9 +19,10 @@ const wordsOf = (node) => (node instanceof Text ? node.data : [...node.childNode
 
 // A column is {head, value(item), show(item), fields(item), kind, descending, device}. `value` sorts, and
 // nothing sorts last. `fields` gives its CSV columns. A `device` column is one of many alike.
-// `menus` maps a label to {options, of(item)}. `items` may be a function. `group(item)` heads runs of rows.
-// Gives {card, draw}.
-function table({ id, title, columns, items, menus = {}, controls, above, below, group, ...options }) {
+// `menus` maps a label to {options, of(item)}. `items` may be a function.
+// `groups(items)` gives, for the matching items, a function that heads runs of rows.
+// Gives {card, draw, reset}. `reset` shows every row again, in its first order.
+function table({ id, title, columns, items, menus = {}, controls, above, below, groups, ...options }) {
   const { kind = "list", noun = "row", page = PAGE, isChart = kind === "heat" } = options;
   const [box, more, tally] = [h("div.scroll"), h("div.more"), h("span.tally")];
   const many = columns.filter((column) => column.device);
@@ -42,7 +43,6 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
   });
 
   function change(name, value) {
-    address.section = box.closest("section").id;
     address.set(`${id}-${name}`, value);
     list();
   }
@@ -79,7 +79,7 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
     return by ? found.sort(compare) : found;
   }
 
-  function grid(part, lines) {
+  function grid(part, lines, group) {
     const [by, sign] = sorting();
     const head = (column) =>
       h(
@@ -117,7 +117,7 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
     const found = matching(all);
     const lines = paper.printing ? found : found.slice(0, shown);
     if (box.firstChild) overflowing.unobserve(box.firstChild);
-    const tables = parts().map((part) => grid(part, lines));
+    const tables = parts().map((part) => grid(part, lines, groups?.(found)));
     put(box, tables);
     [box, box.firstChild].forEach((each) => overflowing.observe(each));
     const matched = found.length < all.length ? `${WHOLE.format(found.length)} matching, of ` : "";
@@ -144,19 +144,22 @@ function table({ id, title, columns, items, menus = {}, controls, above, below, 
     list();
   }
 
-  function csvLines() {
-    const fieldsOf = (item) =>
-      columns.flatMap((column) => Object.entries(column.fields?.(item) ?? { [column.head]: column.value(item) }));
-    const lines = matching(everything()).map(fieldsOf);
-    return [(lines[0] ?? []).map(([name]) => name), ...lines.map((line) => line.map(([, value]) => value))];
+  function reset() {
+    chosen.forEach(([control]) => control.reset());
+    filter.value = "";
+    address.set(`${id}-filter`, "");
+    address.set(`${id}-sort`, "");
   }
+
+  const fieldsOf = (item) => columns.map((column) => column.fields?.(item) ?? { [column.head]: column.value(item) });
+  const csvRows = () => matching(everything()).map(fieldsOf);
 
   draw();
   paper.redraws.push(list);
-  const buttons = h("span.buttons", csvButton(title, csvLines), isChart && svgButton(title));
+  const buttons = h("span.buttons", csvButton(title, csvRows), isChart && svgButton(title));
   const tools = [controls, chosen.map(([{ view }]) => view), filter, buttons];
   const top = h("div.controls", h("h3", title, " ", tally), tools);
-  return { draw, card: h("div.card.table", { id }, top, above, box, more, below) };
+  return { draw, reset, card: h("div.card.table", { id }, top, above, box, more, below) };
 }
 
 const programMenu = (list, rowOf) => ({
@@ -197,23 +200,20 @@ const estimateColumn = (head, of, format = figure, top = (cell) => of(cell) && f
   fields: (cell) => bounded(format === duration ? `${head} (s)` : head, of(cell)),
 });
 
-// The number that a text starts with, in seconds or joules if it has such a unit.
-function amountIn(text) {
-  const [, number, prefix] = text.replaceAll(",", "").match(/^([\d.]+(?:e[-+]?\d+)?)(?: ([mµ])[sJ]\b)?/) ?? [];
-  return number ? number * ({ m: 1e-3, µ: 1e-6 }[prefix] ?? 1) : null;
-}
-
-// One of the tables of report.md, whose cells are text.
+// One of the tables of report.md. A cell is a text, or [text, the numbers behind it].
 function textTable({ title, header, rows: items, numeric, note: remark }) {
   const columns = header.map((head, at) => {
-    const device = devices.find((each) => each.label === head);
+    const text = (item) => [item[at]].flat()[0];
+    const numbers = (item) => (Array.isArray(item[at]) ? item[at][1] : { note: item[at] || null });
+    const column = { head, device: devices.find((each) => each.label === head), value: text };
+    if (!items.some((item) => Array.isArray(item[at]))) return column;
     return {
-      head,
-      device,
+      ...column,
       kind: numeric.includes(at) ? "number" : null,
-      show: (item) => item[at],
-      value: (item) => (numeric.includes(at) || device ? amountIn(item[at]) : item[at]),
-      fields: (item) => ({ [head]: item[at] }),
+      show: text,
+      value: (item) => Object.values(numbers(item)).find(Number.isFinite),
+      fields: (item) =>
+        Object.fromEntries(Object.entries(numbers(item)).map(([name, n]) => [`${head} ${name}`.trim(), n])),
     };
   });
   const [deviceAt, problemAt] = [header.indexOf("device"), header.findIndex((head) => /^pro(blem|gram)$/.test(head))];

@@ -10,8 +10,8 @@ function transferTile(trips, range) {
   const style = tint(mean.median < 1 ? "fast" : "slow", Math.min(1, Math.abs(Math.log(mean.median)) / range));
   const lost = failed > 0 && small(`${failed} of ${trips.length} left out`);
   const once = passed.filter((trip) => !trip.low).length;
-  const interval = once ? `${once} timed once` : between(mean, figure);
-  return h("div.tile", { style, title: `${interval} ${statuses}` }, times(mean.median), small(interval), lost);
+  const interval = once ? `${once} timed once` : span(inverse(mean));
+  return h("div.tile", { style, title: `${interval} ${statuses}` }, relation(1 / mean.median), small(interval), lost);
 }
 
 function transferMatrix() {
@@ -49,7 +49,7 @@ function transferMatrix() {
     controls: problem.view,
     columns: [{ head: "The winners of", value: (device) => device.label, show: deviceName }, ...hosts.map(column)],
     above: note(
-      "Each time is a multiple of that of the device's own winner, above its 95% interval. A dash means that none ran there.",
+      "Each winner is held against the device's own, above its 95% interval. A dash means that none ran there.",
     ),
     below: note(
       "The two were timed in turns. Winners that failed, cannot run there or met a busy machine are left out. To repeat one, add --device to the winner's replay command.",

@@ -11,24 +11,29 @@ from cksweep.report import cells
 from cksweep.report.answer import answer
 from cksweep.report.grid import Grid
 from cksweep.report.output.terminal import GAP, console, say, show
-from cksweep.report.sections import model_summary, summary
+from cksweep.report.sections import summary
 from cksweep.report.tables import Table
 from cksweep.store.schema import Result
 from cksweep.support import layout
 
 MAX_SHOWN_ROWS = 100  # a longer table is only in the files
+MOST_IN_FULL = 3  # with more findings, only the first says what it rests on; the tables have the rest
 
 
-def end_report(grid: Grid, results: Path, said: str = "") -> None:
-    """Ends a command that has written the reports. `said` has the messages that it has printed already."""
-    show(*(table for table in summary(grid) if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
-    _conclude(grid, _what_to_open(results))
+def end_report(
+    grid: Grid, results: Path, said: str = "", *, layers: bool = False, has_report: bool = True
+) -> None:
+    """Ends a command that has written the reports. `said` has the messages that it has printed already.
+
+    Whole models' layers are left to the reports, unless `layers` asks for them.
+    """
+    grid = grid if layers else grid.without_layers()
+    show(*(table for table in summary(grid, layers=layers) if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
+    _conclude(grid, _what_to_open(results) if has_report else "")
 
 
 def end_infer(grid: Grid, results: Path, *, has_report: bool) -> None:
-    """Ends a command that has run whole models, whose layers it leaves to the report."""
-    show(*model_summary(grid))
-    _conclude(grid, _what_to_open(results) if has_report else "")
+    end_report(grid, results, has_report=has_report)
 
 
 def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
@@ -52,8 +57,10 @@ def _what_to_open(results: Path) -> str:
 
 def _conclude(grid: Grid, next_step: str) -> None:
     out = console()
-    for at, finding in enumerate(answer(grid)):
+    findings = answer(grid)
+    for at, finding in enumerate(findings):
         say(out, f"{finding.claim}.", "" if at else "bold", rest=GAP)
-        say(out, finding.basis, "dim", GAP, GAP)
+        if not at or len(findings) <= MOST_IN_FULL:
+            say(out, finding.basis, "dim", GAP, GAP)
     if next_step:
         out.print(Text(f"\n{printable(next_step)}"), soft_wrap=True)  # a path must stay whole

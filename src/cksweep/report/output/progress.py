@@ -183,7 +183,7 @@ class Watcher:
         self._done[id_] += 1
         record = any_outcome(task, self._plan.results)
         best = record.best
-        result = cells.time(best) if best else record.status
+        result: str = cells.time(best) if best else record.status
         if best and (best.gflops or best.gbps):
             result += f", {cells.speed(best)}"
         self._say(

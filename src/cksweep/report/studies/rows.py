@@ -15,8 +15,8 @@ DataRow = dict[str, Any]
 COLUMNS = {
     "trials": """repetition factor_* step variant param_* status median_s build_s error message
         ci_low_s ci_high_s samples clock check energy_j metric_* origin winner doubts record input_*""",
-    "variants": """factor_* variant config median_s ci_low_s ci_high_s error check timed energy_j metric_*
-        doubts input_*""",
+    "variants": """factor_* variant config median_s ci_low_s ci_high_s error check timed slowdown energy_j
+        metric_* doubts input_*""",
     "libraries": """factor_* library version status median_s error speedup ci_low_s ci_high_s speedup_low
         speedup_high winner_s tolerance message doubts input_*""",
 }
@@ -107,12 +107,13 @@ def _is_same(one: Candidate, other: Candidate) -> bool:
 
 
 def _variants(record: Record) -> Iterator[DataRow]:
-    for result, time in variant_bests(record).values():
+    for result, time, slowdown in variant_bests(record).values():
         yield {
             **_measured(result),
             "config": config_text(result.config),
             **dict(zip(("median_s", "ci_low_s", "ci_high_s"), time, strict=True)),
             "timed": "final" if isinstance(result, Winner) else "trial",
+            "slowdown": slowdown,
         }
 
 

@@ -9,9 +9,10 @@ from cksweep.catalog.candidate import Setting, config_text
 from cksweep.devices.device import Device
 from cksweep.libraries.lookup import TIMING
 from cksweep.report import cells
+from cksweep.report.cells import Figure
 from cksweep.report.grid import Grid
-from cksweep.report.studies.bests import library_runs, variant_bests
-from cksweep.report.tables import Table, row_title, shared_rows
+from cksweep.report.studies.bests import VariantBest, against_library, library_runs, variant_bests
+from cksweep.report.tables import Table, ranked_winners, row_title, shared_rows
 from cksweep.store.folders import shape
 from cksweep.store.objective import contenders, cost, value_of
 from cksweep.store.schema import Record, Trial, Winner
@@ -21,13 +22,13 @@ MOST_ROWS = 1000
 
 
 class FactorEffect(NamedTuple):
-    """The time at one level of a factor as a multiple of the time at its first, where all else is equal."""
+    """How many times as fast one level of a factor is as its first, where all else is equal."""
 
     factor: str
     level: str
     against: str
     device: Device
-    time: Summary
+    speed: Summary
     pairs: int
     is_checked: bool
 
@@ -48,24 +49,23 @@ def factor_effects(grid: Grid) -> Iterator[FactorEffect]:
         for level, (device, groups) in itertools.product(others, columns):
             pairs = [(group[level], group[first]) for group in groups if level in group and first in group]
             if pairs:
-                time = cells.mean(own.time.over(other.time) for own, other in pairs)
+                speed = cells.mean(other.time.over(own.time) for own, other in pairs)
                 is_checked = all(best.is_checked for pair in pairs for best in pair)
                 about = name, str(level) or "none", str(first) or "none"
-                yield FactorEffect(*about, device, time, len(pairs), is_checked)
+                yield FactorEffect(*about, device, speed, len(pairs), is_checked)
 
 
 def factors(grid: Grid) -> Table:
     """Makes the table of the factors' effects."""
     texts: dict[tuple[str, ...], dict[str, str]] = {}  # by row and device id
     for effect in factor_effects(grid):
-        text = f"{cells.figure(effect.time.median)}x ({cells.bounds(effect.time)}; {effect.pairs})"
         row = texts.setdefault((effect.factor, effect.level, effect.against), {})
-        row[effect.device.id] = text if effect.is_checked else f"{text}, unchecked"
+        pairs = cells.counted(effect.pairs, "pair")
+        row[effect.device.id] = cells.compared(effect.speed, pairs, "" if effect.is_checked else "unchecked")
     rows = [[*about, *(own.get(device.id, "") for device in grid.devices)] for about, own in texts.items()]
     note = (
-        "The time at one level as a multiple of the time at the other: the geometric mean over the pairs "
-        "that differ in nothing else. In brackets: the bounds that their intervals allow, "
-        "and the number of pairs."
+        "One level against the other: the geometric mean over the pairs of results that differ in nothing "
+        "else. In brackets: the bounds that their intervals allow."
     )
     header = ["factor", "level", "against", *map(grid.label, grid.devices)]
     return Table("Factors", header, rows, note, set(range(3, len(header))))
@@ -84,7 +84,7 @@ def _matched(records: Sequence[Record], factor: str) -> list[dict[Setting, Winne
 
 
 def variants(grid: Grid) -> Table:
-    """Makes the table of each variant's best time on each device, for the problems that have several."""
+    """Makes the table of how each variant's best did on each device, for the problems that have several."""
     rows: list[list[str]] = []
     for shared in shared_rows(grid):
         texts: dict[str, dict[str, str]] = {}  # by the variant's name and the device's id
@@ -93,9 +93,9 @@ def variants(grid: Grid) -> Table:
             for name, text in _variant_cells(records):
                 texts.setdefault(name, {})[device.id] = text
         if len(texts) > 1:
-            title = row_title(shared[0])
+            title = row_title(grid, shared[0])
             rows += ([title, name, *(own.get(d.id, "") for d in grid.devices)] for name, own in texts.items())
-    note = "Each variant's best time. In brackets: that time as a multiple of the device's best."
+    note = "Each variant's best against the device's winner, as the two did in the search."
     note += " A blank means that the device did not try the variant."
     if len(rows) >= MOST_ROWS:
         note += " These are only the first problems; variants.csv has them all."
@@ -104,19 +104,27 @@ def variants(grid: Grid) -> Table:
 
 def _variant_cells(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
     """Yields the name and the cell of each variant that these records of one device tried."""
-    bests = [variant_bests(record) for record in records]
-    found = [best for own in bests for best in own.values() if not best.result.is_busy]
-    checked = [best for best in found if best.result.is_checked]
-    least_s = min((best.time.median for best in checked or found), default=1)
-    for record, own in zip(records, bests, strict=True):
-        problem = record.task.problem
+    fastest_s = min((best.median_s for best in ranked_winners(records)), default=None)
+    for record in records:
+        problem, bests = record.task.problem, variant_bests(record)
         for variant, status in {trial.variant: trial.status for trial in record.trials}.items():
             text: str = status if status != "ok" else "wrong"  # in another repetition
-            if best := own.get(variant):
-                ratio = "busy" if best.result.is_busy else f"{cells.figure(best.time.median / least_s)}x"
-                text = f"{cells.duration(best.time.median)} ({ratio})"
-                text += f", {best.result.check}" if best.result.check else ""
+            if record.best and (best := bests.get(variant)):
+                text = _variant_cell(best, record.best, fastest_s).noted(best.result.check)
             yield f"{problem.program} {variant}" if problem.solves else variant, text
+
+
+def _variant_cell(best: VariantBest, winner: Winner, fastest_s: float | None) -> Figure:
+    """`fastest_s` is the least time of the winners of all the programs that solve the problem."""
+    if best.result.is_busy or winner.is_busy or not fastest_s:
+        return cells.marked(cells.duration(best.time.median), is_busy=True)
+    speed = fastest_s / winner.median_s / best.slowdown
+    if speed != 1:
+        return cells.relation(speed)
+    if best.result.variant == winner.variant:
+        return Figure(f"winner, {cells.duration(winner.median_s)}", {"speed": 1, "(s)": winner.median_s})
+    is_tied = any(tie.variant == best.result.variant for tie in winner.ties)
+    return cells.relation(1).noted("tied" if is_tied else "but lost the final")
 
 
 def libraries(grid: Grid) -> Table:
@@ -132,9 +140,6 @@ def libraries(grid: Grid) -> Table:
             if not run.time:
                 rows.append([*row, "", "", "", "", f"{run.status}: {run.message}"])
                 continue
-            speedup = "{}x ({} to {})".format(*map(cells.figure, run.speedup)) if run.speedup else ""
-            if run.is_busy:
-                speedup = "busy"
             notes = [f"tolerance x{run.tolerance:g}"] if run.tolerance != 1 else []
             if run.timing < TIMING:
                 notes.append("timed by an earlier method")
@@ -143,12 +148,20 @@ def libraries(grid: Grid) -> Table:
             times = [
                 cells.duration(seconds) if seconds else "" for seconds in (run.time.median, run.winner_s)
             ]
-            rows.append([*row, *times, speedup, cells.error(run.error), "; ".join(notes)])
-    header = ["problem", "device", "library", "its time", "winner's time", "speed-up", "its error", "note"]
-    note = (
-        "Both sides are timed alike and in turns, with the cost of a call. "
-        "A speed-up over 1 means that the winner is faster; its 95% interval is in brackets."
-    )
+            rows.append(
+                [*row, *times, against_library(record, run), cells.error(run.error), "; ".join(notes)]
+            )
+    header = [
+        "problem",
+        "device",
+        "library",
+        "its time",
+        "winner's time",
+        "the winner is",
+        "its error",
+        "note",
+    ]
+    note = "Both sides are timed alike and in turns, with the cost of a call. In brackets: the 95% interval."
     if not rows:
         return Table("Libraries", ["note"], [[absence.strip()] for absence in absences])
     return Table("Libraries", header, rows, note + "".join(absences), {3, 4, 5, 6}, ends_in_message=True)
@@ -174,7 +187,7 @@ def trade_off(grid: Grid) -> Table:
         objective = record.task.treatment.objective
         for trial in pareto_front(record) if objective != "time" else ():
             value = value_of(trial, objective)
-            text = cells.energy(value) if objective == "energy" else f"{value:.4g}"
+            text = cells.energy(value) if objective == "energy" else Figure(f"{value:.4g}", {"": value or 0})
             notes = ["winner" if record.best and record.best.name == trial.name else "", trial.check]
             notes += trial.doubts
             about = [

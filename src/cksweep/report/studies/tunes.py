@@ -20,7 +20,7 @@ def tune_tables(records: Sequence[Record], named: Sequence[AppliedTune]) -> Iter
         own_records = [record for record, _ in own]  # each problem's tunes follow one another
         rows = [_times(own_records[at : at + len(tags)]) for at in range(0, len(own), len(tags))]
         note = (
-            "Median time and rate. In brackets: the time as a multiple of the fastest tune's, "
+            "Median time and rate. In brackets: against the fastest tune, "
             "or `tied` if their 95% intervals overlap."
         )
         yield Table(f"Tunes on {device}", ["problem", *tags], rows, note)
@@ -38,11 +38,11 @@ def _times(records: Sequence[Record]) -> list[str]:
             row.append(record.status)
             continue
         if best is leader:
-            rank = "fastest"
+            rank: str = "fastest"
         elif best.ci_low_s <= leader.ci_high_s:
             rank = "tied"
         else:
-            rank = f"{cells.figure(best.median_s / leader.median_s)}x"
+            rank = cells.relation(leader.median_s / best.median_s)
         row.append(f"{cells.duration(best.median_s)}, {cells.speed(best)} ({rank})")
     return row
 
