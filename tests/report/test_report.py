@@ -378,7 +378,10 @@ def test_a_whole_model_leads_the_page_and_the_terminal_and_stays_out_of_the_rank
     assert browser.texts(".answer li")[0].startswith(
         "Epyc (PoCL) is fastest on single operations, 2.00x faster"
     )
-    assert browser.texts("#models .heat tbody tr") == [f"{HOSTILE} conv 500 µs 100% 3.00 ms 100%"]
+    assert browser.texts("#models .heat tbody tr") == [
+        f"{HOSTILE} conv 500 µs 50% 3.00 ms 50%",
+        "between launches gaps 500 µs 50% 3.00 ms 50%",
+    ]
     browser.click(".answer td .link")
     assert "Building 7.00 s Loading 250 ms Peak memory 3.00 MiB" in browser.texts("dialog[open]")[0]
     command = f"cksweep infer net.onnx --device {INTEL.id} --batch=2 --input-shape=2x8 --trials 4"

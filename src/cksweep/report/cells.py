@@ -43,6 +43,8 @@ def duration(seconds: float) -> Figure:
 
 
 def _with_prefix(value: float, unit: str) -> str:
+    if not value:
+        return f"0 {unit}"
     if value >= 1:
         return f"{figure(value)} {unit}"
     if value >= 1e-3:

@@ -9,7 +9,7 @@ from cksweep.report.cells import Figure
 from cksweep.report.grid import Grid
 from cksweep.report.studies.bests import against_library, library_runs
 from cksweep.report.tables import ADVICE, Table
-from cksweep.store.schema import LibraryRun, ModelRecord, ModelRun
+from cksweep.store.schema import GAPS, LibraryRun, ModelRecord
 
 SHOWN_KINDS = 6
 ABOUT = (
@@ -66,7 +66,8 @@ def _costs(grid: Grid, records: Sequence[ModelRecord]) -> Table:
     runs = {
         grid.label(record.task.device): record.model for record in records if record.best and record.model
     }
-    times = {device: _by_kind(run) for device, run in runs.items()}
+    times = {grid.label(each.task.device): _by_kind(each) for each in records if each.best and each.model}
+    gaps = [own.pop(GAPS, 0) for own in times.values()]
     shares: Counter[str] = Counter()
     for own in times.values():
         shares.update({kind: round(1000 * seconds / sum(own.values())) for kind, seconds in own.items()})
@@ -79,11 +80,15 @@ def _costs(grid: Grid, records: Sequence[ModelRecord]) -> Table:
         rest = (sum(seconds for kind, seconds in own.items() if kind not in shown) for own in times.values())
         rows.append(["other layers", *(cells.duration(seconds) if seconds else "" for seconds in rest)])
     if runs:
+        rows.append([GAPS, *map(cells.duration, gaps)])
         rows.append(["launches", *(Figure(str(run.launches), {"": run.launches}) for run in runs.values())])
         rows.append(["peak memory", *(cells.size(run.peak_bytes) for run in runs.values())])
         rows.append(["building", *(cells.duration(run.build_s) for run in runs.values())])
         rows.append(["loading", *(cells.duration(run.load_s) for run in runs.values())])
-    note = "Layers are timed by events, without the gaps between them."
+    note = (
+        "Layers are timed by events, and the gaps between launches are the rest of the latency. "
+        "Layers that come to more than the latency are scaled down to it."
+    )
     return Table(
         f"Where the time goes in {cells.title(records[0])}",
         ["part", *runs],
@@ -93,8 +98,8 @@ def _costs(grid: Grid, records: Sequence[ModelRecord]) -> Table:
     )
 
 
-def _by_kind(run: ModelRun) -> dict[str, float]:
+def _by_kind(record: ModelRecord) -> dict[str, float]:
     seconds: dict[str, float] = {}
-    for layer in run.layers:
+    for layer in record.time_by_layer:
         seconds[layer.kind] = seconds.get(layer.kind, 0) + layer.seconds
     return seconds

@@ -325,6 +325,9 @@ class Record(Result):
         return record if keeps_plain else record.model_copy(update={"best_plain": None})
 
 
+GAPS = "gaps"  # the kind of the time that is no layer's
+
+
 class LayerTime(Frozen):
     """One step of a whole model: a tuned problem, or a generated kernel."""
 
@@ -382,6 +385,21 @@ class ModelRecord(Result):
     @property
     def disproved(self) -> set[str]:
         return {run.name for run in self.runs if run.verdict in WRONG_ANSWERS}
+
+    @property
+    def time_by_layer(self) -> list[LayerTime]:
+        """Splits the latency among the layers and, last, the gaps between their launches.
+
+        Events can slow a run down. Where the layers then come to more than the latency, they share it.
+        """
+        if not (self.best and self.model and self.model.layers):
+            return []
+        latency, layers = self.best.median_s, self.model.layers
+        busy = sum(layer.seconds for layer in layers)
+        if busy > latency:
+            layers = [each.model_copy(update={"seconds": each.seconds * latency / busy}) for each in layers]
+        gaps = max(latency - busy, 0)
+        return [*layers, LayerTime(name="between launches", kind=GAPS, problem="", launches=0, seconds=gaps)]
 
     @property
     def best_plain(self) -> Measurement | None:

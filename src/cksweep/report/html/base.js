@@ -140,7 +140,10 @@ function deviceName(device, inFull = true) {
 
 const inModels = ({ models = [] }) => models.length > 0 && `in ${models.join("; ")}`;
 const rowText = (row) => [row.name, row.title, inModels(row)].filter(Boolean).join(", ");
-const rowName = (row) => [row.name ? [row.name, small(row.title)] : row.title, inModels(row) && small(inModels(row))];
+const rowName = (row) => [
+  row.name ? [row.name, small(row.title)] : row.title,
+  inModels(row) && [" ", small(inModels(row))],
+];
 
 const fact = ([name, value]) => value && [h("dt", name), h("dd", value)];
 const facts = (pairs) => h("dl", Object.entries(pairs).map(fact));

@@ -63,12 +63,7 @@ function slowestLayers({ model, device }) {
   const bars = slowest.map(([name, kind, seconds]) =>
     shareBar([texts[name], small(texts[kind])], seconds / total, device, duration(seconds)),
   );
-  return figureCard(
-    "The slowest layers",
-    null,
-    bars,
-    note(`On ${device.label}. The section Models has all ${model.layers.length}.`),
-  );
+  return figureCard("The slowest layers", null, bars, note(`On ${device.label}. The section Models has them all.`));
 }
 
 function modelLayers(row) {

@@ -294,7 +294,8 @@ class _Data:
             "speedup": run and run.speedup and run.speedup._asdict(),
             "against": run and against_library(record, run),
             "layers": [
-                [self._text(each.name), self._text(each.kind), _short(each.seconds)] for each in model.layers
+                [self._text(each.name), self._text(each.kind), _short(each.seconds)]
+                for each in record.time_by_layer
             ],
         }
 
