@@ -254,7 +254,7 @@ class ModelRunner:
             layout=self._parts.target.layout,
             steps=self._parts.steps.digest,
             launches=len(executable.launches),
-            peak_bytes=sum(buffer.nbytes for buffer in executable.memory),
+            peak_bytes=executable.peak_bytes(),
             limit=self.expectations().first.limit,
             winners=dict(self._winners),
         )
