@@ -185,6 +185,25 @@ class Graph:
             shares = self.add("Where", self.add("IsNaN", shares), 0.0, shares)
         return self.add("MatMul", shares, self.alike(x), shape=self.shapes[x])
 
+    def branches(self, x):
+        """Joins the results of several layers, as Inception does."""
+        batch, channels, *image = self.shapes[x]
+        counts = [self.rng.choice([2, 4, 8]) for _ in range(self.rng.randint(2, 3))]
+        axis = self.rng.choice([1, 1, 1, 0, 2, 3])
+        counts = counts if axis == 1 else counts[:1] * 2
+        parts = [
+            self.add("Conv", x, self.floats(count, channels, 1, 1), shape=(batch, count, *image))
+            for count in counts
+        ]
+        parts = [self.activation(part) if self.rng.random() < 0.5 else part for part in parts]
+        shape = [*self.shapes[parts[0]]]
+        shape[axis] = sum(self.shapes[part][axis] for part in parts)
+        y = self.add("Concat", *parts, axis=axis, shape=shape)
+        y = self.binary(y) if self.rng.random() < 0.4 else y
+        if self.rng.random() < 0.15:
+            self.further_outputs.append(parts[0])
+        return self.add("Conv", y, self.floats(3, shape[1], 1, 1) / shape[1], shape=(shape[0], 3, *shape[2:]))
+
     def shaped(self, x, *shape):
         return self.add("Reshape", x, shape, shape=shape)
 
@@ -304,7 +323,13 @@ class Graph:
         ]
         for step in range(length):
             grow = self.rng.choice(
-                [*light, self.cast, self.window, *[self.layer, self.norm, self.attention, self.block] * 2]
+                [
+                    *light,
+                    self.cast,
+                    self.window,
+                    self.branches,
+                    *[self.layer, self.norm, self.attention, self.block] * 2,
+                ]
             )
             grow = first[step] if step < len(first) else grow
             self.results.append(grow(self.rng.choice(self.results[-2:])))

@@ -7,6 +7,7 @@ from random_graphs import Graph
 from test_random_graphs import limit_of, require_close
 
 from cksweep.models.steps import Target
+from cksweep.problems.network import LAYOUTS
 
 
 def kinds(model, **options):
@@ -130,6 +131,21 @@ def test_these_agree(oclgrind):
     agreeing(cases, oclgrind, limit=1e-5)
 
 
+def inception(more=""):
+    inputs, weights = {"x": floats(2, 4, 3, 5)}, {"a": floats(8, 4, 1, 1), "b": floats(4, 4, 1, 1, seed=1)}
+    nodes = f"""left = Conv(x, a) bare = Conv(x, b) right = Relu(bare) both = Concat<axis = 1>(left, right)
+        scaled = Mul(both, scale) last = Conv(scaled, c) {more or "y = Identity(last)"}"""
+    return parsed(nodes, inputs, **weights, scale=floats(12, 1, 1), c=floats(4, 12, 1, 1)), inputs
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layers_write_their_parts_of_a_concat(oclgrind, layout):
+    alone, shared, target = inception(), inception("y = Add(last, right)"), Target(layout)
+    assert not any("Concat" in kind for kind in kinds(alone[0], target=target))
+    assert any("Concat" in kind for kind in kinds(shared[0], target=target))
+    agreeing([alone, shared], oclgrind, target, limit=1e-5)
+
+
 def windowed(operator, queries, past):
     inputs = {"q": floats(1, queries, 16) * 3, "k": floats(1, queries, 8, seed=1), "v": floats(1, queries, 8)}
     inputs |= {"pk": floats(1, 1, past, 8, seed=2), "pv": floats(1, 1, past, 8, seed=3)}
@@ -147,17 +163,28 @@ def test_group_query_attention_has_a_sliding_window_and_a_soft_cap(oclgrind, que
     agreeing([case], oclgrind, limit=1e-5)
 
 
-@pytest.mark.slow
-def test_random_blocks_agree(oclgrind):
+def agreeing_steps(grown_by, count, device):
+    """Holds random graphs of one kind to onnxruntime, and returns all their steps."""
     runs, wanted = [], []
-    for seed in range(40):
-        graph, target = Graph(seed), Target(is_cpu=seed % 2 == 0, halves=seed % 5 == 0)
-        model, inputs = graph.model(1, first=[graph.block]), graph.unseen_inputs()
+    for seed in range(count):
+        graph, target = Graph(seed), Target(LAYOUTS[seed % 3], is_cpu=seed % 2 == 0, halves=seed % 5 == 0)
+        model, inputs = graph.model(1, first=[getattr(graph, grown_by)]), graph.unseen_inputs()
         runs.append((lowered(model, target=target)[0], inputs))
         wanted.append((expected_of(model, inputs), limit_of(graph, halves=target.halves), seed))
-    for outputs, about in zip(outputs_of(runs, oclgrind), wanted, strict=True):
+    for outputs, about in zip(outputs_of(runs, device), wanted, strict=True):
         require_close(outputs, *about)
-    found = [entry.inputs for steps, _ in runs for entry in steps.entries if entry.program == "attention"]
-    assert len(found) == len(runs)
+    return [step for steps, _ in runs for step in steps.steps]
+
+
+@pytest.mark.slow
+def test_random_branches_agree(oclgrind):
+    joins = [step for step in agreeing_steps("branches", 24, oclgrind) if "Concat" in step.kind]
+    assert 0 < len(joins) < 16
+
+
+@pytest.mark.slow
+def test_random_blocks_agree(oclgrind):
+    found = [step.entry.inputs for step in agreeing_steps("block", 40, oclgrind) if step.kind == "attention"]
+    assert len(found) == 40
     drawn = {name for inputs in found for name in inputs}
     assert drawn >= {"order", "softcap", "k_pitch", "mask_batch", "mask_by_head", "mask_by_query"}

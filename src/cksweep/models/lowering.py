@@ -10,6 +10,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.formats.entries import Entry
 from cksweep.models.codegen.formulas import constant, stored
 from cksweep.models.codegen.kernels import C_TYPES, Buffer, Formula
+from cksweep.models.concatenation import with_parts_in_place
 from cksweep.models.fusion import with_chains_fused, with_sums_in_place
 from cksweep.models.graph.graph import PLAIN, Graph, GraphTensor, Node, Obstacle, UnknownShape
 from cksweep.models.graph.model import Model
@@ -96,9 +97,9 @@ class _Walk:
         if not result.obstacles:
             needed = _without_dead_steps(result.steps, result.outputs.values())
             kept = set(result.inputs_and_outputs)
-            result.steps = with_sums_in_place(
-                needed if self._stores_all else with_chains_fused(needed, kept), kept
-            )
+            if not self._stores_all:
+                needed = with_parts_in_place(with_chains_fused(needed, kept), kept)
+            result.steps = with_sums_in_place(needed, kept)
         return result
 
     def _formula(self, tensor: GraphTensor) -> Formula:
