@@ -2,7 +2,7 @@
 #include "stored.h"
 #include "finish.h"
 
-__kernel void baseline(__global const real *restrict x, Q_STORED(restrict), __global real *restrict y) {
+__kernel void baseline(__global const real *restrict x, Q_STORED(restrict), Q_RESULTS(restrict)) {
     const int m = get_global_id(0) / N, n = get_global_id(0) % N;
     if (m >= M) return;
     float sum = 0.0f;
@@ -11,5 +11,5 @@ __kernel void baseline(__global const real *restrict x, Q_STORED(restrict), __gl
         UNROLL_BY(1) for (int k = k0; k < k0 + Q_GROUP; k++)
             sum += LOAD(x, m * K + k) * stored_weight(Q_STORED_NAMES, n, k, of_group);
     }
-    STORE(y, m * N + n, sum);
+    OUTPUT(y, m * N + n, sum);
 }

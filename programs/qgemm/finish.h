@@ -2,6 +2,7 @@
 // finish.py gives the defines, and program.yaml the meaning of each tensor. Columns are taken in pairs.
 #pragma once
 #include "element.h"
+#include "layers/epilogue.h"
 
 #define FINISHES (NORM || BIAS || GATE || RESIDUAL || ROTARY)
 #define QUERY_COLUMNS (QUERY_HEADS * HEAD_SIZE)
@@ -17,14 +18,15 @@
 #define ALL_RESULT_NAMES y, stream, keys, values, bias, gain, norm, angles, used, row_factors
 
 // A product either finishes its sums itself, or stores them plainly, if need be for the kernel `finish_sums`.
+// Only a plain product takes a model's epilogue.
 #if FINISHES && !FINISHES_APART
 #define FINISHES_IN_PLACE 1
 #define Q_RESULTS ALL_RESULTS
 #define Q_RESULT_NAMES ALL_RESULT_NAMES
 #else
 #define FINISHES_IN_PLACE 0
-#define Q_RESULTS(kind) __global real *kind y
-#define Q_RESULT_NAMES y
+#define Q_RESULTS(kind) __global real *kind y EPILOGUE_PARAMETERS(kind)
+#define Q_RESULT_NAMES y EPILOGUE_NAMES
 #endif
 
 // The same for a kernel's functions, with the factor of a single row. Several rows have theirs in `row_factors`.

@@ -61,7 +61,9 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
     if p.head_norm:
         found["gain"] = Tensor((2, p.head_size), dtype="float32")
     if not is_rotary(p):
-        return found | {"y": Tensor((p.m, p.n if p.gate == "none" else p.n // 2), "out")}
+        return found | {
+            "y": Tensor((p.m, p.n if p.gate == "none" else p.n // 2), "out", row=0 if is_asked(p) else p.n)
+        }
     positions = EARLIER + p.m
     found["angles"] = Tensor((positions, p.head_size), dtype="float32")
     found["used"] = Tensor((2,), dtype="int32", values=lambda: np.array([positions, positions - (p.m > 1)]))

@@ -100,11 +100,11 @@ INLINE void deliver(Q_TARGET, const float *sums, int m0, int n0) {
 #if FINISHES_IN_PLACE
         q_finish_pair(Q_TARGET_NAMES, m, n, (float2)(sums[at], sums[at + 2]));
 #else
-        if (N % 2 == 0) {
+        if (N % 2 == 0 && !EPILOGUE) {
             *(__global uint *)(y + m * N + n) = two_halves(sums[at], sums[at + 2]);
         } else {
-            STORE(y, m * N + n, sums[at]);
-            if (n + 1 < N) STORE(y, m * N + n + 1, sums[at + 2]);
+            OUTPUT(y, m * N + n, sums[at]);
+            if (n + 1 < N) OUTPUT(y, m * N + n + 1, sums[at + 2]);
         }
 #endif
     }

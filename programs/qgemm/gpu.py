@@ -12,6 +12,7 @@ from ..common.phone import mobile
 from ..common.products import dense
 from ..common.products.matrix import joined
 from . import formats
+from .sharing import GPU_STRIP, keeps_one_layout
 from .weights import PACKED, as_product, groups_of, on_packed, stored
 
 FEW_ROWS = 8  # with more, it can pay to decode the weights into memory
@@ -102,6 +103,7 @@ class Streamed:
         # A second run is of use only if there is one, and 32 warps have no registers for it.
         ahead = config["WARPS"] * RUN < p.k and config["WARPS"] < 32
         on_matrix_units = ahead and p.dtype == "float16" and formats.format_of(p).bits == 4
+        on_matrix_units &= not keeps_one_layout(p, device)
         defines = {"FETCHES_AHEAD": ahead, "ON_MATRIX_UNITS": on_matrix_units}
         if not on_matrix_units:
             return on_packed(p, device, STRIP, launch, None, **defines)
@@ -180,7 +182,7 @@ class Expanding:
             "expand", [*PACKED, "expanded"], ceil_div(p.n, 4) * groups_of(p), min(128, group_limit(device))
         )
         room = Schedule([], scratch={"expanded": ceil_div(p.n * p.k * product.element_bytes, 4)})
-        weights = on_packed(p, device, 128, expand)
+        weights = on_packed(p, device, GPU_STRIP if keeps_one_layout(p, device) else 128, expand)
         if (
             formats.PLAIN.get(p.format, 0) >= product.element_bytes
         ):  # they grow no larger, so that too is done ahead

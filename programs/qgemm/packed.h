@@ -182,26 +182,19 @@ INLINE void q_level(floatv *level, Q_PACKED(, const), uint k, int i) {
 
 INLINE float q_lane(float4 quad, int i) { return i == 0 ? quad.x : i == 1 ? quad.y : i == 2 ? quad.z : quad.w; }
 
-// Stores the columns from n on of one row, as far as they exist.
-INLINE void q_store(__global real *row, int n, const floatv *sums) {
-#if VW == 4
-    if (N % 4 == 0 && n < N) STORE4(row, n, *sums);
-    UNROLL for (int i = 0; N % 4 && i < 4; i++)
-        if (n + i < N) STORE(row, n + i, q_lane(*sums, i));
-#else
-    if (n + VW <= N) {
-        STOREV_ANY(row, n, *sums);
-    } else {
-        const Lanes split = {*sums};
-        for (int i = 0; n + i < N; i++) STORE(row, n + i, split.lane[i]);
-    }
-#endif
-}
-
 // Takes the sums of row m from column n on, as far as they exist.
 INLINE void q_finish(Q_TARGET, int m, int n, const floatv *sums) {
-#if !FINISHES_IN_PLACE
-    q_store(y + m * N, n, sums);
+#if !FINISHES_IN_PLACE && VW == 4
+    if (N % 4 == 0 && n < N) OUTPUT4(y, m * N + n, *sums);
+    UNROLL for (int i = 0; N % 4 && i < 4; i++)
+        if (n + i < N) OUTPUT(y, m * N + n + i, q_lane(*sums, i));
+#elif !FINISHES_IN_PLACE
+    if (n + VW <= N) {
+        OUTPUTV_ANY(y, m * N + n, *sums);
+    } else {
+        const Lanes split = {*sums};
+        for (int i = 0; n + i < N; i++) OUTPUT(y, m * N + n + i, split.lane[i]);
+    }
 #elif VW == 4
     q_finish_pair(Q_TARGET_NAMES, m, n, (*sums).lo);
     q_finish_pair(Q_TARGET_NAMES, m, n + 2, (*sums).hi);

@@ -8,7 +8,7 @@ import numpy as np
 from cksweep.api import Array, Arrays, BadInput, Config, Device, Inputs, Schedule, Tensor, Variant, with_axes
 
 from ..common.hard_data import hard_rows
-from . import finish, formats, gpu, kernels
+from . import finish, formats, gpu, kernels, sharing
 
 WEIGHTS_AT_ONCE = 1 << 22  # that the reference holds in float64
 
@@ -95,16 +95,21 @@ def flops(p: Inputs) -> int:
 
 def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
     kernel = kernels.kernel_of(p, variant)
-    return kernel is not None and kernel.valid(p, config, device)
+    fits_layout = config == sharing.in_shared_layout(p, config, device)
+    return kernel is not None and fits_layout and kernel.valid(p, config, device)
 
 
 def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
     kernel = kernels.kernel_of(p, variant)
-    return kernel.defaults(p, device) if kernel else []
+    starts = (
+        [sharing.in_shared_layout(p, each, device) for each in kernel.defaults(p, device)] if kernel else []
+    )
+    return [start for at, start in enumerate(starts) if start not in starts[:at]]
 
 
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
     kernel = kernels.kernel_of(p, variant)
     assert kernel
     can_finish = not isinstance(kernel, kernels.Baseline | gpu.Expanding)
-    return finish.with_finish(p, device, kernel.schedule(p, config, device), can_finish=can_finish)
+    product = sharing.named_by_layout(kernel.schedule(p, config, device), variant)
+    return finish.with_finish(p, device, product, can_finish=can_finish)

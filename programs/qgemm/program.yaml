@@ -29,6 +29,12 @@ inputs:
   bits: {help: for nbits; 4 or 8, default: 4, variables: [CK_QGEMM_BITS]}
   block: {help: for nbits; weights that share a scale, default: 32, variables: [CK_QGEMM_BLOCK]}
   zero_points: {help: for nbits; each block has its own, type: bool, default: false, variables: [CK_QGEMM_ZERO_POINTS]}
+  shared:
+    help: keep to a repacking that products of any m can share, as a model's prompt and its decoding do; not on Hopper
+    type: bool
+    default: false
+    variables: [CK_QGEMM_SHARED]
+    optional: true
   norm: {help: scale each row as an RMS norm of stream would, type: bool, default: false, variables: [CK_QGEMM_NORM], optional: true}
   bias: {help: add a bias to each column, type: bool, default: false, variables: [CK_QGEMM_BIAS], optional: true}
   gate:

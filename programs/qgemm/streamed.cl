@@ -169,6 +169,6 @@ void streamed(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESU
     const float next = from_other_lane(whole, 1);
     if (LANE % 2 == 0) q_finish_pair(Q_TARGET_NAMES, 0, n0 + LANE, (float2)(whole, next));
 #else
-    if (n0 + LANE < N) STORE(y, n0 + LANE, whole);
+    if (n0 + LANE < N) OUTPUT(y, n0 + LANE, whole);
 #endif
 }
