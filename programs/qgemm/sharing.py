@@ -30,7 +30,7 @@ def in_shared_layout(p: Inputs, config: Config, device: Device) -> Config:
 
 
 def named_by_layout(schedule: Schedule, variant: Variant) -> Schedule:
-    """Puts the layout into the names of the repacked weights, by which a model tells that it can share them."""
+    """Puts the layout into the names of the repacked weights, so that a model can share them."""
     repack = next((each.kernel for each in schedule.prepare if PACKED[0] in each.args), None)
     if not repack:
         return schedule

@@ -7,10 +7,10 @@ from cksweep.models.codegen.kernels import Buffer
 
 
 def shared(uses: Sequence[Iterable[Buffer]], kept: Collection[Buffer]) -> dict[Buffer, Buffer]:
-    """Returns the memory for each buffer that the steps use. Constants, and those `kept`, have their own."""
+    """Returns the memory for each of the steps' buffers. Constants, state and those `kept` have their own."""
     steps = [[*dict.fromkeys(buffers)] for buffers in uses]
     last_use = {buffer: at for at, buffers in enumerate(steps) for buffer in buffers}
-    homes = {buffer: buffer for buffer in last_use if buffer in kept or buffer.load}
+    homes = {buffer: buffer for buffer in last_use if buffer in kept or buffer.load or buffer.is_state}
     free: list[Buffer] = []
     for at, buffers in enumerate(steps):
         for buffer in buffers:

@@ -191,6 +191,16 @@ class Obstacle(NamedTuple):
     reason: str
 
 
+class Signature(NamedTuple):
+    """The inputs and outputs of an entry point.
+
+    It runs from where the one before it ends, until its first output is next written.
+    """
+
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
 class Graph(ir.Graph):
     """A model's nodes, each after those that it reads from."""
 
@@ -200,6 +210,7 @@ class Graph(ir.Graph):
         super().__init__(inputs, outputs, nodes=nodes)
         self.opset = opset  # the version of ONNX's operators
         self.obstacles: list[Obstacle] = []  # those that belong to none of its nodes
+        self.entry_points: dict[str, Signature] = {}  # none if it runs only as a whole
         self.dead: list[Entry] = []  # of the file's layers that lead to no output, and have been removed
 
     @property
