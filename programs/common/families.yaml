@@ -26,7 +26,7 @@ families:
   # The matrix cores. Each includes the layout.h of the program that uses it (see products/matrix.h), and
   # products/cores.py has its host side under the same name.
   skinny:
-    summary: For at most 8 rows; reads the other operand once.
+    summary: For at most 8 rows, or 64 of a tiny product; reads the other operand once.
     source: gpu/skinny.cl
     parameters:
       LANES: [1, 2, 4, 8, 16, 32, 64, 128, 256]

@@ -62,22 +62,33 @@ class ChannelsLast:
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         down, across = axes(p)
         whole_vectors = config["VW"] == 1 or (p.out_channels == p.groups and p.groups % config["VW"] == 0)
-        fits = config["TW"] <= across.outputs and config["WG"] <= group_limit(device)
-        unrolled = down.kernel * across.span(config["TW"])
-        return whole_vectors and fits and unrolled <= 256
+        fits = config["TH"] <= down.outputs and config["TW"] <= across.outputs
+        unrolled = down.span(config["TH"]) * across.span(config["TW"])
+        sums = config["TH"] * config["TW"] * config["VW"]
+        return (
+            whole_vectors and fits and config["WG"] <= group_limit(device) and unrolled <= 256 and sums <= 128
+        )
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         widest, widths = 8 if device.type == "cpu" or p.dtype == "float16" else 4, [4, 2, 1]
         if device.is_mobile_gpu:
             widest, widths = mobile.VECTOR, [2, 1]
         vw = math.gcd(widest, p.groups) if p.out_channels == p.groups else 1
-        return [{"VW": vw, "TW": tw, "WG": min(128, group_limit(device))} for tw in widths]
+        return [
+            {"VW": vw, "TH": 1, "TW": tw, "ROLLED": 0, "WG": min(128, group_limit(device))} for tw in widths
+        ]
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
         product, (height, width) = as_product(p), (axis.outputs for axis in axes(p))
         weights = p.out_channels * p.kernel_h * p.kernel_w
         turn = flat("taps_first", ["w", "taps"], weights, min(64, group_limit(device)))
-        items = p.batch * p.out_channels // config["VW"] * height * ceil_div(width, config["TW"])
+        items = (
+            p.batch
+            * p.out_channels
+            // config["VW"]
+            * ceil_div(height, config["TH"])
+            * ceil_div(width, config["TW"])
+        )
         launch = flat("depthwise_nhwc", ["taps", *product.operands], items, config["WG"])
         return Schedule([launch], product.all_defines | hardware(device), {"taps": weights}, [turn])
 

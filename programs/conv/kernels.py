@@ -42,11 +42,12 @@ class OnCore:
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         if self.reading == Reading.WINDOWS and is_pointwise(p):
             return []  # the pointwise variant is the same with less indexing
-        starts = self.core.defaults(as_product(p, self.reading), device)
         is_only_a_fallback = is_depthwise(p) and p.groups > 1 and p.dtype != "int8"
-        if is_only_a_fallback:
-            return starts[:1] if self.reading == Reading.WINDOWS else []
-        return starts
+        has_own_kernels = p.direction == "forward" and p.out_channels == p.groups and not p.residual
+        if is_only_a_fallback and (has_own_kernels or self.reading != Reading.WINDOWS):
+            return []
+        starts = self.core.defaults(as_product(p, self.reading), device)
+        return starts[:1] if is_only_a_fallback else starts
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
         product = as_product(p, self.reading)

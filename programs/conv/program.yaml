@@ -91,7 +91,7 @@ inputs:
     variables: [CK_OUT_TYPE]
     optional: true
 
-# variants.py says what each trait means.
+# variants.py says what each trait means. The likelier winners come first, since a search starts in this order.
 variants:
   depthwise:
     summary: Forward, for one input channel a group; a block of outputs in registers.
@@ -108,8 +108,46 @@ variants:
     traits: {directions: [forward], layouts: [nhwc], only: depthwise}
     parameters:
       VW: [1, 2, 4, 8]
+      TH: [1, 2, 4, 7]
       TW: [1, 2, 4, 7]
+      ROLLED: [0, 1]
       WG: [1, 16, 64, 128, 256]
+  depthwise_cpu:
+    summary: Forward, for one input channel a group; vectors along a padded copy of the rows.
+    source: depthwise_cpu.cl
+    devices: [cpu]
+    traits: {directions: [forward], layouts: [nchw], only: depthwise}
+    parameters:
+      VW: [4, 8, 16]
+      ROWS: [1, 4, 8, 16, 32, 64, 128]
+  hopper_f16:
+    family: hopper_f16
+    summary: Forward; float16 on Hopper's copy engine and matrix units, with float sums.
+    traits: {directions: [forward], dtypes: [float16], reading: runs_of_8_bytes}
+  f16x3:
+    family: f16x3
+    traits: {dtypes: [float32]}
+  mma_f16:
+    family: mma_f16
+    summary: Forward; float16 on NVIDIA's matrix units, with float sums.
+    traits: {directions: [forward], dtypes: [float16], reading: runs_of_16_bytes}
+  tf32_bf16:
+    family: tf32_bf16
+    traits: {dtypes: [float32]}
+  winograd:
+    summary: Forward, for 3x3 filters with stride 1; Winograd's F(TILE x TILE, 3x3), with vectors of channels.
+    source: winograd.cl
+    devices: [cpu]
+    arithmetic: Winograd
+    tolerance: 4
+    traits: {directions: [forward], only: winograd}
+    parameters:
+      TILE: [2, 4]
+      VW: [4, 8, 16]
+      MR: [2, 4, 5, 6, 7, 12, 14]
+      NV: [1, 2, 4]
+      MOST_TILES: [4, 8, 16, 32, 64]
+      MSPLIT: [1, 2, 4, 16]
   pointwise:
     family: tiled
     summary: For 1x1 filters with stride 1 and no padding; the tiled matrix product, with vector loads of x.
@@ -118,23 +156,9 @@ variants:
     family: tiled
     summary: Implicit GEMM; the tiled matrix product gathers its input from x, or from dy for backward_data.
     traits: {reading: windows}
-  f16x3:
-    family: f16x3
-    traits: {dtypes: [float32]}
-  tf32_bf16:
-    family: tf32_bf16
-    traits: {dtypes: [float32]}
   tf32x3:
     family: tf32x3
     traits: {dtypes: [float32]}
-  hopper_f16:
-    family: hopper_f16
-    summary: Forward; float16 on Hopper's copy engine and matrix units, with float sums.
-    traits: {directions: [forward], dtypes: [float16], reading: runs_of_8_bytes}
-  mma_f16:
-    family: mma_f16
-    summary: Forward; float16 on NVIDIA's matrix units, with float sums.
-    traits: {directions: [forward], dtypes: [float16], reading: runs_of_16_bytes}
   hopper_int8:
     family: hopper_int8
     traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
@@ -214,14 +238,6 @@ variants:
     tolerance: 16
     traits: {directions: [forward], layouts: [nc4hw4], only: winograd, dtypes: [float16], half_sums: true}
     parameters: *texel_products
-  depthwise_cpu:
-    summary: Forward, for one input channel a group; vectors along a padded copy of the rows.
-    source: depthwise_cpu.cl
-    devices: [cpu]
-    traits: {directions: [forward], layouts: [nchw], only: depthwise}
-    parameters:
-      VW: [4, 8, 16]
-      ROWS: [1, 4, 8, 16, 32, 64, 128]
   pointwise_cpu:
     family: packed
     summary: For 1x1 filters with stride 1 and no padding; the packed matrix product.
@@ -230,20 +246,6 @@ variants:
     family: packed
     summary: Implicit GEMM; the packed matrix product gathers each panel from x, or from dy for backward_data.
     traits: {reading: windows}
-  winograd:
-    summary: Forward, for 3x3 filters with stride 1; Winograd's F(TILE x TILE, 3x3), with vectors of channels.
-    source: winograd.cl
-    devices: [cpu]
-    arithmetic: Winograd
-    tolerance: 4
-    traits: {directions: [forward], only: winograd}
-    parameters:
-      TILE: [2, 4]
-      VW: [4, 8, 16]
-      MR: [2, 4, 5, 6, 7, 12, 14]
-      NV: [1, 2, 4]
-      MOST_TILES: [4, 8, 16, 32, 64]
-      MSPLIT: [1, 2, 4, 16]
   int8_cpu:
     family: int8_cpu
     traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}

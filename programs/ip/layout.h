@@ -17,12 +17,3 @@
 #define SCALED(x, g, m, n, load) TIMES_SCALE(BIASED(x, n, load), n, load)
 #endif
 #endif
-
-#ifdef TRANSPOSES_AHEAD
-// Turns the forward pass's weights into a plain b, ahead of time. A work-item takes 16 of their rows.
-__kernel void transpose(__global const real *restrict w, __global real *restrict turned) {
-    const int first = get_global_id(0) * 16;
-    for (int k = 0; k < K; k++)
-        for (int n = first; n < min(first + 16, N); n++) STORE(turned, k * N + n, LOAD(w, n * K + k));
-}
-#endif

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cksweep.api import Arrays, Config, Device, Inputs, Schedule, Tensor, Variant, ceil_div, with_axes
+from cksweep.api import Arrays, Config, Device, Inputs, Schedule, Tensor, Variant, with_axes
 
-from ..common.geometry import flat
 from ..common.hard_data import hard_rows
 from ..common.layers import post_operations
 from ..common.layers.bias_gradient import bias_gradient
@@ -73,15 +72,14 @@ def flops(p: Inputs) -> int:
     return int(2 * p.batch * p.channels * p.out_channels)
 
 
-def _as_product(p: Inputs, variant: Variant | None = None) -> Product:
+def _as_product(p: Inputs) -> Product:
     forward = p.direction == "forward"
-    ahead = variant is not None and variant.traits.get("transposes_ahead", False)
     m, n, k, names = {
-        "forward": (p.batch, p.out_channels, p.channels, ("x", "turned" if ahead else "w", "y")),
+        "forward": (p.batch, p.out_channels, p.channels, ("x", "w", "y")),
         "backward_data": (p.batch, p.channels, p.out_channels, ("dy", "w", "dx")),
         "backward_weights": (p.out_channels, p.channels, p.batch, ("dy", "x", "dw")),
     }[p.direction]
-    product = dense.product((1, m, n, k), names, p.dtype, names[2] == "dw", forward and not ahead)
+    product = dense.product((1, m, n, k), names, p.dtype, names[2] == "dw", forward)
     per_channel, early = forward and p.scale_mode == "per_oc", forward and p.relu and p.relu_first
     defines = product.defines | {"PER_CHANNEL": per_channel, "RELU_FIRST": early}
     defines |= post_operations.activation_defines(p)
@@ -100,22 +98,16 @@ def _serves(p: Inputs, variant: Variant) -> bool:
 
 
 def valid(p: Inputs, variant: Variant, config: Config, device: Device) -> bool:
-    return _serves(p, variant) and dense.CORES[variant.family].valid(_as_product(p, variant), config, device)
+    return _serves(p, variant) and dense.CORES[variant.family].valid(_as_product(p), config, device)
 
 
 def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
-    return (
-        dense.CORES[variant.family].defaults(_as_product(p, variant), device) if _serves(p, variant) else []
-    )
+    return dense.CORES[variant.family].defaults(_as_product(p), device) if _serves(p, variant) else []
 
 
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
-    product = _as_product(p, variant)
+    product = _as_product(p)
     passes = dense.CORES[variant.family].schedule(product, config, device)
-    if product.b == "turned":
-        turn = flat("transpose", ["w", "turned"], ceil_div(p.out_channels, 16), 1)
-        floats = ceil_div(product.n * product.k * product.element_bytes, 4)
-        return joined(Schedule([], {"TRANSPOSES_AHEAD": 1}, {"turned": floats}, [turn]), passes)
     if p.direction == "backward_weights" and p.bias:
         return joined(passes, bias_gradient(p.batch, p.out_channels, 1, device))
     return passes

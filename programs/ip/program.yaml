@@ -53,21 +53,21 @@ variants:
   skinny:
     family: skinny
     devices: [gpu, accelerator]
-  tiled:
-    family: tiled
+  hopper_f16:
+    family: hopper_f16
   f16x3:
     family: f16x3
     parameters:
       SWAP: [0, 1]
       PRESPLIT: [0, 1]
-  tf32_bf16:
-    family: tf32_bf16
-  tf32x3:
-    family: tf32x3
-  hopper_f16:
-    family: hopper_f16
   mma_f16:
     family: mma_f16
+  tf32_bf16:
+    family: tf32_bf16
+  tiled:
+    family: tiled
+  tf32x3:
+    family: tf32x3
   image:
     family: image
   image_half:
@@ -76,8 +76,7 @@ variants:
     family: rows
   packed:
     family: packed
-    summary: Packs panels for a block of vector registers; forward, w is transposed ahead.
-    traits: {transposes_ahead: true}
+    summary: Packs panels for a block of vector registers; w is packed ahead.
     parameters:
       PACK: [0, 1]
   hopper_int8:

@@ -17,21 +17,21 @@ variants:
   skinny:
     family: skinny
     summary: For at most 8 rows; reads b once.
-  tiled:
-    family: tiled
+  hopper_f16:
+    family: hopper_f16
   f16x3:
     family: f16x3
     parameters:
       SWAP: [0, 1]
       PRESPLIT: [0, 1]
-  tf32_bf16:
-    family: tf32_bf16
-  tf32x3:
-    family: tf32x3
-  hopper_f16:
-    family: hopper_f16
   mma_f16:
     family: mma_f16
+  tf32_bf16:
+    family: tf32_bf16
+  tiled:
+    family: tiled
+  tf32x3:
+    family: tf32x3
   image:
     family: image
   image_half:

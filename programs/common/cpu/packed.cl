@@ -1,5 +1,6 @@
 // The matrix core for CPUs (see matrix.h). A work-item, alone in its group, takes MC rows by NR columns.
 // It packs KC x NR of B into a panel that stays in cache, and runs an MR x NR block of registers down it.
+// With B_PANELS, a constant B has been packed ahead, as [g][n / NR][k][n % NR].
 //   VW  floats in a vector          MR  rows of the register block      NV  its vectors in a row
 //   KC  most depth of a panel       MC  rows for one work-item, a multiple of MR
 #include "layout.h"
@@ -18,6 +19,23 @@ typedef union {
     intv all;
     int lane[VW];
 } IntLanes;
+
+#if B_PANELS
+// A work-item packs one block of columns. Those past N are zeros.
+__kernel void pack_b(__global const real *restrict b, __global float *restrict panels) {
+    const int id = get_global_id(0), g = id / COLUMN_BLOCKS, n0 = id % COLUMN_BLOCKS * NR;
+    for (int k = 0; k < K; k++)
+        for (int i = 0; i < NR; i++)
+            panels[((size_t)id * K + k) * NR + i] = n0 + i < N ? LOAD(b, B_AT(g, k, n0 + i)) : 0.0f;
+}
+
+// Each block of rows prefetches its share of the next panel, which then does not have to wait for memory.
+#define RIGHT(k, v) columns[(k) * NV + (v)]
+#define PREFETCH_RIGHT UNROLL for (int i = 0; i < CEIL_DIV(NR, MC / MR); i++, ahead += LINE) PREFETCH(ahead)
+#else
+#define RIGHT(k, v) panel[(k) * NV + (v)]
+#define PREFETCH_RIGHT
+#endif
 
 // Packs `count` rows of B from row k on, all within one of its runs.
 INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k, int count, int n0) {
@@ -62,10 +80,11 @@ INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k
 #define MULTIPLY(nv)                                                                 \
     for (int line = 0; line < depth; line += LINE) {                                 \
         UNROLL for (int i = 0; i < MR; i++) PREFETCH(NEXT_LEFT(i, line));            \
+        PREFETCH_RIGHT;                                                              \
         const int end = K % (SLICES * LINE) ? MIN(line + LINE, depth) : line + LINE; \
         _Pragma("unroll 4") for (int k = line; k < end; k++) {                       \
             floatv right[nv];                                                        \
-            UNROLL for (int v = 0; v < nv; v++) right[v] = panel[k * NV + v];        \
+            UNROLL for (int v = 0; v < nv; v++) right[v] = RIGHT(k, v);              \
             UNROLL for (int i = 0; i < MR; i++) {                                    \
                 const float left = LEFT(i, k);                                       \
                 UNROLL for (int v = 0; v < nv; v++) sum[i][v] += left * right[v];    \
@@ -84,10 +103,15 @@ HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *pan
 
     for (int k0 = 0; k0 < K; k0 += DEPTH) {
         const int depth = SLICES > 1 ? min(DEPTH, K - k0) : K;
+#if B_PANELS
+        __global const floatv *columns = (__global const floatv *)b + ((size_t)(g * COLUMN_BLOCKS + n0 / NR) * K + k0) * NV;
+        __global const float *ahead = (__global const float *)(columns + depth * NV);
+#else
         for (int k = k0, count; k < k0 + depth; k += count) {
             count = min(B_K_RUN - k % B_K_RUN, k0 + depth - k);
             pack_run(b, panel + (k - k0) * NV, g, k, count, n0);
         }
+#endif
         for (int m = m0; m < min(m0 + MC, M); m += MR) {
 #if PANEL
             __global const float *rows = a + PANEL_AT(g, m, k0);
@@ -133,7 +157,7 @@ HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *pan
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void matrix(__global const a_element *restrict a, MATRIX_ARGUMENTS) {
-    __local floatv panel[DEPTH * NV];
+    __local floatv panel[B_PANELS ? 1 : DEPTH * NV];
     __local floatv carried[SLICES > 1 ? MC * NV : 1];  // the sums between slices of K
     block(a, MATRIX_NAMES, panel, carried, get_global_id(0));
 }

@@ -1,5 +1,7 @@
 """The host side of packed.cl: which blockings are valid, where to start, and the launches."""
 
+from dataclasses import replace
+
 from cksweep.api import Config, Device, Schedule, ceil_div, round_up
 
 from ..geometry import cpu_vector_width, flat
@@ -51,7 +53,14 @@ def defaults(product: Product, device: Device) -> list[Config]:
 
 def schedule(product: Product, config: Config, device: Device) -> Schedule:
     rows, packed = _rows_per_item(product, config), product.constant_a or config["PACK"]
-    items = product.matrices * ceil_div(product.m, rows) * ceil_div(product.n, config["NV"] * config["VW"])
-    launch = flat("matrix", ["panels" if packed else product.a, *product.operands], items, 1)
-    defines = product.all_defines | {"MC": rows, "NATIVE_VW": device.vector_width}
-    return joined(packing(product, device, config["MR"] if packed else 0), Schedule([launch], defines))
+    width = config["NV"] * config["VW"]
+    blocks = product.matrices * ceil_div(product.n, width)
+    b = "b_panels" if product.constant_b else product.b
+    operands = ["panels" if packed else product.a, b, *product.operands[1:]]
+    launch = flat("matrix", operands, blocks * ceil_div(product.m, rows), 1)
+    defines = {"MC": rows, "NATIVE_VW": device.vector_width, "B_PANELS": product.constant_b}
+    multiply = Schedule([launch], product.all_defines | defines)
+    if product.constant_b:
+        pack_b = flat("pack_b", [product.b, b], blocks, 1)
+        multiply = replace(multiply, scratch={b: blocks * product.k * width}, prepare=[pack_b])
+    return joined(packing(product, device, config["MR"] if packed else 0), multiply)

@@ -7,6 +7,17 @@ from ..phone import mobile
 from ..products.matrix import Product, in_parts, joined
 
 MOST_ROWS = 8
+TINY = 1 << 22  # multiply-adds. Such a product takes no longer than a launch, and so may have more rows
+
+
+def _rows(product: Product) -> int:
+    """Returns TM."""
+    return product.m if product.m <= MOST_ROWS else 4
+
+
+def _has_few_rows(product: Product) -> bool:
+    is_tiny = product.matrices * product.m * product.n * product.k <= TINY
+    return product.m <= (8 * MOST_ROWS if is_tiny else MOST_ROWS)
 
 
 def _along_k(product: Product) -> bool:
@@ -35,11 +46,11 @@ def gpu_vector_width(product: Product, device: Device) -> int:
 class Skinny:
     def valid(self, product: Product, config: Config, device: Device) -> bool:
         return (
-            product.m <= MOST_ROWS
+            _has_few_rows(product)
             and _contiguous(product) % config["VW"] == 0  # whole, aligned vectors
             and (config["SPLIT"] == 1 or config["SPLIT"] * config["LANES"] <= product.k)
             and config["LANES"] * config["COLUMNS"] <= min(1024, group_limit(device))
-            and 4 * config["LANES"] * (product.m * _columns(product, config) + 1) <= device.local_bytes
+            and 4 * config["LANES"] * (_rows(product) * _columns(product, config) + 1) <= device.local_bytes
         )
 
     def defaults(self, product: Product, device: Device) -> list[Config]:
@@ -58,8 +69,12 @@ class Skinny:
         ]
 
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
-        groups = product.matrices * ceil_div(product.n, _columns(product, config))
+        groups = (
+            product.matrices
+            * ceil_div(product.m, _rows(product))
+            * ceil_div(product.n, _columns(product, config))
+        )
         group = config["LANES"] * config["COLUMNS"]
         passes = in_parts(product, device, config["SPLIT"], "skinny", product.a, groups, group)
         in_flight = 2 if device.is_mobile_gpu else 8
-        return joined(passes, Schedule([], hardware(device) | {"IN_FLIGHT": in_flight}))
+        return joined(passes, Schedule([], hardware(device) | {"IN_FLIGHT": in_flight, "TM": _rows(product)}))

@@ -75,6 +75,10 @@ class Jobs:
             and bn < self.columns + 32
         )
 
+    def are_promising(self, device: Device) -> bool:
+        """Splitting K cannot pay once the jobs fill the device several times over."""
+        return (self.config["SPLIT"] == 1 or self.count <= 4 * device.compute_units) and self.are_sensible()
+
     def groups(self, device: Device) -> int:
         return min(self.count, self.config.get("RESIDENT", 1) * device.compute_units)
 
@@ -85,6 +89,7 @@ class Jobs:
         """
         product, size = self.product, self.product.element_bytes
         defines = product.all_defines | {"ELEMENT_BYTES": size, "BK": self.depth, "SWAP": self.swap}
+        defines |= {"PTX": 1, "HALVES_AS_WORDS": 1}
         defines |= {"A_ALONG_K": product.a_runs.along_k, "A_RUN": product.a_runs.vector(size)}
         defines |= {"B_ALONG_K": product.b_runs.along_k, "B_RUN": product.b_runs.vector(size)}
         defines |= {"C_ALONG_M": product.c_along_m, "C_RUN": math.gcd(product.c_run, 16 // product.c_bytes)}
@@ -212,9 +217,10 @@ class Narrow(Persistent):
     def candidates(self, product: Product, device: Device) -> Iterator[Config]:
         for bm, bn, split in itertools.product((64, 128, 192, 256), range(16, 257, 16), SPLITS):
             config = {"BM": bm, "BN": bn, "SPLIT": split, "RESIDENT": 1}
-            next_job = (
-                self.jobs(product, config).count > device.compute_units
-            )  # for the stores to overlap with
+            jobs = self.jobs(product, config)
+            if not jobs.are_promising(device):
+                continue
+            next_job = jobs.count > device.compute_units  # for the stores to overlap with
             config["ASYNC_STORES"] = int(next_job and self.can_store_async(product, config))
             fitting = (s for s in (16, 12, 8, 6, 5, 4, 3) if self.outboxes(product, config | {"STAGES": s}))
             yield config | {"STAGES": next(fitting, 2)}

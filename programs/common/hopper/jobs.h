@@ -21,7 +21,7 @@ typedef float accumulator;
 INLINE float completed(MATRIX_OPERANDS, int g, int m, int n, float sum) {
     float x = SCALED(sum, g, m, n, LOAD);
     if (READS_C) x += beta * LOAD(c, C_AT(g, m, n));
-    return ACTIVATED(x);
+    return ACTIVATED_FLOAT(x);
 }
 #endif
 #include "instructions.h"

@@ -32,3 +32,26 @@
 #else
 #define ACTIVATED(x) (x)
 #endif
+
+// ACTIVATED_FLOAT takes only a float, and ACTIVATE_VECTOR changes a floatv in place. For a result in float16, they use
+// NVIDIA's instruction for tanh, in a third of the time: each gate is (1 + tanh(x R(x^2))) / 2, for GELU by a fit that
+// leaves the result off by under 3e-5.
+#if PTX && CK_FLOAT16 && ACTIVATION >= 3
+INLINE float gated_by_tanh(float x) {
+    const float t = fmin(x * x, 36.0f), halved = fmax(0.5f * x, -12.0f);  // so that -INFINITY gives 0
+    const float gelu = 0.797507878f + t * (3.70056510e-2f - t * 3.51517557e-4f);
+    float rising = x * (ACTIVATION == 3 ? 0.5f : ACTIVATION == 4 ? gelu : 0.797884561f + t * 3.56774081e-2f);
+    asm("tanh.approx.f32 %0, %0;" : "+f"(rising));
+    return halved + halved * rising;
+}
+#define ACTIVATED_FLOAT gated_by_tanh
+#define ACTIVATE_VECTOR(x)                                                                    \
+    {                                                                                         \
+        Lanes each = {x};                                                                     \
+        UNROLL for (int at = 0; at < VW; at++) each.lane[at] = gated_by_tanh(each.lane[at]); \
+        x = each.all;                                                                         \
+    }
+#else
+#define ACTIVATED_FLOAT(x) ACTIVATED(x)
+#define ACTIVATE_VECTOR(x) x = ACTIVATED(x)
+#endif

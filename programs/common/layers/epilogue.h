@@ -23,9 +23,13 @@
 #undef READS_C
 #undef RELU
 #undef ACTIVATED
+#undef ACTIVATED_FLOAT
+#undef ACTIVATE_VECTOR
 #define READS_C 0
 #define RELU 0
 #define ACTIVATED(x) (x)
+#define ACTIVATED_FLOAT(x) (x)
+#define ACTIVATE_VECTOR(x)
 
 #define EPILOGUE_PLACE(at, lane) (uint)(at) / EPILOGUE_ROW, (uint)(at) % EPILOGUE_ROW + (lane) EPILOGUE_NAMES
 #define OUTPUT(c, at, x) epilogue1(x, c, EPILOGUE_PLACE(at, 0))

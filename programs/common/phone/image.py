@@ -48,10 +48,10 @@ class Images:
         blocks = ceil_div(product.n, config["TN"]), product.matrices * ceil_div(product.m, config["TM"])
         multiply = Launch("matrix", [*images, *product.operands], [*map(round_up, blocks, group)], group)
         defines = {"HALF_SUMS": self.half_sums, "B_WIDTH": product.b_image[0], "B_HEIGHT": product.b_image[1]}
-        ahead, timed = ([pack_a], []) if product.constant_a else ([], [pack_a])
-        return Schedule(
-            [*timed, pack_b, multiply], product.all_defines | defines, prepare=ahead, images=images
-        )
+        packs = [(pack_a, product.constant_a), (pack_b, product.constant_b)]
+        ahead = [pack for pack, is_constant in packs if is_constant]
+        timed = [pack for pack, is_constant in packs if not is_constant]
+        return Schedule([*timed, multiply], product.all_defines | defines, prepare=ahead, images=images)
 
 
 FLOAT, HALF = Images(half_sums=False), Images(half_sums=True)

@@ -48,8 +48,8 @@ class Product:
     relu: bool = False
     constant_a: bool = False  # weights, which are packed ahead
     more: tuple[Argument, ...] = ()  # MORE_PARAMETERS
+    constant_b: bool = False  # as constant_a
     # Only the cores for Hopper read the rest.
-    constant_b: bool = False
     a_runs: Runs = SCATTERED
     b_runs: Runs = SCATTERED
     c_along_m: bool = False

@@ -55,10 +55,10 @@ class GeneratedEpilogue(NamedTuple):
 
 
 def post_operations(shape: Shape, residual: Formula | None) -> Formula:
-    """Returns what a problem makes of its biased and scaled sums. ACTIVATED is the program's own macro."""
+    """Returns what a problem makes of its biased and scaled sums. The macro is activation.h's."""
     sums = Formula(shape, "float32", lambda body, at: "sum")
     added = formulas.mapped("{0} + {1}", sums, residual) if residual else sums
-    return formulas.mapped("ACTIVATED({0})", added)
+    return formulas.mapped("ACTIVATED_FLOAT({0})", added)
 
 
 class _EpilogueBody(Body):

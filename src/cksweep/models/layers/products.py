@@ -168,6 +168,16 @@ def convolution(op: Operands) -> Iterator[Entry]:
     yield _typed(entry, op)
 
 
+def convolution_or_product(op: Operands) -> Entry:
+    """Returns a Conv's entry. That of a single pixel is for `ip`, which has kernels for few rows."""
+    (entry,) = convolution(op)
+    x, w, y = op.shape(0), op.shape(1), op.output_shape()
+    is_one_pixel = {*x[2:], *w[2:], *y[2:]} == {1} and not any(op.attributes.get("pads", ()))
+    if is_one_pixel and x[1] == w[1] and not entry.unsupported:
+        return _typed(entries.inner_product(x[0], x[1], w[0], _has_bias(op)), op)
+    return entry
+
+
 def transposed_convolution(op: Operands) -> Iterator[Entry]:
     """Yields the entry for ConvTranspose."""
     x = op.shape(0)

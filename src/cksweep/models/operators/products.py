@@ -50,9 +50,10 @@ def _as_image(shape: Shape) -> Shape:
 
 @operator("Conv", f"{WINDOW} group", kind="program")
 def _convolution(op: Op) -> Formula:
-    (entry,) = layers.convolution(op)
+    entry = layers.convolution_or_product(op)
     op.builder.require(entry)
-    layout, shape = op.builder.target.layout, _as_image(op.output_shape())
+    layout = op.builder.target.layout if entry.program == "conv" else PLAIN
+    shape = _as_image(op.output_shape())
     if layout != PLAIN:
         entry.inputs["layout"] = layout
     operands = {"x": op.builder.buffer(reshaped(op.x, _as_image(op.x.shape)), layout)}
