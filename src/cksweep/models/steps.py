@@ -62,6 +62,7 @@ class GraphStep:
     hook: Hook | None = None  # if the program takes an epilogue
     epilogue: GeneratedEpilogue | None = None  # if it has been given one
     residual: Buffer | None = None  # if that epilogue only adds this, as the problem would add its old output
+    members: tuple["GraphStep", ...] = ()  # if it is several generated kernels that may share a launch
 
     def without_epilogue(self) -> "GraphStep":
         """Returns a layer's step as it was tuned."""
@@ -81,6 +82,7 @@ class Steps:
     """What runs a model on one kind of device."""
 
     steps: list[GraphStep] = field(default_factory=list)
+    prepared: list[GraphStep] = field(default_factory=list)  # they read only constants, so they run once
     inputs: dict[str, Buffer] = field(default_factory=dict)
     outputs: dict[str, Buffer] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the outputs
@@ -109,8 +111,13 @@ class Steps:
         return [step.entry for step in self.steps if step.entry]
 
     @property
+    def single_steps(self) -> list[GraphStep]:
+        """Lists the prepared steps and then the others, with the members of a step in its place."""
+        return [each for step in (*self.prepared, *self.steps) for each in step.members or [step]]
+
+    @property
     def buffers(self) -> list[Buffer]:
-        return [*dict.fromkeys(buffer for step in self.steps for buffer in step.buffers.values())]
+        return [*dict.fromkeys(buffer for step in self.single_steps for buffer in step.buffers.values())]
 
     @cached_property
     def inputs_and_outputs(self) -> list[Buffer]:
@@ -126,7 +133,7 @@ class Steps:
                     (code := step.kernel or step.epilogue) and code.source,
                     [*map(numbers.get, step.buffers.values())],
                 ]
-                for step in self.steps
+                for step in self.single_steps
             ]
         )
 
