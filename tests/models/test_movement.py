@@ -114,6 +114,24 @@ def test_products_of_one_input_are_joined_only_for_readers_that_take_columns():
     assert kinds(three_products("y = Mul(k, v)")[0]).count("ip") == 2
 
 
+def packed_products():
+    rng, inputs = np.random.default_rng(0), {"x": floats(1, 5, 48)}
+    nodes, constants = "", {"bias": floats(8)}
+    for name, width in (("q", 8), ("k", 4), ("v", 4)):
+        operands = f"x, w{name}, s{name}, z{name}" + ', "", bias' * (name == "q")
+        nodes += f"{name} = com.microsoft.MatMulNBits<K = 48, N = {width}, block_size = 16>({operands}) "
+        constants[f"w{name}"] = rng.integers(0, 256, (width, 3, 8), np.uint8)
+        constants[f"s{name}"] = floats(width, 3, seed=len(nodes)) / 30
+        constants[f"z{name}"] = rng.integers(0, 256, (width, 2), np.uint8)
+    nodes += "y = Attention<q_num_heads = 2, kv_num_heads = 1>(q, k, v)"
+    return parsed(nodes, inputs, 23, **constants), inputs
+
+
+def test_products_by_packed_weights_are_joined_too(oclgrind):
+    assert kinds(packed_products()[0]).count("qgemm") == 1
+    agreeing([packed_products()], oclgrind, limit=1e-5)
+
+
 def reordered_result(order):
     inputs = {name: floats(2, 3, 5, 4, seed=seed) for seed, name in enumerate("qkv")}
     return parsed(f"mixed = Attention(q, k, v) y = Transpose<perm = {order}>(mixed)", inputs, 23), inputs

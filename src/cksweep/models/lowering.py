@@ -31,6 +31,7 @@ from cksweep.problems.limits import MAX_ELEMENTS
 
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes had other rules
 MOST_WORK = 100  # operations for one element, above which a tensor is stored
+LITTLE_WORK = 32  # up to which an output is computed again, rather than copied
 
 
 class Lowering(NamedTuple):
@@ -142,7 +143,10 @@ class _Walk:
         """Stores a node's result if that is called for, and notes which step's buffer holds it."""
         builder = self._builder
         if tensor.is_graph_output():
-            formula = self._give_out(tensor.label, formula)
+            given_out = self._give_out(tensor.label, formula)
+            # A program that takes it in another type gets a kernel that can share a launch with the output's.
+            is_converted = tensor.storage.is_for_program and builder.dtype(formula.dtype) != formula.dtype
+            formula = formula if is_converted and 0 < formula.work <= LITTLE_WORK else given_out
         elif tensor.storage.is_shared or formula.work > MOST_WORK or self._stores_all:
             dtype = builder.dtype(formula.dtype) if tensor.storage.is_for_program else formula.dtype
             formula = builder.materialise(formula, tensor.layout, dtype)

@@ -21,8 +21,6 @@ NORMS = {
 # What attention's operators may do besides: the attribute that asks for it, and what it is.
 EXTRAS = {
     "do_rotary": "rotary embedding",
-    "softcap": "soft cap on the scores",
-    "local_window_size": "sliding window",
     "sliding_window_cache": "sliding cache",
     "smooth_softmax": "smooth softmax",
 }
@@ -100,6 +98,13 @@ def _attend(
         causal, mask = False, True
     fused = entries.attention(queries, key_heads, length, causal=causal, mask=mask, cache=op.has(past_at))
     fused.inputs["scale"] = entries.as_written(op.attributes.get("scale", 0.0))
+    if (cap := op.attributes.get("softcap", 0)) > 0:
+        fused.inputs["softcap"] = entries.as_written(cap)
+    if 0 < (window := op.number("local_window_size", 0)) < length:
+        if causal:
+            fused.inputs["window"] = window
+        else:
+            fused.remark("its sliding window does not run")
     for attribute, what in EXTRAS.items():
         if op.attributes.get(attribute, 0) > 0:
             fused.remark(f"its {what} does not run")

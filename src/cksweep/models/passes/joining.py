@@ -1,5 +1,6 @@
 """Makes one product of those that share their input, such as the three before attention."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from cksweep.models.passes.matching import require, rewrite_each
 from cksweep.models.passes.placing import fits_float16
 from cksweep.models.passes.views import RESHAPES, add_columns, add_reshape
 
-PRODUCTS = ("Gemm", "MatMul")
+PACKED = "MatMulNBits"  # whose weights, scales and zero points each have a row for each column
+PRODUCTS = ("Gemm", "MatMul", PACKED)
 READ_IN_PLACE = ("Attention", "GroupQueryAttention", "RotaryEmbedding", "cksweep.Attention")
 MOST_ELEMENTS = 1 << 26  # of the joined weights, and of their result
 
@@ -43,20 +45,31 @@ class Projection(NamedTuple):
         return self.product.reads[0].known_sizes[-1]
 
     @property
+    def weights(self) -> list[GraphTensor]:
+        operands = self.product.operands[1 : 4 if self.product.operator == PACKED else 2]
+        return [each for each in operands if each is not None]
+
+    @property
     def biases(self) -> list[GraphTensor]:
-        return self.product.reads[2:] + ([self.sum.other_than(self.product.result)] if self.sum else [])
+        return self.product.reads[1 + len(self.weights) :] + (
+            [self.sum.other_than(self.product.result)] if self.sum else []
+        )
 
 
 def projection_at(product: Node) -> Projection:
     """Returns the projection that starts at one of PRODUCTS, or raises `Mismatch`."""
     op = Operands(product)
-    require(is_fully_connected(op) and not op.number("transA", 0) and product.result.count)
+    if product.operator == PACKED:
+        require(op.has(2) and not op.has(4) and all(each.load for each in product.reads[1:]))
+    else:
+        require(is_fully_connected(op) and not op.number("transA", 0))
+    require(product.result.count)
     total = product.result.read_only_by("Add")
-    bias = total.other_than(product.result) if total else None
-    is_bias = total and bias and bias.load and total.result.sizes == product.result.sizes
-    return Projection(
-        product, total if is_bias and bias and bias.count == max((1, *bias.known_sizes[-1:])) else None
-    )
+    if total and total.result.sizes == product.result.sizes:
+        bias = total.other_than(product.result)
+        if bias.load and bias.count == math.prod(bias.known_sizes[-1:]):
+            return Projection(product, total)
+    return Projection(product, None)
 
 
 def join_products(graph: Graph, *, halves: bool) -> None:
@@ -70,7 +83,10 @@ def join_products(graph: Graph, *, halves: bool) -> None:
         x = product.reads[0]
         while node := x.written_by(*RESHAPES):
             x = node.reads[0]
-        alike[x, own.channels, product.operator, op.number("transB", 0)].append(own)
+        require(all(each.count in (1, own.width) for each in own.biases))
+        columns = [(each.count / own.width, each.element) for each in own.weights]
+        settings = sorted((name, str(value)) for name, value in product.settings.items() if name != "N")
+        alike[x, own.channels, product.operator, *columns, *settings].append(own)
 
     rewrite_each(graph, PRODUCTS, note)
     for projections in alike.values():
@@ -113,15 +129,22 @@ def _value(constant: GraphTensor) -> Array:
     return constant.load()
 
 
-def _join(graph: Graph, group: Sequence[Projection]) -> None:
-    first, element = group[0].product, group[0].result.element
-    width, is_transposed = sum(each.width for each in group), bool(first.settings.get("transB"))
-    parts = [each.product.reads[1] for each in group]
-    biases = [(each.biases, each.width) for each in group]
-    shape, weights_shape = (*first.result.known_sizes[:-1], width), (group[0].channels, width)
+def _side_by_side(product: Node, parts: Sequence[GraphTensor]) -> GraphTensor:
+    """Returns the constant that has these weights for each column of the joined products in turn."""
+    is_packed = product.operator == PACKED
+    axis = 0 if is_packed or product.settings.get("transB") else 1
+    shape = [1] if is_packed else [*parts[0].known_sizes]
+    shape[axis] = sum(each.count if is_packed else each.known_sizes[axis] for each in parts)
 
-    def load_weights() -> Array:
-        return np.concatenate([*map(_value, parts)], axis=0 if is_transposed else 1)
+    def load() -> Array:
+        return np.concatenate([*map(_value, parts)], axis=None if is_packed else axis)
+
+    return GraphTensor("", tuple(shape), parts[0].element, load)
+
+
+def _join(graph: Graph, group: Sequence[Projection]) -> None:
+    first, element, width = group[0].product, group[0].result.element, sum(each.width for each in group)
+    biases = [(each.biases, each.width) for each in group]
 
     def load_bias() -> Array:
         sums = [
@@ -129,9 +152,11 @@ def _join(graph: Graph, group: Sequence[Projection]) -> None:
         ]
         return np.concatenate(sums)
 
-    weights = GraphTensor("", weights_shape[::-1] if is_transposed else weights_shape, element, load_weights)
+    weights = [_side_by_side(first, parts) for parts in zip(*(each.weights for each in group), strict=True)]
+    shape = (*first.result.known_sizes[:-1], width)
     joined = GraphTensor("", shape, element)
-    product = graph.add(first, first.operator, [first.reads[0], weights], joined, **first.settings)
+    settings = {name: width if name == "N" else value for name, value in first.settings.items()}
+    product = graph.add(first, first.operator, [first.reads[0], *weights], joined, **settings)
     product.origin = first.origin
     product.fused = [node.origin.title or node.origin.kind for each in group for node in each.nodes][1:]
     if any(each.biases for each in group):
