@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 from pydantic import InstanceOf
 
-from cksweep.api import Launch, round_up
+from cksweep.api import Launch
 from cksweep.devices.device import Device
 from cksweep.executable.executable import Allocation, Executable, Role
 from cksweep.executable.launches import Dispatch, buffers_of
 from cksweep.executable.on_worker import Weights
 from cksweep.models.codegen.kernels import FAULT, Buffer
+from cksweep.models.codegen.writing import Written, program_source, written_for
 from cksweep.models.memory import shared
 from cksweep.models.steps import GraphStep, Steps
 from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.recipe import Recipe
-
-GROUP = 128  # of a generated kernel, on any device but a CPU
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,12 @@ class _Part(NamedTuple):
 
 def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) -> Assembly:
     """Makes the executable. All the generated kernels are one program, in which equal ones are one kernel."""
-    sources = dict.fromkeys(step.kernel.source for step in steps.steps if step.kernel)
-    kernels = {source: f"generated_{number}" for number, source in enumerate(sources)}
-    generated = Build("\n".join(f"__kernel void {name}{source}" for source, name in kernels.items()), "")
+    distinct = {step.kernel.source: step.kernel for step in steps.steps if step.kernel}
+    written = {source: written_for(kernel, device) for source, kernel in distinct.items()}
+    kernels = {kernel: f"generated_{number}" for number, kernel in enumerate(dict.fromkeys(written.values()))}
+    generated = Build(program_source(kernels, device), "")
     parts = [
-        _tuned(step, recipes[step]) if step.entry else _generated(step, kernels, device)
+        _generated(step, written[step.kernel.source], kernels) if step.kernel else _tuned(step, recipes[step])
         for step in steps.steps
     ]
 
@@ -148,10 +148,6 @@ def _tuned(step: GraphStep, recipe: Recipe) -> _Part:
     return _Part(build, prepare, launches, step.buffers | scratch, images)
 
 
-def _generated(step: GraphStep, kernels: Mapping[str, str], device: Device) -> _Part:
-    assert step.kernel
-    group = 1 if device.type == "cpu" else min(GROUP, device.max_group_size, device.max_group_shape[0])
-    launch = Launch(
-        kernels[step.kernel.source], [*step.buffers], [round_up(step.kernel.items, group)], [group]
-    )
+def _generated(step: GraphStep, kernel: Written, names: Mapping[Written, str]) -> _Part:
+    launch = Launch(names[kernel], [*step.buffers], [kernel.items], [kernel.group])
     return _Part(None, [], [launch], step.buffers, {})

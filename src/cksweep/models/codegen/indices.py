@@ -3,6 +3,7 @@
 They simplify themselves, so that reshapes and transposes which undo each other need no kernel.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ class Atom:
     most: int
     quotient_of: "tuple[Index, int] | None" = field(default=None, compare=False)
     divided: frozenset[str] = field(default=frozenset(), compare=False)  # the variables in its dividend
+    remainder_of: "tuple[Index, int] | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Index:
     @property
     def most(self) -> int:
         return self.offset + sum(max(0, factor * atom.most) for atom, factor in self.terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """Returns the atom that it is, if it is no more than one."""
+        return self.terms[0][0] if len(self.terms) == 1 and (self.terms[0][1], self.offset) == (1, 0) else None
 
     @property
     def divided(self) -> frozenset[str]:
@@ -67,8 +74,14 @@ class Index:
             whole, rest = Index(), self
         if rest.most < divisor:
             return whole, rest
-        quotient = Atom(f"(({rest}) / {divisor})", rest.most // divisor, (rest, divisor), rest.variables)
-        return whole + Index(((quotient, 1),)), Index(((_remainder(rest, divisor), 1),))
+        coarse, unit, fine = rest.in_units(divisor)
+        if unit > 1:
+            above, below = divmod(coarse, divisor // unit)
+            return whole + above, below * unit + fine
+        if (inner := rest.atom and rest.atom.remainder_of) and inner[1] % divisor == 0:
+            above, below = divmod(inner[0], divisor)
+            return whole + above % (inner[1] // divisor), below
+        return whole + Index(((_quotient(rest, divisor), 1),)), Index(((_remainder(rest, divisor), 1),))
 
     def __floordiv__(self, divisor: int) -> "Index":
         return divmod(self, divisor)[0]
@@ -76,28 +89,53 @@ class Index:
     def __mod__(self, divisor: int) -> "Index":
         return divmod(self, divisor)[1]
 
+    def in_units(self, size: int) -> "tuple[Index, int, Index]":
+        """Writes it as coarse * unit + fine, with the largest unit that divides `size` and exceeds fine.
+
+        Only the coarse part then matters to a division by `size`, or to a comparison with it.
+        """
+        unit, units = size, []
+        for factor in sorted((abs(factor) for _, factor in self.terms), reverse=True):
+            unit = math.gcd(unit, factor)
+            units.append(unit)
+        for unit in units:
+            fine = Index(tuple(term for term in self.terms if term[1] % unit), self.offset % unit)
+            if fine.least >= 0 and fine.most < unit:
+                multiples = tuple((atom, factor // unit) for atom, factor in self.terms if factor % unit == 0)
+                return Index(multiples, self.offset // unit), unit, fine
+        return self, 1, Index()
+
     def outside(self, size: int) -> list[str]:
         """Returns the C conditions under which it lies outside an axis, but none that can never hold."""
-        conditions = {f"{self} < 0": self.least < 0, f"{self} >= {size}": self.most >= size}
+        coarse, unit, _ = self.in_units(size)
+        conditions = {f"{coarse} < 0": self.least < 0, f"{coarse} >= {size // unit}": self.most >= size}
         return [condition for condition, may_hold in conditions.items() if may_hold]
 
 
 Place = tuple[Index, ...]  # an index for each axis
 
 
+def _quotient(index: Index, divisor: int) -> Atom:
+    if inner := index.atom and index.atom.quotient_of:
+        index, divisor = inner[0], inner[1] * divisor
+    return Atom(f"(({index}) / {divisor})", index.most // divisor, (index, divisor), index.variables)
+
+
 def _remainder(index: Index, divisor: int) -> Atom:
-    return Atom(f"(({index}) % {divisor})", divisor - 1, divided=index.variables)
+    return Atom(f"(({index}) % {divisor})", divisor - 1, None, index.variables, (index, divisor))
 
 
 def _joined(factors: Mapping[Atom, int], offset: int) -> Index:
-    """Makes an index of these terms, in which d * (x / d) + x % d is x again."""
+    """Makes an index of these terms. In it d * (x / d) + x % d is x, and d * (x / d % e) + x % d is x % de."""
     for atom, factor in factors.items():
-        if atom.quotient_of and factor:
-            dividend, divisor = atom.quotient_of
-            remainder = _remainder(dividend, divisor)
-            if factors.get(remainder, 0) * divisor == factor:
-                others = {each: own for each, own in factors.items() if each not in (atom, remainder)}
-                return _joined(others, offset) + dividend * factors[remainder]
+        if not (atom.remainder_of and factor):
+            continue
+        dividend, divisor = atom.remainder_of
+        for upper in (each for each, own in factors.items() if own == factor * divisor):
+            digits, wrap = upper.remainder_of or (Index(((upper, 1),)), 0)
+            if digits.atom == _quotient(dividend, divisor):
+                others = {each: own for each, own in factors.items() if each not in (atom, upper)}
+                return _joined(others, offset) + (dividend % (divisor * wrap) if wrap else dividend) * factor
     terms = ((atom, factor) for atom, factor in factors.items() if factor)
     return Index(tuple(sorted(terms, key=lambda term: term[0].text)), offset)
 

@@ -3,16 +3,20 @@
 So a chain of operators is a chain of calls, and only the tensor at its end is ever stored.
 """
 
+import itertools
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cksweep.api import Array
+from cksweep.files import content_digest, digest
 from cksweep.models.codegen.indices import Index, Place, unflattened, variable
 
 Shape = tuple[int, ...]
@@ -30,10 +34,7 @@ C_TYPES = {
     "int64": "long",
     "uint64": "ulong",
 }
-RUN_WORK = 32768  # operations in one work-item's loop on a CPU
-SHORTEST_RUN = 16
-MOST_UNROLLED = 4  # turns of a loop. Only a run with no loop left inside it is vectorised
-RUN_INDEX = "i"
+MOST_UNROLLED = 4  # turns of a loop
 
 
 @dataclass(eq=False)
@@ -84,37 +85,58 @@ def literal(value: float, dtype: str) -> str:
     return {"inf": "INFINITY", "-inf": "(-INFINITY)", "nan": "NAN"}.get(text, f"({text}f)")
 
 
+class Fold(NamedTuple):
+    """A loop that combines terms in any order, so that work-items may share it."""
+
+    length: int
+    dtype: str
+    step: str  # a C expression of two partial results, {0} and {1}
+    initial: str
+    run: int = 1  # so many terms in a row are neighbours in memory
+
+
 class Body:
-    """A kernel's statements. Whatever has been computed in the enclosing blocks is not computed again."""
+    """A kernel's statements. Whatever has been computed in the enclosing blocks is not computed again.
+
+    Declare variables only by `variable` and `let`, and leave no `loop` by `break`, since a body may compute
+    several elements side by side. A `block` may hold any C.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.buffers: dict[Buffer, str] = {}  # those that it reads, with their parameters' names
         self.loads: dict[str, tuple[Buffer, Index]] = {}  # where each loaded variable came from
         self.nodes: dict[str, str] = {}  # the operator of each node that it computes, in order
-        self.divided: set[str] = set()  # the variables of which its indices take a quotient or a remainder
+        self.folds: list[Fold] = []  # those outside any block
+        self._names = (f"v{number}" for number in itertools.count())
         self._known: ChainMap[object, str] = ChainMap()
 
     def line(self, text: str) -> None:
+        self._write(text)
+
+    def _write(self, text: str) -> None:
         self.lines.append("    " * len(self._known.maps) + text)
 
     def variable(self, dtype: str, initial: str) -> str:
         """Declares a variable, and returns its name."""
-        name = f"v{len(self.lines)}"
-        self.line(f"{C_TYPES[dtype]} {name} = {initial};")
+        name = next(self._names)
+        self._write(f"{C_TYPES[dtype]} {name} = {initial};")
         return name
+
+    def _unchanging(self, dtype: str, expression: str) -> str:
+        """Declares a variable that nothing assigns to."""
+        return self.variable(dtype, expression)
 
     def let(self, dtype: str, expression: str) -> str:
         """Returns a variable that holds the expression's value."""
         key = C_TYPES[dtype], expression
         if key not in self._known:
-            name = self._known[key] = self.variable(dtype, expression)
+            name = self._known[key] = self._unchanging(dtype, expression)
             self._known[C_TYPES[dtype], name] = name
         return self._known[key]
 
     def text(self, index: Index) -> str:
         """Returns the C expression of an index that the kernel uses."""
-        self.divided |= index.divided
         return str(index)
 
     def index(self, expression: str, size: int) -> Index:
@@ -123,15 +145,18 @@ class Body:
 
     def inside(self, index: Index, size: int) -> Index:
         """Returns the index for use where a condition has shown it to lie on an axis of this size."""
-        return self.index(self.text(index), size) if index.outside(size) else index
+        if not index.outside(size):
+            return index
+        coarse, unit, fine = index.in_units(size)
+        return self.index(self.text(coarse), size // unit) * unit + fine
 
     def clamped(self, index: Index, size: int) -> Index:
         """Returns the nearest index on an axis of this size."""
         if not index.outside(size):
             return index
         own = self.text(index)
-        low = f"({own} < 0 ? 0 : {own})" if index.least < 0 else own
-        return self.index(f"{own} >= {size} ? {size - 1} : {low}" if index.most >= size else low, size)
+        low = f"max({own}, 0)" if index.least < 0 else own
+        return self.index(f"min({low}, {size - 1})" if index.most >= size else low, size)
 
     def read(self, tensor: Formula, place: Sequence[Index]) -> str:
         """Returns a variable that holds one of the tensor's elements."""
@@ -180,19 +205,33 @@ class Body:
     def loop(self, count: int) -> Iterator[Index]:
         if count <= MOST_UNROLLED:
             self.line("#pragma unroll")
-        name = f"v{len(self.lines)}"
+        name = next(self._names)
         with self.block(f"for (int {name} = 0; {name} < {count}; {name}++)"):
             yield variable(name, count)
 
+    def fold(self, fold: Fold, term: Callable[[Index], str]) -> str:
+        """Returns a variable that holds the combination of `term` at every index below the fold's length."""
+        if len(self._known.maps) == 1:
+            self.folds.append(fold)
+        total = self.variable(fold.dtype, fold.initial)
+        with self.loop(fold.length) as index:
+            self.line(f"{total} = {fold.step.format(total, term(index))};")
+        return total
+
 
 class Generated(NamedTuple):
-    """A kernel that stores a tensor. Its parameters are the buffers that it reads, and then the result."""
+    """A kernel that stores a tensor. Its parameters are the buffers that it reads, and then the result.
 
-    source: str  # from the parameters on, so that equal kernels have equal sources
+    How its work is shared among work-items is left to a `Schedule`, which depends on the device.
+    """
+
+    source: str  # the statements for one element, so that equal kernels have equal sources
     reads: list[Buffer]
-    items: int
     nodes: dict[str, str]
-    divides_its_run: bool  # an index takes a quotient or a remainder of the place in the run, which is slow
+    tensor: Formula
+    dtype: str  # of the result
+    folds: list[Fold]
+    in_runs: bool  # whether it is for a CPU, whose work-items take long runs of elements
 
 
 def buffer_holding(tensor: Formula) -> Buffer | None:
@@ -204,44 +243,16 @@ def buffer_holding(tensor: Formula) -> Buffer | None:
 
 
 def generate(tensor: Formula, dtype: str, *, in_runs: bool) -> Generated:
-    """Writes the kernel that stores a tensor as `dtype`.
-
-    A work-item takes one element, or with `in_runs` a run of them, which a CPU's compiler can vectorise.
-    """
-    for run in _runs(tensor) if in_runs else [1]:
-        kernel = _kernel(tensor, dtype, run)
-        if not kernel.divides_its_run:
-            break
-    return kernel
+    """Returns the kernel that stores a tensor as `dtype`."""
+    body = Body()
+    value = body.read(tensor, unflattened(variable("id", tensor.size), tensor.shape))
+    types = [buffer.dtype for buffer in body.buffers]
+    heading = f"// {tensor.size} of {dtype} from {types}, {in_runs=}, by the generator {_own_digest()}"
+    source = "\n".join([heading, *map(str, body.folds), *body.lines, value])
+    return Generated(source, [*body.buffers], body.nodes, tensor, dtype, body.folds, in_runs)
 
 
-def _runs(tensor: Formula) -> list[int]:
-    """Lists the lengths of run to try, longest first: whole trailing axes, or else part of the last."""
-    longest = RUN_WORK // max(tensor.work, 8) or 1
-    sizes = [size for size in tensor.shape if size > 1] or [1]
-    whole = [math.prod(sizes[first:]) for first in range(len(sizes))]
-    part = max(run for run in range(1, longest + 1) if sizes[-1] % run == 0)
-    return [run for run in whole if run <= longest] or [
-        part if part >= min(SHORTEST_RUN, longest) else sizes[-1]
-    ]
-
-
-def _kernel(tensor: Formula, dtype: str, run: int) -> Generated:
-    body, items = Body(), tensor.size // run
-    body.line("const int group = get_global_id(0);")
-    body.line(f"if (group >= {items}) return;")
-    flat = variable("group", items) * run + variable(RUN_INDEX, run)
-    with body.block(f"for (int {RUN_INDEX} = 0; {RUN_INDEX} < {run}; {RUN_INDEX}++)"):
-        value = body.read(tensor, unflattened(flat, tensor.shape))
-        body.line(f"vstore_half({value}, {flat}, y);" if dtype == "float16" else f"y[{flat}] = {value};")
-    parameters = [
-        f"__global {'' if each is FAULT else 'const '}{_stored(each.dtype)} *restrict {name}"
-        for each, name in body.buffers.items()
-    ]
-    parameters.append(f"__global {_stored(dtype)} *restrict y")
-    source = "\n".join([f"({', '.join(parameters)}) {{", *body.lines, "}\n"])
-    return Generated(source, [*body.buffers], items, body.nodes, RUN_INDEX in body.divided)
-
-
-def _stored(dtype: str) -> str:
-    return "half" if dtype == "float16" else C_TYPES[dtype]
+@cache
+def _own_digest() -> str:
+    """Digests the generator, so that no model's result outlives the kernels that it was measured with."""
+    return digest([content_digest(file) for file in sorted(Path(__file__).parent.glob("[a-z]*.*"))])

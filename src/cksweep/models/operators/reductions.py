@@ -5,61 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cksweep.api import ceil_div
 from cksweep.formats.entries import axis_of
-from cksweep.models.codegen.formulas import (
-    broadcast,
-    folded,
-    mapped,
-    number,
-    padded,
-    positions,
-    reshaped,
-    transposed,
-    view,
-)
-from cksweep.models.codegen.kernels import Formula, literal
+from cksweep.models.codegen.formulas import folded, mapped, number, positions, reshaped, view
+from cksweep.models.codegen.kernels import Formula
 from cksweep.models.operators.elementwise import LARGER, SMALLER, along_channels, is_float
+from cksweep.models.operators.folds import SUM, moments, packed, reduced, unpacked
 from cksweep.models.operators.node import Op, operator
-from cksweep.models.steps import Builder
 
-LONGEST_FOLD = 1024  # a longer one is done in parts, which more work-items share and which round less
-PART = 256
-SUM = "{0} + {1}"
-
-
-def neutral(step: str, dtype: str) -> float:
-    """Returns the value that a fold starts from."""
-    if step not in (LARGER, SMALLER):
-        return int(step != SUM)
-    if dtype == "bool":
-        return step == SMALLER
-    least, most = (
-        (-math.inf, math.inf) if dtype.startswith("float") else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return least if step == LARGER else most
-
-
-def reduced(builder: Builder, x: Formula, axes: Sequence[int], step: str = SUM) -> Formula:
-    """Folds these axes, each of which keeps a size of 1."""
-    others = [axis for axis in range(len(x.shape)) if axis not in axes]
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    outer, length = [x.shape[axis] for axis in others], math.prod(x.shape[axis] for axis in axes)
-    x = transposed(x, [*others, *sorted(axes)])
-    start = neutral(step, x.dtype)
-    if not length:
-        return broadcast(number(start, x.dtype), shape)
-    while length > LONGEST_FOLD:
-        parts = ceil_div(length, PART)
-        rows = padded(
-            reshaped(x, (*outer, length)),
-            [0] * (len(outer) + 1),
-            (*outer, parts * PART),
-            number(start, x.dtype),
-        )
-        sums = folded(reshaped(rows, (*outer, parts, PART)), 1, step, literal(start, x.dtype))
-        x, length = builder.materialise(sums, dtype="float32" if is_float(x) else ""), parts
-    return reshaped(folded(x, len(x.shape) - len(outer), step, literal(start, x.dtype)), shape)
+MOST_REPEATED = 8  # operations for an element that a norm does in each pass, rather than store their result
 
 
 def mean(op: Op, x: Formula, axes: Sequence[int]) -> Formula:
@@ -139,10 +92,13 @@ def _cumulative_sum(op: Op) -> Formula:
 
 def standardised(op: Op, x: Formula, axes: Sequence[int], *, centred: bool = True) -> list[Formula]:
     """Returns x with a variance of 1 along the axes, its mean, and the factor that took it there."""
-    x, epsilon = op.builder.materialise(x), number(op.attributes.get("epsilon", 1e-5))
-    centre = op.builder.materialise(mean(op, x, axes), dtype="float32") if centred else number(0)
-    variance = mean(op, mapped("({0} - {1}) * ({0} - {1})", x, centre), axes)
-    factor = op.builder.materialise(mapped("1 / sqrt({0} + {1})", variance, epsilon), dtype="float32")
+    builder, epsilon = op.builder, number(op.attributes.get("epsilon", 1e-5))
+    x = builder.materialise(x) if x.work > MOST_REPEATED else x
+    centre, variance = (
+        moments(builder, x, axes) if centred else (number(0), mean(op, mapped("{0} * {0}", x), axes))
+    )
+    factor = mapped("1 / sqrt({0} + {1})", variance, epsilon)
+    centre, factor = unpacked(builder.materialise(packed(centre, factor)))
     return [mapped("({0} - {1}) * {2}", x, centre, factor), centre, factor]
 
 

@@ -22,8 +22,8 @@ from cksweep.models.codegen.formulas import (
 from cksweep.models.codegen.indices import Place
 from cksweep.models.codegen.kernels import Body, Formula, literal
 from cksweep.models.operators.elementwise import LARGER, SMALLER
+from cksweep.models.operators.folds import SUM, neutral
 from cksweep.models.operators.node import Op, operator
-from cksweep.models.operators.reductions import SUM, neutral
 from cksweep.models.steps import Unsupported, require_short_table
 
 WINDOW = "auto_pad dilations kernel_shape pads strides"  # the attributes of one that slides

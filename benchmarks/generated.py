@@ -1,0 +1,133 @@
+"""The bandwidth of generated kernels, as a share of a device copy's.
+
+Each case is a small ONNX model, checked against onnxruntime. Its rate is the bytes of its inputs and outputs
+over the sum of its kernels' times by events. The copy is a plain kernel of 16 bytes a work-item, which moves
+as many bytes.
+"""
+
+import argparse
+import json
+import math
+import statistics
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper, parser
+
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.client import Call
+from cksweep.devices.device import matching
+from cksweep.devices.discovery import discover
+from cksweep.inference.answers import LIMITS, error_of
+from cksweep.inference.assembly import assemble
+from cksweep.inference.loaded import LoadedModel
+from cksweep.models.importers.onnx.importer import model_of
+from cksweep.models.lowering import lower
+from cksweep.models.steps import Target
+from cksweep.problems.network import Reading
+from cksweep.tuning.running.workers import Workers
+
+ROUNDS = 15
+COPY = """__kernel void copy(__global const uint4 *restrict x, __global uint4 *restrict y) {
+    for (int i = 0; i < RUN; i++) y[get_global_id(0) * RUN + i] = x[get_global_id(0) * RUN + i];
+}"""
+SILU = "s = Sigmoid(n) y = Mul(n, s)"
+GROUP_NORM = "n = GroupNormalization<num_groups = 32>({}, scale, scale)"
+# Each case has its nodes, and the shape of x after its first axis, which makes up the size.
+CASES = {
+    "sum": ("y = Add(x, other)", (1024,)),
+    "gate": ("n = Mul(x, row) " + SILU, (64, 256)),
+    "gelu": ("n = Add(x, row) y = Gelu(n)", (64, 256)),
+    "slice": ("y, z = Split<axis = 1, num_outputs = 2>(x)", (2, 512)),
+    "concat": ("y = Concat<axis = 1>(x, other)", (384,)),
+    "transpose": ("y = Transpose<perm = [1, 0]>(x)", (4096,)),
+    "nchw to nhwc": ("y = Transpose<perm = [0, 2, 3, 1]>(x)", (96, 28, 28)),
+    "windows": ("y = Transpose<perm = [0, 1, 3, 2, 4, 5]>(x)", (8, 7, 8, 7, 96)),
+    "sum of rows": ("y = ReduceSum(x, last)", (1024,)),
+    "sum of columns": ("y = ReduceSum(x, first)", (1024,)),
+    "sum of all": ("y = ReduceSum(x)", (1024,)),
+    "pool nchw": ("y = GlobalAveragePool(x)", (144, 56, 56)),
+    "pool nhwc": ("t = Transpose<perm = [0, 3, 1, 2]>(x) y = GlobalAveragePool(t)", (56, 56, 144)),
+    "group norm nchw": (f"{GROUP_NORM.format('x')} {SILU}", (256, 64, 64)),
+    "group norm nhwc": (
+        f"t = Transpose<perm = [0, 3, 1, 2]>(x) {GROUP_NORM.format('t')} "
+        "s = Sigmoid(n) m = Mul(n, s) y = Transpose<perm = [0, 2, 3, 1]>(m)",
+        (64, 64, 256),
+    ),
+}
+
+
+def case_model(name, nbytes, dtype):
+    """Returns a case whose x has about so many bytes, and its inputs."""
+    nodes, inner = CASES[name]
+    shape = (math.ceil(nbytes / np.dtype(dtype).itemsize / math.prod(inner)), *inner)
+    rng = np.random.default_rng(0)
+    model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> net () => () {{ {nodes} }}')
+    graph = model.graph
+    used = {operand for node in graph.node for operand in node.input}
+    inputs = {key: rng.random(shape, np.float32).astype(dtype) - 0.5 for key in ("x", "other") if key in used}
+    row = rng.random(256).astype(dtype)
+    constants = {"row": row, "scale": row, "first": np.array([0]), "last": np.array([-1])}
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    graph.input.extend(helper.make_tensor_value_info(key, element, shape) for key in inputs)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, graph.node[-1].output))
+    graph.initializer.extend(numpy_helper.from_array(constants[key], key) for key in used & {*constants})
+    return model, inputs
+
+
+def copy_seconds(workers, nbytes):
+    worker, _ = workers.open("float32")
+    run, group = (1024, 1) if workers.device.type == "cpu" else (1, min(256, workers.device.max_group_size))
+    items = nbytes // 2 // 16 // (run * group) * group
+    buffers = [worker.allocate(nbytes // 2) for _ in range(2)]
+    worker.write(buffers[0], memoryview(np.random.default_rng(0).bytes(nbytes // 2)))
+    call = Call(worker.build(COPY, f"-DRUN={run}"), "copy", buffers, [items], [group])
+    events = [worker.launch([call]).events[0] for _ in range(ROUNDS + 1)]
+    return statistics.median(end - start for start, end in events[1:]) / 1e9
+
+
+def measure(name, nbytes, dtype, workers):
+    device = workers.device
+    proto, inputs = case_model(name, nbytes, dtype)
+    target = Target(is_cpu=device.type == "cpu")
+    steps = lower(model_of(Path("case.onnx"), proto, Reading()), target, Catalog()).steps
+    loaded = LoadedModel(steps, assemble(steps, {}, device), workers, 60)
+    loaded.feed(inputs)
+    loaded.first_run()
+    seconds = loaded.step_times(ROUNDS)
+    expected = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+    error = max(map(error_of, loaded.outputs().values(), expected))
+    if error > LIMITS[dtype]:
+        raise SystemExit(f"{name} in {dtype} is off by {error:.2g}")
+    moved = sum(buffer.nbytes for buffer in steps.inputs_and_outputs)
+    share = copy_seconds(workers, moved) / sum(seconds)
+    workers.vacate()
+    return {
+        "us": [round(each * 1e6, 1) for each in seconds],
+        "gbps": round(moved / sum(seconds) / 1e9),
+        "of_copy": round(share, 2),
+    }
+
+
+def main():
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("cases", nargs="*", default=[*CASES])
+    arguments.add_argument("--device", default="gpu")
+    arguments.add_argument("--mib", type=float, nargs="+", default=[16, 64], help="of the first input")
+    arguments.add_argument("--dtype", nargs="+", default=["float16", "float32"])
+    args = arguments.parse_args()
+    devices = discover().devices
+    device = next(each for each in devices if each.id in matching(devices, args.device))
+    with closing(Workers(device)) as workers:
+        workers.reserve()
+        for mib in args.mib:
+            for dtype in args.dtype:
+                for name in args.cases:
+                    found = measure(name, int(mib * 2**20), dtype, workers)
+                    print(json.dumps({"case": name, "mib": mib, "dtype": dtype, **found}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

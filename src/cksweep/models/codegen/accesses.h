@@ -1,0 +1,60 @@
+// The loops and the vector accesses of generated kernels. Every address is aligned to its whole vector.
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL PRAGMA(unroll)
+#define UNROLL_BY(count) PRAGMA(unroll count)
+
+#if IN_RUNS  // a CPU's compiler vectorises a loop better than the statements that it would unroll into
+#define EACH_LANE(count) UNROLL_BY(1) for (int lane = 0; lane < count; lane++)
+#else
+#define EACH_LANE(count) UNROLL for (int lane = 0; lane < count; lane++)
+#endif
+
+#if PTX  // NVIDIA's compiler may split a vector that is used a word at a time
+static inline uint4 LOAD_16_BYTES(__global const void *p) {
+    uint x, y, z, w;
+    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
+    return (uint4)(x, y, z, w);
+}
+#else
+#define LOAD_16_BYTES(p) (*(__global const uint4 *)(p))
+#endif
+
+#if HALVES_AS_WORDS  // it also splits vloada_half and vstorea_half into an access for each half
+#if PTX
+static inline float2 widen2(uint word) {
+    float first, second;
+    asm("{.reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi;}"
+        : "=f"(first), "=f"(second) : "r"(word));
+    return (float2)(first, second);
+}
+static inline uint narrow2(float2 pair) {
+    uint word;
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(pair.x), "f"(pair.y));
+    return word;
+}
+#else
+static inline float2 widen2(uint word) { return vload_half2(0, (const half *)&word); }
+static inline uint narrow2(float2 pair) {
+    uint word;
+    vstore_half2(pair, 0, (half *)&word);
+    return word;
+}
+#endif
+static inline float4 widen4(uint2 words) { return (float4)(widen2(words.x), widen2(words.y)); }
+static inline float8 widen8(uint4 words) { return (float8)(widen4(words.lo), widen4(words.hi)); }
+static inline uint2 narrow4(float4 four) { return (uint2)(narrow2(four.lo), narrow2(four.hi)); }
+static inline uint4 narrow8(float8 eight) { return (uint4)(narrow4(eight.lo), narrow4(eight.hi)); }
+#define LOAD_HALF2(p) widen2(*(__global const uint *)(p))
+#define LOAD_HALF4(p) widen4(*(__global const uint2 *)(p))
+#define LOAD_HALF8(p) widen8(LOAD_16_BYTES(p))
+#define STORE_HALF2(p, x) (*(__global uint *)(p) = narrow2(x))
+#define STORE_HALF4(p, x) (*(__global uint2 *)(p) = narrow4(x))
+#define STORE_HALF8(p, x) (*(__global uint4 *)(p) = narrow8(x))
+#else
+#define LOAD_HALF2(p) vloada_half2(0, p)
+#define LOAD_HALF4(p) vloada_half4(0, p)
+#define LOAD_HALF8(p) vloada_half8(0, p)
+#define STORE_HALF2(p, x) vstorea_half2(x, 0, p)
+#define STORE_HALF4(p, x) vstorea_half4(x, 0, p)
+#define STORE_HALF8(p, x) vstorea_half8(x, 0, p)
+#endif

@@ -1,0 +1,124 @@
+"""How a generated kernel's work is shared among work-items: the parameters, and their defaults."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cksweep.api import ceil_div
+from cksweep.devices.device import Device
+from cksweep.models.codegen.kernels import Fold, Generated
+from cksweep.models.codegen.lanes import MOST_COMPONENTS, VECTOR_BYTES
+from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
+
+GROUP, MOBILE_GROUP, LARGEST_GROUP = 256, 64, 1024
+BUSY_ITEMS = 256  # for each compute unit. With fewer, work-items take one element each
+SHORTEST_SHARED = 8  # terms of a fold that a team takes
+TURNS = 4  # of a member's loop, where there is work enough for all compute units
+CPU_LANES, CPU_FOLD_LANES, CPU_TILE = 256, 32, 16
+CPU_ITEM_WORK = 65536  # operations, beside which it costs little to hand a work-item to a thread
+
+
+class Schedule(NamedTuple):
+    """A work-item takes tiles of `rows` by `lanes` elements, or has a share in a team's folds."""
+
+    lanes: int = 1  # neighbours in the result, or terms of a fold whose terms are neighbours
+    rows: int = 1  # steps along the axis that a transposed operand has innermost, or else the next axis
+    team: int = 1
+    group: int = 1  # work-items in a group, or on a CPU the tiles in a work-item
+
+
+class Geometry(NamedTuple):
+    """What a kernel's schedule depends on."""
+
+    sizes: list[int]  # of the result's digits. Lanes run along the last
+    across: int  # the digit that rows run along
+    is_transposed: bool  # whether an operand has that digit innermost
+    fold: Fold | None  # the longest, if a team can take it
+
+    @property
+    def has_lanes_in_fold(self) -> bool:
+        return bool(self.fold and self.fold.run > 1)
+
+
+def geometry_of(kernel: Generated) -> Geometry:
+    size = kernel.tensor.size
+    fold = max(kernel.folds, key=lambda each: each.length, default=None)
+    fold = fold if fold and fold.length >= SHORTEST_SHARED else None
+    digits = digits_of(kernel.tensor, [size]) or [Digit(0, 1)]
+    sizes, inner = [digit.size for digit in digits], None if fold else _innermost_of_transposed(digits)
+    if inner is not None:
+        return Geometry(sizes, inner, is_transposed=True, fold=None)
+    if not kernel.in_runs and sizes[-1] % 4:  # a GPU's vectors may run on into the next row
+        sizes = [size]
+    return Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold)
+
+
+def _innermost_of_transposed(digits: list[Digit]) -> int | None:
+    """Returns the digit that an operand has innermost, if that operand takes long steps along the last."""
+    for operand, stride in enumerate(digits[-1].strides):
+        for at, digit in enumerate(digits[:-1]):
+            if digit.strides[operand] == 1 and stride >= 4 and min(digit.size, digits[-1].size) >= 4:
+                return at
+    return None
+
+
+def default_schedule(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+    return (_for_cpu if kernel.in_runs else _for_gpu)(kernel, geometry, device)
+
+
+def group_limit(device: Device) -> int:
+    """Returns the largest group to use, which is a power of two."""
+    most = MOBILE_GROUP if device.is_mobile_gpu else LARGEST_GROUP if device.is_nvidia else GROUP
+    return _power_of_two_up_to(min(most, device.max_group_size, device.max_group_shape[0]))
+
+
+def _power_of_two_up_to(number: int) -> int:
+    return 1 << max(1, number).bit_length() - 1
+
+
+def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+    sizes, across, is_transposed, fold = geometry
+    rows = divisor_up_to(sizes[across], CPU_TILE) if is_transposed else 1
+    if fold and geometry.has_lanes_in_fold:
+        is_one_run = fold.run == fold.length
+        most = min(CPU_FOLD_LANES, _power_of_two_up_to(fold.length // 2))
+        lanes, elements = most if is_one_run else divisor_up_to(fold.run, CPU_FOLD_LANES), 1
+    else:
+        most = CPU_TILE if is_transposed else CPU_LANES
+        lanes = min(sizes[-1], most)
+        whole_vectors = (each for each in range(most, most // 4, -16) if sizes[-1] % each == 0)
+        lanes = next(whole_vectors, lanes) if sizes[-1] > most else lanes
+        elements = lanes * rows
+    return Schedule(lanes, rows, group=ceil_div(CPU_ITEM_WORK, elements * max(kernel.tensor.work, 8)))
+
+
+def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+    sizes, across, is_transposed, fold = geometry
+    size, busy, limit = kernel.tensor.size, BUSY_ITEMS * device.compute_units, group_limit(device)
+    group, widest = min(GROUP, limit), _widest_vector(kernel, device)
+    if not fold:
+        widest = min(widest, _power_of_two_up_to(size // busy))
+        if not is_transposed:
+            return Schedule(math.gcd(widest, sizes[-1]), group=group)
+        side = min(widest, max(2, _power_of_two_up_to(math.isqrt(size // busy))))
+        return Schedule(math.gcd(side, sizes[-1]), math.gcd(side, sizes[across]), group=min(group, 128))
+    widest = min(widest, _power_of_two_up_to(size * fold.length // busy))
+    if geometry.has_lanes_in_fold:
+        lanes = math.gcd(widest, fold.run)
+        turns, teams, most = fold.length // lanes, size, limit
+        team = min(group, _power_of_two_up_to(max(turns // TURNS, min(turns, 4))))
+    else:
+        lanes = math.gcd(widest, sizes[-1])
+        turns, teams, team = fold.length, size // lanes, 1
+        most = max(1, group // min(4, _power_of_two_up_to(teams)))  # neighbours must fill a sector
+    while 2 * team <= min(turns, most) and teams * team < (4 * busy if turns > team * TURNS else busy):
+        team *= 2
+    return Schedule(lanes, team=team, group=max(group, team))
+
+
+def _widest_vector(kernel: Generated, device: Device) -> int:
+    """Returns the lanes that fill a vector of the narrowest type among the large buffers."""
+    large = [each.dtype for each in kernel.reads if 4 * math.prod(each.shape) >= kernel.tensor.size]
+    narrowest = min(np.dtype(dtype).itemsize for dtype in (kernel.dtype, *large))
+    return min(4 if device.is_mobile_gpu else MOST_COMPONENTS, VECTOR_BYTES // narrowest)

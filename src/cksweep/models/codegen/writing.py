@@ -1,0 +1,135 @@
+"""Writes a generated kernel's OpenCL C for one schedule."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from cksweep.api import ceil_div, round_up
+from cksweep.devices.device import Device
+from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
+from cksweep.models.codegen.kernels import C_TYPES, FAULT, Generated
+from cksweep.models.codegen.lanes import ITEM, MEMBER, LaneBody, Team
+from cksweep.models.codegen.schedules import Geometry, Schedule, default_schedule, geometry_of
+from cksweep.models.codegen.strides import divisor_up_to
+
+ACCESSES = Path(__file__).with_name("accesses.h").read_text()
+CPU_MATH = Path(__file__).with_name("cpu_math.h").read_text()
+PATCH = 8  # neighbouring work-items take a square of so many transposed tiles a side
+
+
+class Written(NamedTuple):
+    """A kernel's text and its launch."""
+
+    source: str  # from the parameters on, so that equal kernels have equal sources
+    items: int
+    group: int
+    in_runs: bool
+    local_bytes: int
+
+
+def program_source(kernels: Mapping[Written, str], device: Device) -> str:
+    """Returns the program that holds these kernels under these names."""
+    in_runs = all(kernel.in_runs for kernel in kernels)
+    switches = {
+        "IN_RUNS": in_runs,
+        "PTX": "nv_sm_80" in device.extensions,
+        "HALVES_AS_WORDS": device.is_nvidia,
+    }
+    defines = [f"#define {name} {int(value)}" for name, value in switches.items()]
+    functions = [
+        f"__kernel __attribute__((reqd_work_group_size({kernel.group}, 1, 1)))\nvoid {name}{kernel.source}"
+        for kernel, name in kernels.items()
+    ]
+    return "\n".join([*defines, ACCESSES, CPU_MATH * any(kernel.in_runs for kernel in kernels), *functions])
+
+
+def written_for(kernel: Generated, device: Device, schedule: Schedule | None = None) -> Written:
+    """Writes a kernel, by default in its default schedule. Its group shrinks until its local memory fits."""
+    geometry = geometry_of(kernel)
+    schedule = schedule or default_schedule(kernel, geometry, device)
+    written = write(kernel, geometry, schedule)
+    while written.local_bytes > device.local_bytes:
+        schedule = schedule._replace(team=schedule.team // 2, group=schedule.group // 2)
+        written = write(kernel, geometry, schedule)
+    return written
+
+
+def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
+    lanes, rows, members, group = schedule
+    if geometry.has_lanes_in_fold:
+        team, lanes = Team(members, 1, group, lanes), 1
+    else:
+        team = Team(members, group // members, group)
+    body = LaneBody(kernel.reads, team, vectors=not kernel.in_runs)
+    counts = [*geometry.sizes]
+    counts[-1] = ceil_div(counts[-1], lanes)
+    counts[geometry.across] //= rows
+    tiles = math.prod(counts)
+
+    place = _tile_place(geometry, counts)
+    place[-1] *= lanes
+    if geometry.sizes[-1] % lanes:  # the last tile of a row goes back to overlap the one before it
+        place[-1] = body.clamped(place[-1], geometry.sizes[-1] - lanes + 1)
+    with body.lanes(lanes) as lane, body.rows(rows) as row:
+        place[-1] += lane
+        place[geometry.across] = place[geometry.across] * rows + row
+        flat = flattened(place, geometry.sizes)
+        value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
+        with body.unless([MEMBER, f"number >= {tiles}"] if members > 1 else []):
+            body.store("y", kernel.dtype, flat, value)
+
+    if kernel.in_runs:
+        statements, items, group = _in_turns(body.lines, tiles, group), ceil_div(tiles, group), 1
+    else:
+        statements, items = [*_numbering(tiles, team), *body.lines], round_up(tiles * members, group)
+    parameters = [
+        f"__global {'' if each is FAULT else 'const '}{_stored(each.dtype)} *restrict {name}"
+        for each, name in body.buffers.items()
+    ]
+    parameters.append(f"__global {_stored(kernel.dtype)} *restrict y")
+    source = "\n".join([f"({', '.join(parameters)}) {{", *statements, "}\n"])
+    return Written(source, items, group, kernel.in_runs, body.local_bytes)
+
+
+def _tile_place(geometry: Geometry, counts: list[int]) -> list[Index]:
+    """Returns the place of the tile `ITEM`. Those of a transposition go in patches, for the caches' sake."""
+    item = variable(ITEM, math.prod(counts))
+    if not geometry.is_transposed:
+        return [*unflattened(item, counts)]
+    across, outer = geometry.across, [*counts]
+    height, width = divisor_up_to(counts[across], 2 * PATCH), divisor_up_to(counts[-1], PATCH)
+    width = width if width > 1 else counts[-1]
+    outer[across] //= height
+    outer[-1] //= width
+    *place, down, along = unflattened(item, [*outer, height, width])
+    place[across] = place[across] * height + down
+    place[-1] = place[-1] * width + along
+    return place
+
+
+def _in_turns(statements: list[str], tiles: int, each: int) -> list[str]:
+    """Returns the loop in which a CPU's work-item takes its tiles."""
+    return [
+        f"    const int first = get_global_id(0) * {each} & INT_MAX;",
+        f"    for (int {ITEM} = first; {ITEM} < first + {each} && {ITEM} < {tiles}; {ITEM}++) {{",
+        *(f"    {statement}" for statement in statements),
+        "    }",
+    ]
+
+
+def _numbering(tiles: int, team: Team) -> list[str]:
+    """Declares `ITEM` and `MEMBER`. The mask tells the compiler that no division needs a sign."""
+    if team.size == 1:
+        return [f"    const int {ITEM} = get_global_id(0) & INT_MAX;", f"    if ({ITEM} >= {tiles}) return;"]
+    teams = team.group // team.size
+    own = f"get_local_id(0) / {team.size if team.spacing == 1 else 1} % {teams}"
+    return [
+        f"    const int {MEMBER} = get_local_id(0) / {team.spacing} % {team.size};",
+        f"    const int number = get_group_id(0) * {teams} + {own};",
+        f"    const int {ITEM} = min(number, {tiles - 1}) & INT_MAX;  // all must reach the barriers",
+    ]
+
+
+def _stored(dtype: str) -> str:
+    return "half" if dtype == "float16" else C_TYPES[dtype]
