@@ -54,7 +54,10 @@ def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) 
     """Makes the executable. All the generated kernels are one program, in which equal ones are one kernel."""
     distinct = {step.kernel.source: step.kernel for step in steps.steps if step.kernel}
     written = {source: written_for(kernel, device) for source, kernel in distinct.items()}
-    kernels = {kernel: f"generated_{number}" for number, kernel in enumerate(dict.fromkeys(written.values()))}
+    # Oclgrind would count the local memory of generated_10 towards that of generated_1.
+    kernels = {
+        kernel: f"generated_{number:04}" for number, kernel in enumerate(dict.fromkeys(written.values()))
+    }
     generated = Build(program_source(kernels, device), "")
     parts = [
         _generated(step, written[step.kernel.source], kernels) if step.kernel else _tuned(step, recipes[step])

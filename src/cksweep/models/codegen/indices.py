@@ -38,7 +38,9 @@ class Index:
     @property
     def atom(self) -> Atom | None:
         """Returns the atom that it is, if it is no more than one."""
-        return self.terms[0][0] if len(self.terms) == 1 and (self.terms[0][1], self.offset) == (1, 0) else None
+        return (
+            self.terms[0][0] if len(self.terms) == 1 and (self.terms[0][1], self.offset) == (1, 0) else None
+        )
 
     @property
     def divided(self) -> frozenset[str]:
@@ -126,7 +128,7 @@ def _remainder(index: Index, divisor: int) -> Atom:
 
 
 def _joined(factors: Mapping[Atom, int], offset: int) -> Index:
-    """Makes an index of these terms. In it d * (x / d) + x % d is x, and d * (x / d % e) + x % d is x % de."""
+    """Makes an index of these terms. d * (x / d) + x % d is x, and d * (x / d % e) + x % d is x % de."""
     for atom, factor in factors.items():
         if not (atom.remainder_of and factor):
             continue

@@ -145,7 +145,7 @@ class LaneBody(Body):
         return f"{name}[{LANE}]"
 
     def _along_rows(self, buffer: Buffer, at: Index) -> str:
-        """Loads a whole tile ahead of its rows, if its columns are vectors. That transposes it in registers."""
+        """Loads a whole tile ahead of its rows, if its columns are vectors. That transposes it."""
         first, width = _vectors_at(at, ROW, self._rows, buffer.dtype)
         if width == 1 or self._lanes == 1 or not first.variables <= {ITEM, LANE}:
             return ""

@@ -122,3 +122,27 @@ def _widest_vector(kernel: Generated, device: Device) -> int:
     large = [each.dtype for each in kernel.reads if 4 * math.prod(each.shape) >= kernel.tensor.size]
     narrowest = min(np.dtype(dtype).itemsize for dtype in (kernel.dtype, *large))
     return min(4 if device.is_mobile_gpu else MOST_COMPONENTS, VECTOR_BYTES // narrowest)
+
+
+def neighbours(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> list[Schedule]:
+    """Returns the valid schedules that have one parameter halved or doubled."""
+    changed = (
+        schedule._replace(**{name: value})
+        for name, own in schedule._asdict().items()
+        for value in (own // 2, own * 2)
+        if value
+    )
+    return [each for each in changed if is_valid(each, kernel, geometry, device)]
+
+
+def is_valid(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
+    lanes, rows, team, group = schedule
+    sizes, across, _, fold = geometry
+    along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]
+    if lanes > along or sizes[across] % rows or (fold and rows > 1):
+        return False
+    if kernel.in_runs:
+        return team == 1 and lanes <= CPU_LANES
+    fits_registers = lanes <= 2 * MOST_COMPONENTS and rows <= MOST_COMPONENTS and lanes * rows <= 64
+    fits_group = team <= min(group, fold.length if fold else 1) and group <= group_limit(device)
+    return along % lanes == 0 and fits_registers and fits_group

@@ -49,7 +49,7 @@ def written_for(kernel: Generated, device: Device, schedule: Schedule | None = N
     geometry = geometry_of(kernel)
     schedule = schedule or default_schedule(kernel, geometry, device)
     written = write(kernel, geometry, schedule)
-    while written.local_bytes > device.local_bytes:
+    while written.local_bytes > device.local_bytes // 2:  # a driver may need some itself
         schedule = schedule._replace(team=schedule.team // 2, group=schedule.group // 2)
         written = write(kernel, geometry, schedule)
     return written

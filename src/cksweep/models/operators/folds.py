@@ -146,7 +146,7 @@ def moments(builder: Builder, x: Formula, axes: Sequence[int]) -> tuple[Formula,
 def _moments(
     builder: Builder, means: Formula, variances: Formula, axes: Sequence[int]
 ) -> tuple[Formula, Formula]:
-    """Joins equally large parts. Their distances from the mean are summed in a second pass, from the cache."""
+    """Joins equally large parts. Their distances from the mean are summed in a second, cached pass."""
     rows = _rows_of(means, axes, is_cpu=builder.target.is_cpu)
     if rows.terms % rows.parts:
         rows = rows._replace(parts=1)

@@ -1,0 +1,118 @@
+"""Every kind of generated kernel is right in any schedule: vectors, tiles, teams, and folds in parts."""
+
+import math
+
+import numpy as np
+import pytest
+from graphs import agreeing, floats, lowered, outputs_of, parsed
+from schedules import at_random
+
+from cksweep.models.codegen.schedules import default_schedule, geometry_of
+from cksweep.models.codegen.writing import written_for
+from cksweep.models.steps import Target
+
+GPU, CPU = Target(is_cpu=False), Target(is_cpu=True)
+TO_NCHW, TO_NHWC = "Transpose<perm = [0, 3, 1, 2]>", "Transpose<perm = [0, 2, 3, 1]>"
+GROUP_NORM = (  # as PyTorch exports it, on a tensor whose channels are last
+    f"t = {TO_NCHW}(x) g = Reshape(t, groups) i = InstanceNormalization(g, ones, ones) s = Shape(t) "
+    f"r = Reshape(i, s) e = Sigmoid(r) m = Mul(r, e) y = {TO_NHWC}(m)"
+)
+CONSTANTS = {"groups": [0, 2, -1], "ones": np.ones(2, np.float32), "first": [0], "last": [-1]}
+CASES = {
+    "chain": ("s = ReduceMax(x, first) a = Mul(x, s) y = Tanh(a)", (3, 50, 16)),
+    "odd chain": ("a = Erf(x) y = Add(a, x)", (3, 263)),
+    "concat": ("a = Exp(x) y = Concat<axis = 1>(x, a)", (48, 24)),
+    "ragged concat": ("a = Exp(x) y = Concat<axis = 1>(x, a)", (96, 6)),
+    "transpose": ("t = Transpose<perm = [0, 2, 1]>(x) y = Add(t, x)", (2, 48, 48)),
+    "odd transpose": (f"y = {TO_NHWC}(x)", (1, 37, 7, 4)),
+    "window": ("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", (1, 4, 8, 16)),
+    "rows": ("y = ReduceSum(x, last)", (5, 328)),
+    "odd rows": ("y = ReduceMax(x, last)", (3, 77)),
+    "columns": ("y = ReduceMean(x, first)", (45, 24)),
+    "pool in parts": (f"t = {TO_NCHW}(x) y = GlobalAveragePool(t)", (1, 35, 31, 32)),
+    "row in uneven parts": ("y = ReduceMin(x, last)", (1, 32771)),
+    "places": ("y = ArgMax<axis = 1>(x)", (3, 40, 8)),
+    "norm": ("y = InstanceNormalization(x, ones, ones)", (2, 2, 200)),
+    "norm in stages": (GROUP_NORM, (1, 20, 16, 12)),
+}
+
+
+def case(name, dtype="float32"):
+    nodes, shape = CASES[name]
+    inputs = {"x": floats(*shape).astype(dtype)}
+    constants = CONSTANTS | {"ones": CONSTANTS["ones"].astype(dtype)}
+    return parsed(nodes, inputs, **{key: constants[key] for key in constants if key in nodes}), inputs
+
+
+def kernels_of(nodes, shape, target=GPU):
+    constants = {key: value for key, value in CONSTANTS.items() if key in nodes}
+    model = parsed(nodes, {"x": np.broadcast_to(np.float32(0), shape)}, **constants)
+    return [step.kernel for step in lowered(model, target=target)[0].steps]
+
+
+def require_right(device, target):
+    agreeing([case(name) for name in CASES], device, target, limit=1e-5)
+    agreeing([case(name, "float16") for name in CASES if name != "places"], device, target, limit=4e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("driver", "target", "seed"),
+    [("oclgrind", GPU, 0), ("oclgrind", CPU, 1), ("intel", CPU, None), ("pocl", CPU, None)]
+    + [("gpu", GPU, seed) for seed in (None, 0, 1, 2)],
+)
+def test_each_kind_agrees_with_onnxruntime(request, monkeypatch, driver, target, seed):
+    if seed is not None:
+        at_random(monkeypatch, seed)
+    require_right(request.getfixturevalue(driver), target)
+
+
+@pytest.mark.slow
+def test_a_cpus_own_exp_erf_and_tanh_are_within_a_few_ulp(pocl):
+    edges = [np.nan, np.inf, -np.inf, 0, 88.7, 88.8, -87.3, -200, 1e30, -1e30]
+    x = np.concatenate(
+        [np.linspace(-10, 10, 4001), np.linspace(-87, 88, 999), np.logspace(-30, 0, 99), edges]
+    )
+    x = x.astype(np.float32)
+    functions = {"Exp": np.exp, "Tanh": np.tanh, "Erf": np.vectorize(math.erf)}
+    runs = [(lowered(parsed(f"y = {name}(x)", {"x": x}))[0], {"x": x}) for name in functions]
+    for found, function in zip(outputs_of(runs, pocl), functions.values(), strict=True):
+        with np.errstate(all="ignore"):
+            expected = function(x.astype(np.float64)).astype(np.float32)
+        np.testing.assert_allclose(found["y"], expected, rtol=6 * 2.0**-24, atol=0)
+
+
+def test_a_norm_keeps_a_small_variance_beside_a_large_mean(oclgrind):
+    x = floats(1, 20, 16, 4) + 1000
+    model = parsed(GROUP_NORM, {"x": x}, groups=CONSTANTS["groups"], ones=CONSTANTS["ones"])
+    (found,) = outputs_of([(lowered(model, target=GPU)[0], {"x": x})], oclgrind)
+    groups = x.astype(np.float64).reshape(-1, 2, 2)
+    normal = (groups - groups.mean((0, 2), keepdims=True)) / groups.std((0, 2), keepdims=True) + 1
+    assert np.abs(found["y"].ravel() - (normal / (1 + np.exp(-normal))).ravel()).max() < 2e-3
+
+
+def test_a_norm_reads_its_tensor_in_two_kernels_and_in_memorys_order():
+    kernels = kernels_of(GROUP_NORM, (2, 64, 64, 20))
+    assert [max(math.prod(each.shape) for each in kernel.reads) > 1e5 for kernel in kernels] == [
+        True,
+        False,
+        True,
+    ]
+    assert not any(geometry_of(kernel).is_transposed for kernel in kernels)
+
+
+def test_few_long_rows_are_split_and_many_are_not():
+    assert len(kernels_of("y = ReduceSum(x, last)", (2, 65536))) == 2
+    assert len(kernels_of("y = ReduceSum(x, last)", (512, 65536))) == 1
+
+
+def test_a_large_transposition_goes_by_tiles(oclgrind):
+    (kernel,) = kernels_of(f"y = {TO_NHWC}(x)", (8, 96, 14, 14))
+    schedule = default_schedule(kernel, geometry_of(kernel), oclgrind)
+    assert (schedule.lanes, schedule.rows) == (4, 4)
+
+
+def test_a_team_stays_within_the_devices_limits(oclgrind):
+    (kernel,) = kernels_of("y = ReduceSum(x, last)", (1, 4096))
+    assert written_for(kernel, oclgrind.model_copy(update={"max_group_size": 24})).group == 16
+    assert written_for(kernel, oclgrind.model_copy(update={"local_bytes": 256})).local_bytes == 128
