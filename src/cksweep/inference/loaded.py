@@ -43,40 +43,55 @@ class LoadedModel:
     @property
     def batches(self) -> list[Batch]:
         """Returns the batches in which the model is timed, and in which its export must run."""
-        return self._bound.executable.entry_points[MAIN].batches
+        return self.batches_of(MAIN)
+
+    def batches_of(self, entry_point: str) -> list[Batch]:
+        return self._bound.executable.entry_points[entry_point].batches
+
+    def _launches_of(self, entry_point: str) -> range:
+        batches = self.batches_of(entry_point)
+        return range(batches[0][0], batches[-1][1])
 
     def feed(self, inputs: Arrays) -> None:
         for name, buffer in self._steps.inputs.items():
-            self._bound.write(self._places[buffer], inputs[name])
+            self.write(buffer, inputs[name])
 
-    def step_by_step(self) -> Iterator[tuple[int, float]]:
+    def write(self, buffer: Buffer, array: Array) -> None:
+        self._bound.write(self._places[buffer], array)
+
+    def clear_state(self) -> None:
+        for name in self._bound.executable.names("state"):
+            self._bound.fill(name, 0)
+
+    def step_by_step(self, entry_point: str = MAIN) -> Iterator[tuple[int, float]]:
         """Runs the model with a wait after each step, and yields the step's index and its seconds."""
-        end = 0
-        for step, launches in groupby(self._step_of):
-            start, end = end, end + len([*launches])
-            yield step, Timer().once(self._bound.profile((start, end)))
+        for step, launches in groupby(self._launches_of(entry_point), self._step_of.__getitem__):
+            own = [*launches]
+            yield step, Timer().once(self._bound.profile((own[0], own[-1] + 1)))
 
-    def first_run(self) -> None:
+    def first_run(self, entry_point: str = MAIN) -> None:
         """Runs each step by itself. For a phone, their times then say how many may be queued together."""
-        seconds = dict(self.step_by_step())
+        seconds = dict(self.step_by_step(entry_point))
         if self._is_mobile:
-            batches = _mobile_batches([seconds[step] for step in self._step_of])
-            self._bound.executable = self._bound.executable.with_batches(batches)
+            own = self._launches_of(entry_point)
+            relative = _mobile_batches([seconds[self._step_of[at]] for at in own])
+            batches = [(own.start + start, own.start + end) for start, end in relative]
+            self._bound.executable = self._bound.executable.with_batches(batches, entry_point)
 
-    def sample(self, count: int) -> list[float]:
+    def sample(self, count: int, entry_point: str = MAIN) -> list[float]:
         """Runs the model `count` times in one request. Returns each run's wall time."""
-        return self._bound.run(MAIN, count)
+        return self._bound.run(entry_point, count)
 
-    def step_times(self, rounds: int) -> list[float]:
-        """Returns each step's median time, by the device's events if those can be trusted."""
-        runs = []
+    def step_times(self, rounds: int, entry_point: str = MAIN) -> list[float]:
+        """Returns the median time of each of an entry point's steps, by events if those can be trusted."""
+        runs, own = [], [self._step_of[at] for at in self._launches_of(entry_point)]
         for _ in range(rounds):
-            stamps = [*map(self._bound.profile, self.batches)]
+            stamps = [*map(self._bound.profile, self.batches_of(entry_point))]
             if any(span(events, wall) is None for wall, events in stamps):
-                runs.append([seconds for _, seconds in self.step_by_step()])
+                runs.append([seconds for _, seconds in self.step_by_step(entry_point)])
             else:
                 seconds = [(end - start) / 1e9 for each in stamps for start, end in each.events]
-                runs.append(np.bincount(self._step_of, seconds).tolist())
+                runs.append(np.bincount(own, seconds)[own[0] :].tolist())
         return [statistics.median(times) for times in zip(*runs, strict=True)]
 
     def poison_outputs(self) -> None:
