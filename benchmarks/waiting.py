@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from cksweep.files import DATA_ROOT
@@ -38,34 +39,32 @@ def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str])
         from whole_models import written  # it needs PyTorch
 
         written(name, path.parent)
-    command = [
-        sys.executable,
-        "-m",
-        "cksweep",
-        "infer",
-        str(path),
-        "--json",
-        "--device",
-        args.device,
-        *options,
-    ]
+    cksweep = [sys.executable, "-m", "cksweep"]
+    command = [*cksweep, "infer", str(path), "--json", "--device", args.device, *options]
     modules = os.pathsep.join([str(args.source.resolve() / "src"), os.environ.get("PYTHONPATH", "")])
+    run = partial(timed, folder=folder, CK_DTYPE=DTYPES[name], PYTHONPATH=modules)
     for state in ("cold", "with every layer stored"):
-        seconds, output = timed(command, folder, CK_DTYPE=DTYPES[name], PYTHONPATH=modules)
+        for record in folder.glob("results/store/*/model/*/*.json"):
+            record.unlink()
+        seconds, output = run(command)
         (result,) = json.loads(output)["results"]
         run_ms = 1000 * result["median_s"]
         tuned_ms = 1000 * sum(layer["seconds"] for layer in result["layers"] if layer["problem"])
         print(f"{name} on {result['device']['name']}, {state}: {seconds:.1f} s")
         print(f"  a run takes {run_ms:.4g} ms, and its tuned layers {tuned_ms:.4g} ms", *result["doubts"])
-        for record in folder.glob("results/store/*/model/*/*.json"):
-            record.unlink()
+    if args.keep:
+        whole = ["--whole", "--network", str(path), "--device", args.device]
+        run([*cksweep, "export", *whole, str(args.keep.resolve() / name)])
 
 
-def first_sweep(folder: Path, source: Path) -> None:
+def first_sweep(folder: Path, args: argparse.Namespace) -> None:
     """Times the README's two steps in a fresh clone."""
-    subprocess.run(["git", "clone", "--quiet", str(source), str(folder)], check=True)
+    subprocess.run(["git", "clone", "--quiet", str(args.source), str(folder)], check=True)
     print(f"env/run's set-up: {timed(['env/run', 'true'], folder)[0]:.1f} s")
     print(f"the first snakemake all: {timed(['env/run', 'snakemake', 'all'], folder)[0]:.1f} s")
+    if args.keep:
+        kept = args.keep.resolve() / "sweep"
+        timed(["env/run", "cksweep", "export", "--device", args.device, str(kept)], folder)
 
 
 def main() -> None:
@@ -74,11 +73,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path(), help="the folder that keeps the ONNX files")
     parser.add_argument("--source", type=Path, default=DATA_ROOT, help="the checkout of cksweep to time")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="export the winners there, for rematch.py")
     args, options = parser.parse_known_args()
     for line in args.lines:
         with tempfile.TemporaryDirectory() as folder:
             if line == "sweep":
-                first_sweep(Path(folder), args.source)
+                first_sweep(Path(folder), args)
             else:
                 infer(line, Path(folder), args, options)
 
