@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cksweep.models.codegen.epilogue import Chain
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import Body, Buffer, Formula
+from cksweep.models.layers.products import BYTES
 from cksweep.models.steps import GraphStep
 
 MOST_WORK = 128  # operations for one element. A layer's kernel has many copies of its epilogue
@@ -58,6 +59,8 @@ def _fused(step: GraphStep, layers: Sequence[GraphStep]) -> tuple[GraphStep | No
             continue
         if formula.work + sum(chain.formula.work for chain in hook.chains) > MOST_WORK:
             continue
+        if layer.result.dtype in BYTES and step.result.dtype not in BYTES:
+            continue  # a model's check must see the levels that its floats were made of
         axes = _axes(formula, layer.result)
         if axes and axes[-1].stride == 1 and axes[-1].size >= min(SHORTEST_RUN, formula.size):
             chains = (*hook.chains, Chain(formula, layer.result, partial(_moved, axes)))

@@ -57,7 +57,7 @@ def lower(model: Model, target: Target, catalog: Catalog) -> Lowering:
 class _Walk:
     def __init__(self, graph: Graph, builder: Builder, *, stores_all: bool) -> None:
         self._graph, self._builder, self._stores_all = graph, builder, stores_all
-        self._result = Steps()
+        self._result = Steps(entry_points=graph.entry_points)
         self._formulas: dict[GraphTensor, Formula] = {}
         for name, tensor in graph.input_tensors.items():
             self._result.inputs[name] = Buffer(tensor.known_sizes, tensor.element)
