@@ -19,8 +19,10 @@ from cksweep.experiments.plan import (
 )
 from cksweep.experiments.work import Work
 from cksweep.files import digest
+from cksweep.libraries import llama_cpp
 from cksweep.libraries.lookup import installed
 from cksweep.models.codegen.kernels import Buffer
+from cksweep.models.graph.language import LanguageModel
 from cksweep.models.memory import shared
 from cksweep.models.steps import Steps
 from cksweep.networks.whole import lowered, target_for
@@ -51,6 +53,10 @@ def model_tasks(
         "flops": sum(problem.flops * problem.repeats for problem in problems),
         "bytes_moved": sum(buffer.nbytes for buffer in lasting),
     }
+    libraries = [installed(REFERENCE)]
+    if isinstance(parts.model, LanguageModel):  # its time is that of one token
+        work = {"flops": 2 * parts.model.parameters, "bytes_moved": parts.model.token_bytes}
+        libraries = llama_cpp.on_path() if parts.model.workloads else []
     depends_on = [
         METHOD,
         MODEL_METHOD,
@@ -67,7 +73,7 @@ def model_tasks(
         key=digest([*depends_on, [task.key for task in tasks]]),
         refusal=_refusal(steps, tasks, device),
         treatment=treatment,
-        libraries=[installed(REFERENCE)],
+        libraries=libraries,
         layers=layer_paths(tasks),
     )
     return [own] if own.refusal else [*tasks, own]
@@ -96,4 +102,6 @@ def too_large(memory: Collection[Buffer], device: Device, tensors: Collection[Bu
         )
     if sum(sizes) > 0.9 * device.global_bytes:
         return f"it needs {gib(sum(sizes))}; the device has {gib(device.global_bytes)}"
-    return too_much_for_host((3 if device.type == "cpu" else 2) * sum(sizes), host_memory())
+    # A language model's weights stay in their file, and any other's are in memory, once more for the reference.
+    copies = (0 if any(buffer.is_state for buffer in memory) else 2) + (device.type == "cpu")
+    return too_much_for_host(copies * sum(sizes), host_memory())

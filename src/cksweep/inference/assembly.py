@@ -1,6 +1,6 @@
 """Joins a model's steps and its layers' winners into what a device needs: programs, memory and launches."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from pydantic import InstanceOf
 
 from cksweep.api import Launch
 from cksweep.devices.device import Device
-from cksweep.executable.executable import Allocation, Executable, Role
+from cksweep.executable.executable import Allocation, EntryPoint, Executable, Role
 from cksweep.executable.launches import Dispatch, buffers_of
 from cksweep.executable.on_worker import Weights
 from cksweep.models.codegen.kernels import FAULT, Buffer
@@ -64,6 +64,7 @@ def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) 
         for step in steps.steps
     ]
 
+    parts = [*_with_shared_layouts(steps.steps, parts)]
     programs = [*dict.fromkeys(part.build or generated for part in parts)]
     prepared = {(part.buffers | part.images)[name] for part in parts for name in buffers_of(part.prepare)}
     storage = shared([part.buffers.values() for part in parts], {*steps.inputs_and_outputs, *prepared})
@@ -86,11 +87,39 @@ def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) 
         buffers=[*allocations.values()],
         prepare=[placed(step, launch) for step, part in enumerate(parts) for launch in part.prepare],
         launches=[placed(step, launch) for step, part in enumerate(parts) for launch in part.launches],
+        entry_points=_entry_points(steps, parts),
         fault=places.get(FAULT),
         programs=programs,
         places=places,
         memory=[*allocations],
     )
+
+
+def _entry_points(steps: Steps, parts: Sequence[_Part]) -> dict[str, EntryPoint]:
+    """Gives each entry point the launches from the end of the last one until its first output is written."""
+    found, end, remaining = {}, 0, zip(steps.steps, parts, strict=True)
+    for name, (inputs, outputs) in steps.entry_points.items():
+        start = end
+        for step, part in remaining:
+            end += len(part.launches)
+            if step.result is steps.outputs[outputs[0]]:
+                break
+        found[name] = EntryPoint(inputs=[*inputs], outputs=[*outputs], batches=[(start, end)])
+    return found
+
+
+def _with_shared_layouts(steps: Sequence[GraphStep], parts: Sequence[_Part]) -> Iterator[_Part]:
+    """Prepares only once the scratch memory that is named NAME@LAYOUT, and made of the same constants."""
+    made: dict[object, Buffer] = {}
+    for step, part in zip(steps, parts, strict=True):
+        taken = buffers_of(part.prepare)
+        constants = frozenset(step.buffers[name] for name in taken & step.buffers.keys())
+        keys = {name: (step.kind, name, constants) for name in taken if "@" in name}
+        ready = {name: made[key] for name, key in keys.items() if key in made}
+        made |= {key: part.buffers[name] for name, key in keys.items() if name not in ready}
+        done = {*ready, *step.buffers}
+        prepare = [each for each in part.prepare if not (ready and buffers_of([each]) <= done)]
+        yield part._replace(prepare=prepare, buffers=part.buffers | ready)
 
 
 def _shared_images(parts: Sequence[_Part], prepared: Collection[Buffer]) -> dict[Buffer, Buffer]:

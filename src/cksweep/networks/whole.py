@@ -11,6 +11,7 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.files import content_digest, digest, unchanged
 from cksweep.models.graph.graph import Graph
+from cksweep.models.graph.language import LanguageModel
 from cksweep.models.graph.model import Model
 from cksweep.models.listing import listing_of
 from cksweep.models.lowering import lower
@@ -22,6 +23,8 @@ from cksweep.networks.reading import import_models
 from cksweep.problems.network import Reading, layout_for
 from cksweep.problems.problem import DEFAULT_SEED, MODEL, WholeModel
 from cksweep.problems.variables import Variables
+
+SHORT_CHUNK = 128  # a short prompt costs as much as a whole chunk, which CPUs and phones would feel
 
 
 class Imported(NamedTuple):
@@ -78,6 +81,9 @@ def model_problems(
             "fuse": chosen.fuse,
             "converted": variables.dtype == "float16",
         }
+        if isinstance(model, LanguageModel):
+            inputs |= model.sizes
+            label = network_name(name or path.name, Reading(), Variables({}), model.sizes_name)
         yield WholeModel(
             program=MODEL,
             inputs=inputs | ({"layout": chosen.layout} if chosen.layout else {}),
@@ -96,6 +102,8 @@ def _remember(model: Model, source: dict[str, Any], seed: int) -> Imported:
     if model.defect:
         raise BadInput(f"{model.path}: {model.defect}")
     _last.clear()
+    if isinstance(model, LanguageModel):  # importing it again costs less than reading its weights
+        return Imported(model, model.make_graph(), model.digest, {})
     for tensor in {tensor for node in model.make_graph().nodes for tensor in node.reads}:
         if tensor.load:
             tensor.load()
@@ -124,7 +132,8 @@ def _imported(source: dict[str, Any], seed: int) -> Imported:
 
 def target_for(device: Device, problem: WholeModel, layout: str = "") -> Target:
     layout = layout or str(problem.inputs.get("layout", layout_for(device)))
-    return Target(layout, device.type == "cpu", bool(problem.inputs["converted"]))
+    target = Target(layout, device.type == "cpu", bool(problem.inputs["converted"]))
+    return target._replace(chunk=SHORT_CHUNK) if target.is_cpu or device.is_mobile_gpu else target
 
 
 def lowered(problem: WholeModel, target: Target, catalog: Catalog) -> Lowered:
@@ -133,6 +142,8 @@ def lowered(problem: WholeModel, target: Target, catalog: Catalog) -> Lowered:
     sample = problem.source.get("sample")
     if identity != problem.inputs["model"] or (sample and content_digest(Path(sample))) != problem.own_data:
         raise BadInput(f"{model.path}, its weights or its inputs have changed since")
+    if isinstance(model, LanguageModel):
+        model = model.with_chunk(target.chunk)
     lowering = lower(model, target, catalog)
     steps = lowering.steps
     if steps.damage:
