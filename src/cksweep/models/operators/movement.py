@@ -1,6 +1,7 @@
 """The operators that only rearrange, repeat or select elements."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import numpy_helper
@@ -21,7 +22,7 @@ from cksweep.models.codegen.indices import Index, Place, moved
 from cksweep.models.codegen.kernels import Body, Formula
 from cksweep.models.graph.operands import SLICE_SETTINGS
 from cksweep.models.operators.node import Op, operator
-from cksweep.models.steps import Unsupported, require_short_table
+from cksweep.models.steps import Builder, Unsupported, require_short_table
 
 MOST_PARTS = 32  # that one kernel joins, since it has a parameter for each
 
@@ -82,10 +83,14 @@ def _split(op: Op) -> list[Formula]:
 
 @operator("Concat", "axis")
 def _concat(op: Op) -> Formula:
-    parts, axis = op.tensors, op.axis()
+    return joined(op.builder, op.tensors, op.axis())
+
+
+def joined(builder: Builder, parts: Sequence[Formula], axis: int) -> Formula:
+    """Concatenates any number of tensors."""
     while len(parts) > MOST_PARTS:
         groups = (parts[first : first + MOST_PARTS] for first in range(0, len(parts), MOST_PARTS))
-        parts = [op.builder.materialise(formulas.concatenated(group, axis)) for group in groups]
+        parts = [builder.materialise(formulas.concatenated(group, axis)) for group in groups]
     return formulas.concatenated(parts, axis)
 
 
