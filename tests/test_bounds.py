@@ -12,6 +12,7 @@ EXTRAS = [
     line for name, lines in PROJECT["optional-dependencies"].items() if name != "slurm" for line in lines
 ]
 DECLARED = {each.name: each.specifier for each in map(Requirement, [*PROJECT["dependencies"], *EXTRAS])}
+del DECLARED[PROJECT["name"]]  # one extra includes another
 
 
 def pinned(path):

@@ -133,7 +133,7 @@ def test_bad_files_are_refused(here):
     np.savez("in.npz", z=np.zeros(3))
     assert "unknown input 'z'" in here.refusal("infer", "net.onnx", "--input", "in.npz")
     assert "not in int8" in here.refusal("infer", "net.onnx", CK_DTYPE="int8")
-    assert "only ONNX and Caffe" in here.refusal("infer", here.write("list.txt", "mb1ic4ih6oc4kh3"))
+    assert "describe a whole model" in here.refusal("infer", here.write("list.txt", "mb1ic4ih6oc4kh3"))
 
     Path("folder").mkdir()
     onnx.save(

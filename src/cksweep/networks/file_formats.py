@@ -19,6 +19,7 @@ class FileFormat(NamedTuple):
     start: Binary | str  # for text, a pattern for the first line that is no comment, and the next character
     options: tuple[str, ...] = ()  # the fields of a Reading that it takes, of those that not all formats do
     extra: str = ""  # of this package, which has what the module imports
+    importer: str = ""  # a module with `import_models`, for a format of which only some files can run whole
 
 
 # They are tried in this order.
@@ -33,11 +34,12 @@ FILE_FORMATS = {
     ),
     "gguf": FileFormat(
         "GGUF",
-        "cksweep.models.importers.gguf.model",
+        "cksweep.models.importers.gguf.listing",
         "read_by_size",
         Binary(b"GGUF", 0),
         ("input_shape",),
         "gguf",
+        "cksweep.models.importers.gguf.importer",
     ),
     "boda": FileFormat("Boda", "cksweep.formats.boda.ops", "read", r"(?i)\(|op_wisdom_t"),
     "benchdnn": FileFormat(

@@ -37,8 +37,10 @@ class _File(NamedTuple):
     def function(self) -> str:
         return FILE_FORMATS[self.format].function
 
-    def read(self, reading: Reading, *more: object) -> Any:
+    def read(self, reading: Reading, *more: object, whole: bool = False) -> Any:
         about = FILE_FORMATS[self.format]
+        if whole and about.importer:
+            about = about._replace(module=about.importer, function="import_models")
         try:
             function: Callable[..., Any] = getattr(importlib.import_module(about.module), about.function)
         except ModuleNotFoundError:
@@ -50,7 +52,7 @@ class _File(NamedTuple):
 
     @property
     def why_not_whole(self) -> str:
-        whole = " and ".join(each.title for each in FILE_FORMATS.values() if each.function == "import_models")
+        whole = ", ".join(each.title for each in FILE_FORMATS.values() if each.function != "read")
         return f"{self.path} is a {self.format} file, and only {whole} files describe a whole model"
 
 
@@ -86,7 +88,7 @@ def read_by_size(
         elif file.function == "read":
             found = {"": Listing(file.read(reading))}
         elif file.function == "read_by_size":
-            found = {sizes: Listing(each, file.why_not_whole) for sizes, each in file.read(reading).items()}
+            found = file.read(reading)
         else:
             found = {
                 model.sizes_name: _listed(model, catalog, dtype, in_any_layout)
@@ -100,14 +102,14 @@ def read_by_size(
 def import_models(path: Path, reading: Reading, seed: int) -> Iterator["Model"]:
     """Yields the whole model at each combination of its sizes. One without weights gets seeded ones."""
     file = _opened(path, reading)
-    if file.function != "import_models":
+    if file.function == "read":
         raise BadInput(file.why_not_whole)
     return _models(file, reading, seed)
 
 
 def _models(file: _File, reading: Reading, seed: int | None) -> Iterator["Model"]:
     warned = set()
-    for model in file.read(reading, seed):
+    for model in file.read(reading, seed, whole=True):
         for warning in model.warnings:
             if warning not in warned:
                 warn(f"{file.path}: {warning}")

@@ -1,6 +1,25 @@
 """Each operator's formula. Importing a module here registers its operators."""
 
-from cksweep.models.operators import attention, elementwise, movement, products, reductions, rows, windows
+from cksweep.models.operators import (
+    attention,
+    decoder,
+    elementwise,
+    movement,
+    products,
+    reductions,
+    rows,
+    windows,
+)
 from cksweep.models.operators.node import OPERATORS
 
-__all__ = ["OPERATORS", "attention", "elementwise", "movement", "products", "reductions", "rows", "windows"]
+__all__ = [
+    "OPERATORS",
+    "attention",
+    "decoder",
+    "elementwise",
+    "movement",
+    "products",
+    "reductions",
+    "rows",
+    "windows",
+]

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cksweep.api import ceil_div
-from cksweep.errors import BadInput, located, unknown
+from cksweep.errors import BadInput, located, unknown, warn
 from cksweep.formats import entries
-from cksweep.formats.entries import Entry
+from cksweep.formats.entries import Entry, Listing
+from cksweep.models.importers.gguf.decoder import FORMATS, Decoder
 from cksweep.models.importers.gguf.header import GgufHeader, Stored, read_header
 from cksweep.problems.network import Reading
 
 # One step of decoding, and a prompt. The context counts the tokens in the cache and the new ones.
 DEFAULT_SIZES = {"tokens": (1, 128), "context": (1024,)}
-FORMATS = ("q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k", "f16")
 BLOCK = re.compile(r"blk\.(\d{1,9})\.")
 PRODUCT = re.compile(
     r"output|attn_(q|k|v|qkv|output)|ffn_(gate|up|down)(_exps|_shexp)?|ffn_gate_inp(_shexp)?"
@@ -166,13 +166,21 @@ def _block_of(name: str) -> float:
     return math.inf if name.startswith("output") else -1
 
 
-def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[Entry]]:
+def _why_not_whole(header: GgufHeader) -> str:
+    try:
+        Decoder(header)
+    except BadInput as error:
+        return str(error)
+    return header.shortfall
+
+
+def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, Listing]:
     """Reads a model's entries for each combination of the numbers of tokens and the contexts."""
     header = read_header(path)
-    found = {}
+    if header.shortfall:
+        warn(f"{header.shortfall}; its header is whole, and only that is read")
+    found, refusal = {}, _why_not_whole(header)
     with located(path):
-        if header.settings.get("split.count", 0) not in (0, 1):
-            raise BadInput("it is one part of a split model; join the parts with `llama-gguf-split --merge`")
         for name in reading.input_shape.keys() - DEFAULT_SIZES.keys():
             raise unknown("size of a GGUF model", name, DEFAULT_SIZES)
         sizes = DEFAULT_SIZES | reading.input_shape
@@ -187,5 +195,6 @@ def read_by_size(path: Path, data: bytes, reading: Reading) -> dict[str, list[En
             layers = [*_Pass(header, reading.batch or 1, tokens, context).layers()]
             for entry in layers:
                 entry.place = f"{path}, tensor {entry.name!r:.80}"
-            found[f"tokens={tokens}, context={context}"] = layers
+                entry.tokens *= bool(refusal)  # its speed is bounded only where it cannot be measured
+            found[f"tokens={tokens}, context={context}"] = Listing(layers, refusal)
     return found
