@@ -46,6 +46,7 @@ def add_reading(command: ArgumentParser, words: str = "", about: str = "", flag:
         "which may be a list such as tokens=32,64 (repeatable)",
     )
     add("--sample", metavar="F.npz", help="an ONNX model's inputs by name, where its sizes depend on them")
+    add("--outputs", action="append", metavar="NAME,...", help="cut a model at these tensors")
     add(
         "--fuse",
         action=BooleanOptionalAction,

@@ -149,7 +149,11 @@ def _read(entry: dict[str, Any], catalog: Catalog, variables: Variables) -> Work
     from cksweep.networks.gathering import network_problems_by_size  # other sweeps need no readers
 
     lists = {key: value for key, value in entry.items() if isinstance(value, list)}
-    lists = {key: values for key, values in lists.items() if key not in ("input_shape", "stage") and values}
+    lists = {
+        key: values
+        for key, values in lists.items()
+        if key not in ("input_shape", "outputs", "stage") and values
+    }
     _make_room(math.prod(map(len, lists.values())), MAX_PROBLEMS)
     work = Work([], [])
     models = []
