@@ -85,6 +85,11 @@ class WholeModel(Problem):
     source: dict[str, Any] = Field(min_length=1)  # its file, and how to read that
 
     @property
+    def is_language(self) -> bool:
+        """Says whether it is a language model, whose time is that of one token."""
+        return "tests" in self.inputs
+
+    @property
     def title(self) -> str:
         return self.label
 

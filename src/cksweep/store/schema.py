@@ -14,7 +14,7 @@ from cksweep.errors import BadInput
 from cksweep.experiments.plan import AnyTask, ModelTask, Status, Task, kind_of_task
 from cksweep.libraries.lookup import Library
 from cksweep.support.documents import Frozen
-from cksweep.support.stats import Doubt, Summary
+from cksweep.support.stats import Doubt, Summary, summarise
 
 FORMAT = 1
 MODEL_FORMAT = 2  # of a whole model's record, and of a recorded run that holds one
@@ -338,6 +338,50 @@ class LayerTime(Frozen):
     seconds: Amount
 
 
+class LanguageTest(Doubted):
+    """One of llama-bench's tests: after `depth` tokens, a prompt is read or tokens are generated."""
+
+    test: str  # as llama-bench names it
+    prompt: int
+    generated: int
+    depth: int
+    samples_s: list[Seconds] = Field(
+        min_length=1
+    )  # each of the whole test. A prompt's ends with its first token
+    power_w: float | None = None
+    peer_samples_s: list[Seconds] = Field(default_factory=list)  # llama.cpp's
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt + self.generated
+
+    @property
+    def tokens_per_s(self) -> Summary:
+        return summarise([self.tokens / seconds for seconds in self.samples_s])
+
+    @property
+    def peer_tokens_per_s(self) -> Summary | None:
+        return (
+            summarise([self.tokens / each for each in self.peer_samples_s]) if self.peer_samples_s else None
+        )
+
+    @property
+    def joules_per_token(self) -> float | None:
+        return self.power_w and self.power_w / self.tokens_per_s.median
+
+
+class LanguageRun(Frozen):
+    """What a language model adds. The record's own time is that of one token in its first test of decoding."""
+
+    kind: str  # its architecture, and the type of most of its weights
+    parameters: int
+    weight_bytes: int
+    context: int
+    chunk: int
+    batches: dict[str, list[tuple[int, int]]]  # by entry point
+    tests: list[LanguageTest]
+
+
 class ModelRun(Frozen):
     """What a whole model was made of when it ran, and what each part cost."""
 
@@ -353,6 +397,7 @@ class ModelRun(Frozen):
     layers: list[LayerTime] = Field(default_factory=list)
     checked: list[str] = Field(default_factory=list)  # the samples that it was right on; the first was timed
     batches: list[tuple[int, int]] = Field(default_factory=list)  # of launches, as they were timed
+    language: LanguageRun | None = None
 
 
 class ModelRecord(Result):
