@@ -102,6 +102,6 @@ def too_large(memory: Collection[Buffer], device: Device, tensors: Collection[Bu
         )
     if sum(sizes) > 0.9 * device.global_bytes:
         return f"it needs {gib(sum(sizes))}; the device has {gib(device.global_bytes)}"
-    # A language model's weights stay in their file, and any other's are in memory, once more for the reference.
+    # A language model's weights stay in their file, and any other's are in memory, twice with the reference.
     copies = (0 if any(buffer.is_state for buffer in memory) else 2) + (device.type == "cpu")
     return too_much_for_host(copies * sum(sizes), host_memory())

@@ -1,5 +1,6 @@
 """Joins a model's steps and its layers' winners into what a device needs: programs, memory and launches."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from cksweep.models.memory import shared
 from cksweep.models.steps import GraphStep, Steps
 from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.recipe import Recipe
+
+LARGEST_AHEAD = 16 << 20  # bytes of a generated constant, which holds its memory for good
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) 
         for step in steps.steps
     ]
 
-    parts = [*_with_shared_layouts(steps.steps, parts)]
+    parts = [*_with_shared_layouts(steps.steps, [*_with_constants_ahead(steps, parts)])]
     programs = [*dict.fromkeys(part.build or generated for part in parts)]
     prepared = {(part.buffers | part.images)[name] for part in parts for name in buffers_of(part.prepare)}
     storage = shared([part.buffers.values() for part in parts], {*steps.inputs_and_outputs, *prepared})
@@ -106,6 +109,21 @@ def _entry_points(steps: Steps, parts: Sequence[_Part]) -> dict[str, EntryPoint]
                 break
         found[name] = EntryPoint(inputs=[*inputs], outputs=[*outputs], batches=[(start, end)])
     return found
+
+
+def _with_constants_ahead(steps: Steps, parts: Sequence[_Part]) -> Iterator[_Part]:
+    """Runs a generated kernel only once if all that it reads is constant, and its result is not large."""
+    writers = Counter(step.result for step in steps.steps)
+    constants = {buffer for buffer in steps.buffers if buffer.load and buffer is not FAULT}
+    for step, part in zip(steps.steps, parts, strict=True):
+        result = step.result
+        is_private = writers[result] == 1 and not result.is_state and result not in steps.inputs_and_outputs
+        is_constant = step.kernel and {*step.buffers.values()} - constants == {result}
+        if is_constant and is_private and result.nbytes <= LARGEST_AHEAD:
+            constants.add(result)
+            yield part._replace(prepare=part.launches, launches=[])
+        else:
+            yield part
 
 
 def _with_shared_layouts(steps: Sequence[GraphStep], parts: Sequence[_Part]) -> Iterator[_Part]:

@@ -49,9 +49,16 @@ def geometry_of(kernel: Generated) -> Geometry:
     sizes, inner = [digit.size for digit in digits], None if fold else _innermost_of_transposed(digits)
     if inner is not None:
         return Geometry(sizes, inner, is_transposed=True, fold=None)
-    if not kernel.in_runs and sizes[-1] % 4:  # a GPU's vectors may run on into the next row
+    if not kernel.in_runs and _vectors_cross_rows(digits):
         sizes = [size]
     return Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold)
+
+
+def _vectors_cross_rows(digits: list[Digit]) -> bool:
+    """Says whether a GPU gains by vectors that run on into the next row, as rows would cut them short."""
+    last = digits[-1]
+    rows_adjoin = len(digits) > 1 and digits[-2].strides == tuple(last.size * each for each in last.strides)
+    return last.size % (MOST_COMPONENTS if rows_adjoin else 4) > 0
 
 
 def _innermost_of_transposed(digits: list[Digit]) -> int | None:

@@ -29,11 +29,12 @@ class _Probe(Body):
         self.indices.append(index)
         return super().text(index)
 
-    def inside(self, index: Index, size: int) -> Index:
+    def clamped(self, index: Index, size: int) -> Index:
+        if index.outside(size):
+            self.indices.append(index.in_units(size)[0])
         return index
 
-    def clamped(self, index: Index, size: int) -> Index:
-        return index
+    inside = clamped
 
 
 def digits_of(x: Formula, shape: Sequence[int]) -> list[Digit]:

@@ -1,4 +1,4 @@
-"""Folds any axes of a tensor, in the order in which it lies in memory, and in parts if it has few rows."""
+"""Plans a fold of any axes: in the order that the tensor has in memory, and in parts if it has few rows."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cksweep.api import ceil_div
-from cksweep.models.codegen.formulas import broadcast, mapped, number, padded, reshaped, transposed
-from cksweep.models.codegen.indices import Index, Place
-from cksweep.models.codegen.kernels import Body, Fold, Formula, literal
+from cksweep.models.codegen.formulas import number, padded, reshaped, transposed
+from cksweep.models.codegen.kernels import Fold, Formula, literal
 from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
-from cksweep.models.operators.elementwise import LARGER, SMALLER, is_float
-from cksweep.models.steps import Builder
+from cksweep.models.operators.elementwise import LARGER, SMALLER
 
 SUM = "{0} + {1}"
 # A fold of neighbours that is longer is done in parts, which more groups share and which round less.
@@ -34,7 +32,7 @@ def neutral(step: str, dtype: str) -> float:
     return least if step == LARGER else most
 
 
-class _Rows(NamedTuple):
+class FoldPlan(NamedTuple):
     """A tensor's elements as [results, terms, later]. The first kernel folds the terms, in so many parts."""
 
     results: int
@@ -70,7 +68,8 @@ def _stride(digit: Digit) -> float:
     return next((stride for stride in digit.strides if stride), math.inf)
 
 
-def _rows_of(x: Formula, axes: Sequence[int], *, is_cpu: bool) -> _Rows:
+def plan_fold(x: Formula, axes: Sequence[int], *, is_cpu: bool) -> FoldPlan:
+    """Plans the first kernel of a fold along these axes."""
     digits = digits_of(x, x.shape)
     order = sorted(range(len(digits)), key=lambda at: -_stride(digits[at]))
     kept = [at for at in order if digits[at].axis not in axes]
@@ -87,7 +86,9 @@ def _rows_of(x: Formula, axes: Sequence[int], *, is_cpu: bool) -> _Rows:
     side_by_side = 1 if run > 1 else min(COLUMNS, results * later)
     has_enough = not is_cpu and results * later >= ENOUGH_GROUPS * side_by_side
     longest = LONGEST_FOLD // side_by_side * (LONGER_WITH_ENOUGH if has_enough else 1)
-    parts = _parts(terms, PART // side_by_side) if terms > longest else 1
+    part = PART // side_by_side
+    has_next_stage = later > 1 and not has_enough  # which joins parts at no further cost
+    parts = _parts(terms, part) if terms > (2 * part if has_next_stage else longest) else 1
 
     def restore(result: Formula) -> Formula:
         in_order = transposed(reshaped(result, [digits[at].size for at in kept]), np.argsort(kept).tolist())
@@ -96,7 +97,7 @@ def _rows_of(x: Formula, axes: Sequence[int], *, is_cpu: bool) -> _Rows:
     def arrange(tensor: Formula) -> Formula:
         return transposed(reshaped(tensor, [digit.size for digit in digits]), [*kept, *folded])
 
-    return _Rows(results, terms, later, run, parts, arrange, restore)
+    return FoldPlan(results, terms, later, run, parts, arrange, restore)
 
 
 def _parts(terms: int, part: int) -> int:
@@ -104,71 +105,3 @@ def _parts(terms: int, part: int) -> int:
     unit = math.gcd(terms, 8)
     equal = unit * divisor_up_to(terms // unit, 2 * part // unit - 1)
     return terms // equal if 4 * equal >= part else ceil_div(terms, part)
-
-
-def reduced(builder: Builder, x: Formula, axes: Sequence[int], step: str = SUM) -> Formula:
-    """Folds these axes, each of which keeps a size of 1."""
-    start = neutral(step, x.dtype)
-    if not x.size:
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        return broadcast(number(start, x.dtype), shape)
-    rows = _rows_of(x, axes, is_cpu=builder.target.is_cpu)
-    terms = rows.in_parts(x, start)
-    *shape, length = terms.shape
-
-    def element(body: Body, at: Place) -> str:
-        return body.fold(rows.fold(step, x.dtype), lambda index: body.read(terms, (*at, index)))
-
-    totals = Formula(tuple(shape), x.dtype, element, length * (x.work + 1))
-    if not rows.is_last_stage:
-        totals = reduced(builder, builder.materialise(totals, dtype="float32" * is_float(x)), [0, 2], step)
-    return rows.restore(totals)
-
-
-def packed(first: Formula, second: Formula) -> Formula:
-    """Returns a tensor whose elements each hold two floats, so that one kernel can store both."""
-    return mapped("as_ulong((float2)({0}, {1}))", first, second, dtype="uint64")
-
-
-def unpacked(pairs: Formula) -> tuple[Formula, Formula]:
-    first, second = (mapped(f"as_float2({{0}}).{half}", pairs, dtype="float32") for half in "xy")
-    return first, second
-
-
-def moments(builder: Builder, x: Formula, axes: Sequence[int]) -> tuple[Formula, Formula]:
-    """Returns the mean and the variance along these axes. A kernel that reads both goes over x once."""
-    if not x.size:
-        undefined = mapped("NAN", reduced(builder, x, axes), dtype="float32")
-        return undefined, undefined
-    return _moments(builder, mapped("{0}", x, dtype="float32"), broadcast(number(0), x.shape), axes)
-
-
-def _moments(
-    builder: Builder, means: Formula, variances: Formula, axes: Sequence[int]
-) -> tuple[Formula, Formula]:
-    """Joins equally large parts. Their distances from the mean are summed in a second, cached pass."""
-    rows = _rows_of(means, axes, is_cpu=builder.target.is_cpu)
-    if rows.terms % rows.parts:
-        rows = rows._replace(parts=1)
-    own_mean, own_variance = rows.in_parts(means), rows.in_parts(variances)
-    *shape, length = own_mean.shape
-    fold = rows.fold(SUM, "float32")
-
-    def mean_at(body: Body, at: Place) -> str:
-        return f"{body.fold(fold, lambda index: body.read(own_mean, (*at, index)))} / {length}"
-
-    def variance_at(body: Body, at: Place) -> str:
-        centre = body.read(mean, at)
-
-        def term(index: Index) -> str:
-            distance = body.let("float32", f"{body.read(own_mean, (*at, index))} - {centre}")
-            return body.let("float32", f"{distance} * {distance} + {body.read(own_variance, (*at, index))}")
-
-        return f"{body.fold(fold, term)} / {length}"
-
-    mean = Formula(tuple(shape), "float32", mean_at, length * means.work)
-    variance = Formula(tuple(shape), "float32", variance_at, length * (means.work + 3))
-    if rows.is_last_stage:
-        return rows.restore(mean), rows.restore(variance)
-    joined = _moments(builder, *unpacked(builder.materialise(packed(mean, variance))), [0, 2])
-    return rows.restore(joined[0]), rows.restore(joined[1])

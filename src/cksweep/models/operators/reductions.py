@@ -6,13 +6,83 @@ from collections.abc import Sequence
 import numpy as np
 
 from cksweep.formats.entries import axis_of
-from cksweep.models.codegen.formulas import folded, mapped, number, positions, reshaped, view
-from cksweep.models.codegen.kernels import Formula
+from cksweep.models.codegen.formulas import broadcast, folded, mapped, number, positions, reshaped, view
+from cksweep.models.codegen.indices import Index, Place
+from cksweep.models.codegen.kernels import Body, Formula
 from cksweep.models.operators.elementwise import LARGER, SMALLER, along_channels, is_float
-from cksweep.models.operators.folds import SUM, moments, packed, reduced, unpacked
+from cksweep.models.operators.folds import SUM, neutral, plan_fold
 from cksweep.models.operators.node import Op, operator
+from cksweep.models.steps import Builder
 
 MOST_REPEATED = 8  # operations for an element that a norm does in each pass, rather than store their result
+
+
+def reduced(builder: Builder, x: Formula, axes: Sequence[int], step: str = SUM) -> Formula:
+    """Folds these axes, each of which keeps a size of 1."""
+    start = neutral(step, x.dtype)
+    if not x.size:
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return broadcast(number(start, x.dtype), shape)
+    plan = plan_fold(x, axes, is_cpu=builder.target.is_cpu)
+    terms = plan.in_parts(x, start)
+    *shape, length = terms.shape
+
+    def element(body: Body, at: Place) -> str:
+        return body.fold(plan.fold(step, x.dtype), lambda index: body.read(terms, (*at, index)))
+
+    totals = Formula(tuple(shape), x.dtype, element, length * (x.work + 1))
+    if not plan.is_last_stage:
+        totals = reduced(builder, builder.materialise(totals, dtype="float32" * is_float(x)), [0, 2], step)
+    return plan.restore(totals)
+
+
+def packed(first: Formula, second: Formula) -> Formula:
+    """Returns a tensor whose elements each hold two floats, so that one kernel can store both."""
+    return mapped("as_ulong((float2)({0}, {1}))", first, second, dtype="uint64")
+
+
+def unpacked(pairs: Formula) -> tuple[Formula, Formula]:
+    first, second = (mapped(f"as_float2({{0}}).{half}", pairs, dtype="float32") for half in "xy")
+    return first, second
+
+
+def moments(builder: Builder, x: Formula, axes: Sequence[int]) -> tuple[Formula, Formula]:
+    """Returns the mean and the variance along these axes. A kernel that reads both goes over x once."""
+    if not x.size:
+        undefined = mapped("NAN", reduced(builder, x, axes), dtype="float32")
+        return undefined, undefined
+    return _moments(builder, mapped("{0}", x, dtype="float32"), broadcast(number(0), x.shape), axes)
+
+
+def _moments(
+    builder: Builder, means: Formula, variances: Formula, axes: Sequence[int]
+) -> tuple[Formula, Formula]:
+    """Joins equally large parts. Their distances from the mean are summed in a second, cached pass."""
+    plan = plan_fold(means, axes, is_cpu=builder.target.is_cpu)
+    if plan.terms % plan.parts:
+        plan = plan._replace(parts=1)
+    own_mean, own_variance = plan.in_parts(means), plan.in_parts(variances)
+    *shape, length = own_mean.shape
+    fold = plan.fold(SUM, "float32")
+
+    def mean_at(body: Body, at: Place) -> str:
+        return f"{body.fold(fold, lambda index: body.read(own_mean, (*at, index)))} / {length}"
+
+    def variance_at(body: Body, at: Place) -> str:
+        centre = body.read(mean, at)
+
+        def term(index: Index) -> str:
+            distance = body.let("float32", f"{body.read(own_mean, (*at, index))} - {centre}")
+            return body.let("float32", f"{distance} * {distance} + {body.read(own_variance, (*at, index))}")
+
+        return f"{body.fold(fold, term)} / {length}"
+
+    mean = Formula(tuple(shape), "float32", mean_at, length * means.work)
+    variance = Formula(tuple(shape), "float32", variance_at, length * (means.work + 3))
+    if plan.is_last_stage:
+        return plan.restore(mean), plan.restore(variance)
+    joined = _moments(builder, *unpacked(builder.materialise(packed(mean, variance))), [0, 2])
+    return plan.restore(joined[0]), plan.restore(joined[1])
 
 
 def mean(op: Op, x: Formula, axes: Sequence[int]) -> Formula:

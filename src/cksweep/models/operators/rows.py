@@ -9,9 +9,8 @@ from cksweep.models.codegen.kernels import Formula
 from cksweep.models.layers import products as layers
 from cksweep.models.layers import transformers
 from cksweep.models.operators.elementwise import LARGER
-from cksweep.models.operators.folds import reduced
 from cksweep.models.operators.node import Op, operator
-from cksweep.models.operators.reductions import standardised
+from cksweep.models.operators.reductions import reduced, standardised
 from cksweep.models.steps import Builder
 
 
