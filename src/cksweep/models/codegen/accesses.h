@@ -21,35 +21,35 @@ static inline uint4 LOAD_16_BYTES(__global const void *p) {
 
 #if HALVES_AS_WORDS  // it also splits vloada_half and vstorea_half into an access for each half
 #if PTX
-static inline float2 widen2(uint word) {
+static inline float2 as_floats2(uint word) {
     float first, second;
     asm("{.reg .b16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi;}"
         : "=f"(first), "=f"(second) : "r"(word));
     return (float2)(first, second);
 }
-static inline uint narrow2(float2 pair) {
+static inline uint as_halves2(float2 pair) {
     uint word;
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(pair.x), "f"(pair.y));
     return word;
 }
 #else
-static inline float2 widen2(uint word) { return vload_half2(0, (const half *)&word); }
-static inline uint narrow2(float2 pair) {
+static inline float2 as_floats2(uint word) { return vload_half2(0, (const half *)&word); }
+static inline uint as_halves2(float2 pair) {
     uint word;
     vstore_half2(pair, 0, (half *)&word);
     return word;
 }
 #endif
-static inline float4 widen4(uint2 words) { return (float4)(widen2(words.x), widen2(words.y)); }
-static inline float8 widen8(uint4 words) { return (float8)(widen4(words.lo), widen4(words.hi)); }
-static inline uint2 narrow4(float4 four) { return (uint2)(narrow2(four.lo), narrow2(four.hi)); }
-static inline uint4 narrow8(float8 eight) { return (uint4)(narrow4(eight.lo), narrow4(eight.hi)); }
-#define LOAD_HALF2(p) widen2(*(__global const uint *)(p))
-#define LOAD_HALF4(p) widen4(*(__global const uint2 *)(p))
-#define LOAD_HALF8(p) widen8(LOAD_16_BYTES(p))
-#define STORE_HALF2(p, x) (*(__global uint *)(p) = narrow2(x))
-#define STORE_HALF4(p, x) (*(__global uint2 *)(p) = narrow4(x))
-#define STORE_HALF8(p, x) (*(__global uint4 *)(p) = narrow8(x))
+static inline float4 as_floats4(uint2 words) { return (float4)(as_floats2(words.x), as_floats2(words.y)); }
+static inline float8 as_floats8(uint4 words) { return (float8)(as_floats4(words.lo), as_floats4(words.hi)); }
+static inline uint2 as_halves4(float4 four) { return (uint2)(as_halves2(four.lo), as_halves2(four.hi)); }
+static inline uint4 as_halves8(float8 eight) { return (uint4)(as_halves4(eight.lo), as_halves4(eight.hi)); }
+#define LOAD_HALF2(p) as_floats2(*(__global const uint *)(p))
+#define LOAD_HALF4(p) as_floats4(*(__global const uint2 *)(p))
+#define LOAD_HALF8(p) as_floats8(LOAD_16_BYTES(p))
+#define STORE_HALF2(p, x) (*(__global uint *)(p) = as_halves2(x))
+#define STORE_HALF4(p, x) (*(__global uint2 *)(p) = as_halves4(x))
+#define STORE_HALF8(p, x) (*(__global uint4 *)(p) = as_halves8(x))
 #else
 #define LOAD_HALF2(p) vloada_half2(0, p)
 #define LOAD_HALF4(p) vloada_half4(0, p)

@@ -84,10 +84,10 @@ def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
     else:
         statements, items = [*_numbering(tiles, team), *body.lines], round_up(tiles * members, group)
     parameters = [
-        f"__global {'' if each is FAULT else 'const '}{_stored(each.dtype)} *restrict {name}"
+        f"__global {'' if each is FAULT else 'const '}{stored_type(each.dtype)} *restrict {name}"
         for each, name in body.buffers.items()
     ]
-    parameters.append(f"__global {_stored(kernel.dtype)} *restrict y")
+    parameters.append(f"__global {stored_type(kernel.dtype)} *restrict y")
     source = "\n".join([f"({', '.join(parameters)}) {{", *statements, "}\n"])
     return Written(source, items, group, kernel.in_runs, body.local_bytes)
 
@@ -131,5 +131,5 @@ def _numbering(tiles: int, team: Team) -> list[str]:
     ]
 
 
-def _stored(dtype: str) -> str:
+def stored_type(dtype: str) -> str:
     return "half" if dtype == "float16" else C_TYPES[dtype]
