@@ -11,7 +11,7 @@ import onnx
 import pytest
 from exports import compiled, in_c, in_python
 
-from cksweep.executable.executable import Allocation, Executable
+from cksweep.executable.executable import Allocation, Executable, LoadStep
 from cksweep.executable.launches import Dispatch
 from cksweep.export.folder import write_export
 from cksweep.export.manifest import describe_device, describe_executable
@@ -24,19 +24,30 @@ for _ in range(2):
 """
 
 
-def test_a_weight_is_loaded_just_before_it_is_packed_and_freed_right_after():
-    roles = {"x": "in", "a": "weights", "b": "weights", "unused": "weights", "A": "scratch", "B": "scratch"}
+def test_weights_that_are_only_packed_take_turns_in_one_buffer():
+    words = {"x": 1, "a": 2, "b": 3, "unused": 9, "A": 2, "B": 3}
+    roles = ["in", "weights", "weights", "weights", "scratch", "scratch"]
     executable = Executable(
-        buffers=[Allocation(name=name, role=role, dtype="int32", shape=(2,)) for name, role in roles.items()],
-        prepare=[Dispatch("pack", ["a", "A"], [2]), Dispatch("pack", ["b", "B"], [2])],
+        buffers=[
+            Allocation(name=name, role=role, dtype="int32", shape=(count,))
+            for (name, count), role in zip(words.items(), roles, strict=True)
+        ],
+        prepare=[Dispatch("pack", ["a", "A"], [2]), Dispatch("pack", ["b", "B"], [3])],
         launches=[Dispatch("use", ["x", "A", "B"], [2])],
     )
-    steps = [f"{action} {at if action == 'prepare' else [*roles][at]}" for action, at in executable.loading()]
-    assert ", ".join(steps) == (
-        "allocate a, allocate A, prepare 0, free a, allocate b, allocate B, prepare 1, free b, allocate x"
-    )
-    assert executable.peak_bytes() == 24
-    assert executable.weight_offsets() == {"a": 0, "b": 8, "unused": 16}
+    x, a, b, _, packed_a, packed_b = range(6)
+    assert executable.loading() == [
+        LoadStep("allocate", a, nbytes=12),
+        LoadStep("allocate", packed_a, nbytes=8),
+        LoadStep("prepare", 0),
+        LoadStep("reuse", b, previous=a),
+        LoadStep("allocate", packed_b, nbytes=12),
+        LoadStep("prepare", 1),
+        LoadStep("free", b, nbytes=12),
+        LoadStep("allocate", x, nbytes=4),
+    ]
+    assert executable.peak_bytes() == 32
+    assert executable.weight_offsets() == {"a": 0, "b": 8, "unused": 20}
 
 
 def test_a_file_that_comes_in_pieces_is_never_held_whole(pocl):

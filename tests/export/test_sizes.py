@@ -18,46 +18,48 @@ from cksweep.export.sizes import ModelParts, joined
 from cksweep.files import DATA_ROOT
 from cksweep.tuning.running.builders import Build
 
-SIZES = ("--input-shape", "tokens=2,5")
-W = np.random.default_rng(0).standard_normal((32, 32), np.float32)
+SIZES = ("--input-shape", "tokens=12,25")
+V, W = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
 NAMED = """
 import numpy as np
 from cksweep.runtime import Kernels, open_queue
 model = Kernels(open_queue(), "both").model()
-print(list(model.entry_points), model.run({"x": np.ones((2, 32), np.float32)}, "tokens=2")["y"].shape)
+print(list(model.entry_points), model.run({"x": np.ones((12, 32), np.float32)}, "tokens=12")["y"].shape)
 """
 
 
 @pytest.mark.slow
 def test_python_and_c_run_each_size(here, loader):
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
-        net (float[tokens, 32] x) => (float[tokens, 32] y) { a = Tanh(x) b = MatMul(a, w) y = Sin(b) }""")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(W, "w"))
+        net (float[tokens, 32] x) => (float[tokens, 32] y) {
+            a = MatMul(x, v) b = Tanh(a) c = MatMul(b, w) y = Sin(c)
+        }""")
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (V, W), "vw"))
     onnx.save(model, "net.onnx")
     here.cksweep("infer", "net.onnx", "--trials", 1, "--json", *SIZES)
     export = ("export", "--whole", "--network", "net.onnx")
-    assert "tokens=3 has not run" in here.refusal(*export, "--input-shape", "tokens=2,3")
+    assert "tokens=3 has not run" in here.refusal(*export, "--input-shape", "tokens=12,3")
     here.cksweep(*export, *SIZES, "both")
-    here.cksweep(*export, "--input-shape", "tokens=5", "one")
+    here.cksweep(*export, "--input-shape", "tokens=25", "one")
     assert Path("both/weights.bin").read_bytes() == Path("one/weights.bin").read_bytes()
     results = json.loads(Path("both/manifest.json").read_text())["model"]["results"]
-    assert [each["problem"] for each in results] == ["net.onnx at tokens=5", "net.onnx at tokens=2"]
+    assert [each["problem"] for each in results] == ["net.onnx at tokens=25", "net.onnx at tokens=12"]
 
     example = Path(shutil.copy(DATA_ROOT / "examples/model.c", "."))
-    for tokens in (5, 2):
-        if tokens == 2:  # the example runs the largest size
-            entry = 'tuned_find_entry_point("tokens=2")'
+    for tokens in (25, 12):
+        if tokens == 12:  # the example runs the largest size
+            entry = 'tuned_find_entry_point("tokens=12")'
             edit(example, "TUNED_MODEL->buffers", f"{entry}->buffers")
             edit(example, "tuned_model_run(&model,", f"tuned_model_call(&model, {entry},")
         program = compile_c(example, loader, "-Iboth", "-Wpedantic")
         x = np.random.default_rng(tokens).standard_normal((tokens, 32), np.float32)
-        right = np.sin(np.tanh(x) @ W)
+        right = np.sin(np.tanh(x @ V) @ W)
         np.testing.assert_allclose(in_python(x, "both")[0], right, atol=1e-4)
         np.testing.assert_allclose(in_c(program, "both", x), right.ravel(), atol=1e-4)
     assert in_python(np.ones((3, 32), np.float32), "both") == [
-        "BadInput: the inputs are x (3, 32), and this export has only the sizes tokens=5, tokens=2"
+        "BadInput: the inputs are x (3, 32), and this export has only the sizes tokens=25, tokens=12"
     ]
-    assert subprocess.check_output([sys.executable, "-c", NAMED]) == b"['tokens=5', 'tokens=2'] (2, 32)\n"
+    assert subprocess.check_output([sys.executable, "-c", NAMED]) == b"['tokens=25', 'tokens=12'] (12, 32)\n"
 
 
 def at_size(size):

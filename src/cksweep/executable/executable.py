@@ -68,8 +68,10 @@ class EntryPoint(Frozen):
 class LoadStep(NamedTuple):
     """One step of loading an executable. `at` is an index into `prepare`, or else into `buffers`."""
 
-    action: Literal["allocate", "prepare", "free"]
+    action: Literal["allocate", "reuse", "prepare", "free"]
     at: int
+    nbytes: int = 0  # to allocate or free. It is more than the buffer's own if a larger one will reuse it
+    previous: int = 0  # the buffer whose memory is reused
 
 
 class Executable(Frozen):
@@ -108,29 +110,51 @@ class Executable(Frozen):
         return [name for name in self.names("weights", "scratch", "image") if name not in live]
 
     def loading(self) -> list[LoadStep]:
-        """Orders the loading so that a weight and its prepared copy are on the device together only briefly.
+        """Orders the loading, so that it needs little more memory than running does.
 
-        A buffer is allocated just before the first launch that takes it, and a dead one freed after the last.
+        A buffer is filled just before the first launch that takes it. Dead weights take turns in the same
+        memory, since an allocator may never get to use the holes that freeing each would leave.
         """
         index = {buffer.name: at for at, buffer in enumerate(self.buffers)}
         taken = [{index[name] for name in buffers_of([launch])} for launch in self.prepare]
         last_use = {buffer: at for at, buffers in enumerate(taken) for buffer in buffers}
         dead = {index[name] for name in self.dead}
-        missing = set(index.values())
-        steps = []
+        staged = {at for at in dead if self.buffers[at].role == "weights" and not self.buffers[at].is_image}
+        steps: list[LoadStep] = []
+        allocated_by: dict[int, int] = {}  # each buffer's memory, as an index into the steps
+        spare: list[int] = []  # the dead weights whose launches are over
+
+        def provide(buffer: int) -> None:
+            nbytes = self.buffers[buffer].nbytes
+            if buffer in staged and spare:
+                previous = spare.pop()
+                first = allocated_by[buffer] = allocated_by[previous]
+                steps[first] = steps[first]._replace(nbytes=max(steps[first].nbytes, nbytes))
+                steps.append(LoadStep("reuse", buffer, previous=previous))
+            else:
+                allocated_by[buffer] = len(steps)
+                steps.append(LoadStep("allocate", buffer, nbytes))
+
+        def free(buffer: int) -> None:
+            steps.append(LoadStep("free", buffer, steps[allocated_by[buffer]].nbytes))
+
         for at, buffers in enumerate(taken):
-            steps += [LoadStep("allocate", buffer) for buffer in sorted(buffers & missing)]
-            missing -= buffers
+            for buffer in sorted(buffers - allocated_by.keys()):
+                provide(buffer)
             steps.append(LoadStep("prepare", at))
-            steps += [LoadStep("free", buffer) for buffer in sorted(buffers & dead) if last_use[buffer] == at]
-        return steps + [LoadStep("allocate", buffer) for buffer in sorted(missing - dead)]
+            finished = {buffer for buffer in buffers & dead if last_use[buffer] == at}
+            spare += sorted(finished & staged)
+            for buffer in sorted(finished - staged):
+                free(buffer)
+        for buffer in spare:
+            free(buffer)
+        for buffer in sorted({*index.values()} - dead - allocated_by.keys()):
+            provide(buffer)
+        return steps
 
     def peak_bytes(self) -> int:
         """Returns the most device memory that is allocated at once, while loading or after it."""
-        signs = {"allocate": 1, "free": -1}
-        changes = (
-            signs[action] * self.buffers[at].nbytes for action, at in self.loading() if action in signs
-        )
+        changes = (-step.nbytes if step.action == "free" else step.nbytes for step in self.loading())
         return max(accumulate(changes, initial=0))
 
     def weight_offsets(self) -> dict[str, int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cksweep.api import Array, round_up
 from cksweep.devices.client import POISON, START_S, Stamps, Worker
-from cksweep.executable.executable import MAIN, Allocation, Batch, Executable
+from cksweep.executable.executable import MAIN, Batch, Executable, LoadStep
 from cksweep.executable.launches import bind
 
 BYTES_PER_S = 1e6  # at least; adb over Wi-Fi manages a few MB/s
@@ -32,15 +32,15 @@ class BoundExecutable:
         self._worker, self._limit_s = worker, limit_s
         self._buffers = {buffer.name: buffer for buffer in executable.buffers}
         self._handles: dict[str, int] = {}
-        for action, at in executable.loading():
-            worker.link.allow(limit_s if action == "prepare" else START_S)
-            if action == "allocate":
-                self._allocate(executable.buffers[at], weights)
-            elif action == "prepare":
-                launch = executable.prepare[at]
+        for step in executable.loading():
+            worker.link.allow(limit_s if step.action == "prepare" else START_S)
+            if step.action == "prepare":
+                launch = executable.prepare[step.at]
                 worker.launch([bind(programs[launch.program], launch, self._handles)])
+            elif step.action == "free":
+                worker.release(self._handles.pop(executable.buffers[step.at].name))
             else:
-                worker.release(self._handles.pop(executable.buffers[at].name))
+                self._provide(step, weights)
         worker.link.allow(START_S)
         calls = [bind(programs[launch.program], launch, self._handles) for launch in executable.launches]
         self._launches = worker.bind(calls)
@@ -65,20 +65,24 @@ class BoundExecutable:
         return self._worker.read(self._handles[name], nbytes)
 
     def fill(self, name: str, word: int) -> None:
-        self._worker.fill(self._handles[name], _padded_bytes(self._buffers[name]), word)
+        self._worker.fill(self._handles[name], _padded(self._buffers[name].nbytes), word)
 
-    def _allocate(self, buffer: Allocation, weights: Weights) -> None:
+    def _provide(self, step: LoadStep, weights: Weights) -> None:
         """Makes an image, or a buffer that holds its weights, zeros for state, or else NaN."""
+        buffer = self.executable.buffers[step.at]
         if buffer.is_image:
             self._handles[buffer.name] = self._worker.image(*buffer.region, buffer.pixel_format)
             return
-        self._handles[buffer.name] = self._worker.allocate(_padded_bytes(buffer))
+        if step.action == "reuse":
+            self._handles[buffer.name] = self._handles.pop(self.executable.buffers[step.previous].name)
+        else:
+            self._handles[buffer.name] = self._worker.allocate(_padded(step.nbytes))
         if buffer.role == "weights":
             self.write(buffer.name, weights[buffer.name]())
         else:
             self.fill(buffer.name, 0 if buffer.role == "state" else POISON)
 
 
-def _padded_bytes(buffer: Allocation) -> int:
+def _padded(nbytes: int) -> int:
     """Returns the bytes to allocate: whole words, and at least one."""
-    return round_up(buffer.nbytes or 1, 4)
+    return round_up(nbytes or 1, 4)

@@ -11,11 +11,12 @@ from cksweep.executable.executable import Allocation
 from cksweep.executable.launches import Dispatch, bind
 
 
-def allocate(context: Any, buffer: Allocation) -> Any:
+def allocate(context: Any, buffer: Allocation, nbytes: int = 0) -> Any:
+    """Makes an image, or a buffer with room for at least `nbytes`."""
     access = cl.mem_flags.READ_WRITE
     if buffer.is_image:
         return cl.create_image(context, access, cl.ImageFormat(*buffer.pixel_format), buffer.region)
-    return cl.Buffer(context, access, buffer.nbytes or 1)
+    return cl.Buffer(context, access, max(buffer.nbytes, nbytes, 1))
 
 
 def bind_launches(

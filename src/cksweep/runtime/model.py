@@ -74,7 +74,7 @@ class ExportedModel:
 
     def _load(self, executable: Executable, programs: Sequence[Any], weights: BinaryIO) -> None:
         offsets = executable.weight_offsets()
-        for action, at in executable.loading():
+        for action, at, nbytes, previous in executable.loading():
             if action == "prepare":
                 bind_launches(self.queue, programs, [executable.prepare[at]], self._memory).enqueue()
                 self.queue.finish()
@@ -83,7 +83,10 @@ class ExportedModel:
             if action == "free":
                 del self._memory[buffer.name]
                 continue
-            self._memory[buffer.name] = allocate(self.queue.context, buffer)
+            if action == "reuse":
+                self._memory[buffer.name] = self._memory.pop(executable.buffers[previous].name)
+            else:
+                self._memory[buffer.name] = allocate(self.queue.context, buffer, nbytes)
             if buffer.role == "weights":
                 weights.seek(offsets[buffer.name])
                 self._upload(buffer, weights)
