@@ -1,6 +1,5 @@
 """Joins a model's steps and its layers' winners into what a device needs: programs, memory and launches."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,13 +12,11 @@ from cksweep.executable.executable import Allocation, EntryPoint, Executable, Ro
 from cksweep.executable.launches import Dispatch, buffers_of
 from cksweep.executable.on_worker import Weights
 from cksweep.models.codegen.kernels import FAULT, Buffer
-from cksweep.models.codegen.writing import Written, program_source, written_for
+from cksweep.models.codegen.writing import Written, program_source, side_by_side, written_for
 from cksweep.models.memory import shared
 from cksweep.models.steps import GraphStep, Steps
 from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.recipe import Recipe
-
-LARGEST_AHEAD = 16 << 20  # bytes of a generated constant, which holds its memory for good
 
 
 @dataclass(frozen=True)
@@ -55,19 +52,27 @@ class _Part(NamedTuple):
 
 def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) -> Assembly:
     """Makes the executable. All the generated kernels are one program, in which equal ones are one kernel."""
-    distinct = {step.kernel.source: step.kernel for step in steps.steps if step.kernel}
-    written = {source: written_for(kernel, device) for source, kernel in distinct.items()}
+    distinct = {step.kernel.source: step.kernel for step in steps.single_steps if step.kernel}
+    by_source = {source: written_for(kernel, device) for source, kernel in distinct.items()}
+    written = {
+        step: side_by_side([by_source[each.kernel.source] for each in step.members or [step] if each.kernel])
+        for step in (*steps.steps, *steps.prepared)
+        if step.kernel or step.members
+    }
     # Oclgrind would count the local memory of generated_10 towards that of generated_1.
     kernels = {
         kernel: f"generated_{number:04}" for number, kernel in enumerate(dict.fromkeys(written.values()))
     }
     generated = Build(program_source(kernels, device), "")
     parts = [
-        _generated(step, written[step.kernel.source], kernels) if step.kernel else _tuned(step, recipes[step])
+        _generated(step, written[step], kernels) if step in written else _tuned(step, recipes[step])
         for step in steps.steps
     ]
+    parts = [*_with_shared_layouts(steps.steps, parts)]
+    entry_points = _entry_points(steps, parts)
+    ahead = (_generated(step, written[step], kernels) for step in steps.prepared)
+    parts += (part._replace(prepare=part.launches, launches=[]) for part in ahead)
 
-    parts = [*_with_shared_layouts(steps.steps, [*_with_constants_ahead(steps, parts)])]
     programs = [*dict.fromkeys(part.build or generated for part in parts)]
     prepared = {(part.buffers | part.images)[name] for part in parts for name in buffers_of(part.prepare)}
     storage = shared([part.buffers.values() for part in parts], {*steps.inputs_and_outputs, *prepared})
@@ -90,7 +95,7 @@ def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) 
         buffers=[*allocations.values()],
         prepare=[placed(step, launch) for step, part in enumerate(parts) for launch in part.prepare],
         launches=[placed(step, launch) for step, part in enumerate(parts) for launch in part.launches],
-        entry_points=_entry_points(steps, parts),
+        entry_points=entry_points,
         fault=places.get(FAULT),
         programs=programs,
         places=places,
@@ -109,21 +114,6 @@ def _entry_points(steps: Steps, parts: Sequence[_Part]) -> dict[str, EntryPoint]
                 break
         found[name] = EntryPoint(inputs=[*inputs], outputs=[*outputs], batches=[(start, end)])
     return found
-
-
-def _with_constants_ahead(steps: Steps, parts: Sequence[_Part]) -> Iterator[_Part]:
-    """Runs a generated kernel only once if all that it reads is constant, and its result is not large."""
-    writers = Counter(step.result for step in steps.steps)
-    constants = {buffer for buffer in steps.buffers if buffer.load and buffer is not FAULT}
-    for step, part in zip(steps.steps, parts, strict=True):
-        result = step.result
-        is_private = writers[result] == 1 and not result.is_state and result not in steps.inputs_and_outputs
-        is_constant = step.kernel and {*step.buffers.values()} - constants == {result}
-        if is_constant and is_private and result.nbytes <= LARGEST_AHEAD:
-            constants.add(result)
-            yield part._replace(prepare=part.launches, launches=[])
-        else:
-            yield part
 
 
 def _with_shared_layouts(steps: Sequence[GraphStep], parts: Sequence[_Part]) -> Iterator[_Part]:

@@ -1,7 +1,7 @@
 """Writes a generated kernel's OpenCL C for one schedule."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,16 +16,24 @@ from cksweep.models.codegen.strides import divisor_up_to
 ACCESSES = Path(__file__).with_name("accesses.h").read_text()
 CPU_MATH = Path(__file__).with_name("cpu_math.h").read_text()
 PATCH = 8  # neighbouring work-items take a square of so many transposed tiles a side
+WORK_ITEM = "work_item"  # the global id, as if the kernel had its launch to itself
 
 
 class Written(NamedTuple):
     """A kernel's text and its launch."""
 
-    source: str  # from the parameters on, so that equal kernels have equal sources
+    parameters: tuple[str, ...]
+    statements: tuple[str, ...]
     items: int
     group: int
     in_runs: bool
     local_bytes: int
+
+    @property
+    def source(self) -> str:
+        """Returns the text from the parameters on, so that equal kernels have equal sources."""
+        first = f"    const int {WORK_ITEM} = get_global_id(0);"
+        return "\n".join([f"({', '.join(self.parameters)}) {{", first, *self.statements, "}\n"])
 
 
 def program_source(kernels: Mapping[Written, str], device: Device) -> str:
@@ -88,8 +96,27 @@ def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
         for each, name in body.buffers.items()
     ]
     parameters.append(f"__global {stored_type(kernel.dtype)} *restrict y")
-    source = "\n".join([f"({', '.join(parameters)}) {{", *statements, "}\n"])
-    return Written(source, items, group, kernel.in_runs, body.local_bytes)
+    return Written((*parameters,), (*statements,), items, group, kernel.in_runs, body.local_bytes)
+
+
+def side_by_side(kernels: Sequence[Written]) -> Written:
+    """Makes one kernel of some that have no teams. It takes the arguments of each in turn."""
+    if len(kernels) == 1:
+        return kernels[0]
+    parameters: list[str] = []
+    statements, start, group = [], 0, max(kernel.group for kernel in kernels)
+    for at, kernel in enumerate(kernels):
+        end = start + round_up(kernel.items, group)
+        own = [f"    const int {WORK_ITEM} = get_global_id(0) - {start};"]
+        own += (f"    {each} = {each.split()[-1]}_{at};" for each in kernel.parameters)
+        statements += [
+            f"    if ({WORK_ITEM} < {end}) {{",
+            *(f"    {line}" for line in (*own, *kernel.statements)),
+        ]
+        statements += ["        return;", "    }"]
+        parameters += (f"{each}_{at}" for each in kernel.parameters)
+        start = end
+    return Written((*parameters,), (*statements,), start, group, kernels[0].in_runs, 0)
 
 
 def _tile_place(geometry: Geometry, counts: list[int]) -> list[Index]:
@@ -111,7 +138,7 @@ def _tile_place(geometry: Geometry, counts: list[int]) -> list[Index]:
 def _in_turns(statements: list[str], tiles: int, each: int) -> list[str]:
     """Returns the loop in which a CPU's work-item takes its tiles."""
     return [
-        f"    const int first = get_global_id(0) * {each} & INT_MAX;",
+        f"    const int first = {WORK_ITEM} * {each} & INT_MAX;",
         f"    for (int {ITEM} = first; {ITEM} < first + {each} && {ITEM} < {tiles}; {ITEM}++) {{",
         *(f"    {statement}" for statement in statements),
         "    }",
@@ -121,7 +148,7 @@ def _in_turns(statements: list[str], tiles: int, each: int) -> list[str]:
 def _numbering(tiles: int, team: Team) -> list[str]:
     """Declares `ITEM` and `MEMBER`. The mask tells the compiler that no division needs a sign."""
     if team.size == 1:
-        return [f"    const int {ITEM} = get_global_id(0) & INT_MAX;", f"    if ({ITEM} >= {tiles}) return;"]
+        return [f"    const int {ITEM} = {WORK_ITEM} & INT_MAX;", f"    if ({ITEM} >= {tiles}) return;"]
     teams = team.group // team.size
     own = f"get_local_id(0) / {team.size if team.spacing == 1 else 1} % {teams}"
     return [
