@@ -75,7 +75,7 @@ def test_another_symbolic_size_is_asked_for(here):
 @pytest.mark.parametrize(
     ("nodes", "shape", "element", "reason"),
     [
-        ([node("Conv", ["x", "w"], ["y"])], [1, 2, 4, 4, 4], TensorProto.FLOAT, "3D"),
+        ([node("ConvTranspose", ["x", "w"], ["y"])], [1, 3, 4, 4, 4], TensorProto.FLOAT, "3D"),
         ([node("Softmax", ["x"], ["y"])], [3, 4], TensorProto.DOUBLE, "float64"),
         ([node("Odd", ["x"], ["o"]), node("Softmax", ["o"], ["y"])], [3, 4], TensorProto.FLOAT, "Odd"),
     ],

@@ -16,11 +16,13 @@ WEIGHTS = {
     "planes": (4, 1, 1),
     "scale": np.float32(0.5),
     "zero": np.uint8(128),
+    "none": np.int8(0),
     "w8": np.ones((4, 3, 1, 1), np.int8),
     "m8": np.ones((6, 5), np.int8),
 }
 QUANTISED = "q = QuantizeLinear (x, scale, zero) d = DequantizeLinear (q, scale, zero) "
 DYNAMIC = "q, s, z = DynamicQuantizeLinear (x) "
+INT8, NHWC = "--dt=u8:s8:f32", "--stag=axb --dtag=axb"
 PER_OC = "--attr-oscale=per_oc:1.0"
 
 
@@ -40,34 +42,32 @@ def read(here, nodes, *options, results="float[] y"):
         ("p = MatMul (x, m) y = Add (five, p)", "mb18ic6oc5", "y"),
         ("p = MatMul (x, m) y = Relu (p)", "--dir=FWD_D --attr-post-ops=relu mb18ic6oc5", "y"),
         ("p = MatMul (x, x) y = Add (p, six)", "3x6x6:3x6x6", ""),
-        (
-            QUANTISED + "v = DequantizeLinear (w8, scale) c = Conv (d, v, four) r = Relu (c) "
-            "y = QuantizeLinear (r, scale, zero)",
-            f"--dt=u8:s8:u8 {PER_OC} --attr-post-ops=relu {CONV}",
-            "r y",
-        ),
-        (
-            QUANTISED + "v = DequantizeLinear (m8, scale) y = MatMul (d, v)",
-            f"--dir=FWD_D --dt=u8:s8:f32 {PER_OC} mb18ic6oc5",
-            "",
-        ),
-        (DYNAMIC + "y = MatMulInteger (q, m8, z)", "--dir=FWD_D --dt=u8:s8:s32 mb18ic6oc5", ""),
-        (
-            DYNAMIC + "p = MatMulInteger (q, m8, z) f = Cast <to = 1> (p) t = Mul (f, s) y = Add (t, five)",
-            f"--dt=u8:s8:f32 {PER_OC} mb18ic6oc5",
-            "f t y",
-        ),
-        (
-            QUANTISED + "y = QLinearConv (q, scale, zero, w8, scale, zero, scale, zero)",
-            f"--dir=FWD_D --dt=u8:s8:u8 {PER_OC} {CONV}",
-            "",
-        ),
     ],
 )
 def test_a_layer_takes_in_what_follows_it(here, nodes, problem, fused):
     listed = read(here, nodes)
     assert descriptors(listed) == [problem]
     assert listed[0]["fused"] == fused.split()
+
+
+@pytest.mark.parametrize(
+    ("nodes", "problem"),
+    [
+        (
+            QUANTISED + "v = DequantizeLinear (w8, scale) y = Conv (d, v, four)",
+            f"{INT8} {NHWC} {PER_OC} {CONV}",
+        ),
+        (
+            QUANTISED + "y = QLinearConv (q, scale, zero, w8, scale, none, scale, zero)",
+            f"{INT8} {NHWC} {PER_OC} {CONV}",
+        ),
+        (QUANTISED + "v = DequantizeLinear (m8, scale) y = MatMul (d, v)", f"{INT8} {PER_OC} mb18ic6oc5"),
+        (DYNAMIC + "y = MatMulInteger (q, m8, z)", f"--dir=FWD_D {INT8} {PER_OC} mb18ic6oc5"),
+        (QUANTISED + "y = MatMul (d, d)", "3x6x6:3x6x6"),
+    ],
+)
+def test_a_layer_of_bytes_by_constant_bytes_is_in_int8(here, nodes, problem):
+    assert descriptors(read(here, nodes)) == [problem]
 
 
 def test_nothing_fuses_past_a_result_or_when_it_is_switched_off(here):
@@ -92,7 +92,6 @@ def test_weights_that_alone_are_quantised_run_as_floats_with_a_note(here):
             1080,
             "bits",
         ),
-        (QUANTISED + "y = MatMul (d, d)", 1296, "sgemm has no int8"),
         ("y = DeformConv (x, w, x)", 864, "offsets"),
         ("y = Det (x)", None, "does not know the operator Det"),
         ("y = local.Relu (x)", None, "does not know the operator local.Relu"),

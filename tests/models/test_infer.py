@@ -114,7 +114,7 @@ def test_every_missing_operator_is_named_before_anything_is_tuned(here):
     [
         ("(float[4] x, int64[2] s) => (y) { y = Reshape(x, s) }", "--input"),
         ("(double[4] x) => (y) { y = Relu(x) }", "no kernels for float64"),
-        ("(float[1, 1, 3, 3, 3] x) => (y) { y = Conv(x, x) }", "3D convolution"),
+        ("(float[1, 1, 3, 3, 3] x) => (y) { y = ConvTranspose(x, x) }", "3D convolution"),
     ],
 )
 def test_an_operator_that_cannot_run_so_says_why(here, graph, reason):

@@ -11,6 +11,7 @@ from graphs import lowered, outputs_of
 
 from cksweep.files import DATA_ROOT
 from cksweep.models.codegen.kernels import C_TYPES
+from cksweep.models.decompositions import DECOMPOSITIONS
 from cksweep.models.operators import OPERATORS
 from cksweep.models.steps import Target
 
@@ -58,7 +59,9 @@ def cases():
 
 
 def test_the_docs_list_the_operators():
-    assert documented_operators() == {name for name in OPERATORS if "." not in name} | FOLDED
+    assert (
+        documented_operators() == {name for name in OPERATORS if "." not in name} | {*DECOMPOSITIONS} | FOLDED
+    )
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Holds a model's outputs against onnxruntime's, and finds the first layer that departs from it."""
+"""Holds a model's outputs against the reference's, and finds the first layer that departs from it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cksweep.api import Array, Arrays
+from cksweep.inference.levels import LEVEL_TYPES, content_of, levels_error
 from cksweep.inference.loaded import LoadedModel
-from cksweep.models.codegen.layouts import array_out_of, stored_shape
 from cksweep.models.steps import MASKING, GraphStep, largest_finite
 
 LIMITS = {"float32": 1e-3, "float16": 5e-2}  # on each output's error
@@ -62,10 +62,12 @@ def first_departure(
     expected = reference([*dict.fromkeys(step.content.name for step in steps if step.content)])
     for at, _ in loaded.step_by_step():
         step = steps[at]
-        if not step.content:
+        if not step.content or step.content.name not in expected:
             continue
-        name, shape, layout = step.content
-        found = array_out_of(layout, loaded.read(step.result, stored_shape(shape, layout)), shape)
-        if (error := error_of(found, expected[name])) > limit:
+        right = expected[step.content.name]
+        found = content_of(loaded, step, right.dtype.name)
+        is_levels = right.dtype.name in LEVEL_TYPES
+        error = levels_error(found, right, after_hidden=True) if is_levels else error_of(found, right)
+        if error > limit:
             return step, error
     return None

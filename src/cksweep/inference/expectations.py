@@ -1,6 +1,7 @@
-"""What a model must answer on each of its samples, as onnxruntime says, and how far it may be from that."""
+"""What a model must answer on each of its samples, as its reference says, and how far it may be from that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,17 @@ from cksweep.api import Arrays
 from cksweep.devices.link import WorkerError
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import ModelTask
+from cksweep.inference import levels
 from cksweep.inference.answers import LIMITS, error_of, typical_size
 from cksweep.inference.decisions import decision_of
+from cksweep.inference.loaded import LoadedModel
 from cksweep.libraries.reference import ModelJob, Reference
+from cksweep.models.graph.model import GIVEN
+from cksweep.models.operators.quantisation import ROUNDING
 from cksweep.models.samples import Sample, samples
 from cksweep.networks.whole import Lowered
 
-AS_THE_LIBRARY = 4  # a model may err so many times as much as onnxruntime's own optimised run of it
+AS_THE_LIBRARY = 4  # a model may err so many times as much as the library's own optimised run of it
 AS_ITS_INPUTS = 10  # and on larger values, so many times as much as rounding its inputs moves the answer
 LOOSEST = 0.2
 
@@ -26,6 +31,7 @@ class Expectation(NamedTuple):
     sample: Sample
     tensors: Arrays
     limit: float
+    departures: Mapping[str, float] = MappingProxyType({})  # the errors of any wrong checkpoints
 
 
 class Expectations:
@@ -35,18 +41,28 @@ class Expectations:
         self._model, self._graph, self._task, self._reference = parts.model, parts.graph, task, reference
         self._outputs = [*parts.graph.output_tensors]
         found = {name: decision_of(tensor) for name, tensor in parts.graph.output_tensors.items()}
-        self._decisions = {name: decision for name, decision in found.items() if decision}
+        self._decisions = {
+            name: decision
+            for name, decision in found.items()
+            if decision and all(map(parts.model.reference.has, decision.operands))
+        }
         operands = (name for decision in self._decisions.values() for name in decision.operands)
         self._wanted = [*dict.fromkeys([*self._outputs, *operands])]
+        self._steps = parts.steps.steps
+        self._is_quantised = any(node.operator in ROUNDING for node in parts.graph.nodes)
+        self._followed: dict[str, tuple[Arrays, Expectation]] = {}  # the last outputs on each sample
         self.first, others = self._first()
         self._sizes: dict[str, float] = {}
         answered = [(sample, tensors) for sample in others if (tensors := self._answer(sample.inputs))]
         rounded = {
-            sample.name: self._answer(self._rounded(sample)) for sample, _ in answered if sample.is_larger
+            sample.name: self._answer(self._rounded(sample))
+            for sample, _ in answered
+            if sample.is_larger and not self._is_quantised
         }
 
         self.library_error = max(self.errors(self.load_optimised(), self.first).values())
-        limit = max(self.first.limit, min(AS_THE_LIBRARY * self.library_error, LOOSEST))
+        leeway = 0 if self._is_quantised else min(AS_THE_LIBRARY * self.library_error, LOOSEST)
+        limit = max(self.first.limit, leeway)
         self.first = self.first._replace(limit=limit)
         self._sizes = {name: typical_size(self.first.tensors[name]) for name in self._outputs}
         self.others = []
@@ -61,7 +77,7 @@ class Expectations:
     def errors(self, found: Arrays, expectation: Expectation) -> dict[str, float]:
         """Returns each output's error."""
         errors = {}
-        is_first = expectation.sample is self.first.sample
+        is_first = expectation.sample.name == self.first.sample.name
         for name in self._outputs:
             ours, right = found[name], expectation.tensors[name]
             if name in self._decisions and ours.shape == right.shape and ours.size:
@@ -70,23 +86,66 @@ class Expectations:
             if not is_first and right.dtype.kind == "f" and ours.shape == right.shape:
                 ours = np.where(np.isnan(right), right, ours)  # the variation left the model's domain there
             errors[name] = error_of(ours, right, 0.0 if is_first else self._sizes[name])
-        return errors
+        return errors | {**expectation.departures}
+
+    def following(self, loaded: LoadedModel, outputs: Arrays, expectation: Expectation) -> Expectation:
+        """Returns what a quantised model must answer, given its own roundings. It runs the model again.
+
+        The model has just given `outputs` on the expectation's sample. Any other model's expectation stands.
+        """
+        if not self._is_quantised:
+            return expectation
+        sample = expectation.sample
+        earlier, followed = self._followed.get(sample.name, (None, expectation))
+        if earlier and all(np.array_equal(outputs[name], earlier[name]) for name in outputs):
+            return followed
+        wanted = levels.checkpoints(self._graph)
+        wanted = {name: tensor for name, tensor in wanted.items() if self._model.reference.has(name)}
+        ours = levels.stored_checkpoints(loaded, self._steps, wanted)
+        sample = sample._replace(given=ours)
+        tensors = self.load([*dict.fromkeys([*self._wanted, *ours])], sample)
+        self.load_optimised()
+
+        departures = {}
+        for name, found in ours.items():
+            is_after_hidden = levels.follows_hidden_rounding(wanted[name], ours)
+            if found.dtype.kind == "f":
+                error = error_of(found, tensors[name])
+                is_wrong = error > max(expectation.limit, is_after_hidden * levels.HIDDEN_LIMIT)
+            else:
+                error = levels.levels_error(found, tensors[name], after_hidden=is_after_hidden)
+                is_wrong = error > 0
+            if is_wrong:
+                departures[name] = error
+        floats = (tensor for name, tensor in self._graph.output_tensors.items() if name not in ours)
+        is_after_hidden = any(levels.follows_hidden_rounding(tensor, ours) for tensor in floats)
+        limit = max(expectation.limit, is_after_hidden * levels.HIDDEN_LIMIT)
+        answers = {name: ours.get(name, tensors[name]) for name in self._wanted}
+        followed = Expectation(sample, answers, limit, departures)
+        self._followed[sample.name] = (
+            outputs,
+            followed._replace(sample=sample if departures else expectation.sample),
+        )
+        return followed
 
     def load_optimised(self) -> Arrays:
-        """Loads the model as onnxruntime would run it for a user, so that it can be timed."""
+        """Loads the model as the library would run it for a user, so that it can be timed."""
         return self.load(self._outputs, self.first.sample, is_optimised=True)
 
     def load(self, outputs: Sequence[str], sample: Sample, *, is_optimised: bool = False) -> Arrays:
-        """Runs the model with onnxruntime. Beside a local CPU device, that gets as many threads as it has."""
+        """Runs the reference, for those of these tensors that it has.
+
+        Beside a local CPU device, it gets as many threads as that has.
+        """
         model, device = self._model, self._task.device
         threads = device.compute_units if device.type == "cpu" and not device.remote else 0
-        proto = model.reference.serialised(outputs, is_exact=not is_optimised)
+        outputs = [*filter(model.reference.has, outputs)]
+        data = model.reference.serialised(outputs, is_exact=not is_optimised, given=[*sample.given])
+        inputs = sample.inputs | {GIVEN.format(name): array for name, array in sample.given.items()}
         try:
-            return self._reference.load(
-                ModelJob(proto, model.reference.folder, is_optimised, threads), sample.inputs
-            )
+            return self._reference.load(ModelJob(data, model.reference.folder, is_optimised, threads), inputs)
         except WorkerError as error:
-            raise BadInput(f"{model.path}: onnxruntime cannot run it: {error!s:.400}") from None
+            raise BadInput(f"{model.path}: {model.reference.library} cannot run it: {error!s:.400}") from None
 
     def _first(self) -> tuple[Expectation, list[Sample]]:
         """Returns the expectation of the sample that is timed, and the other samples.
@@ -104,7 +163,7 @@ class Expectations:
         for name in self._outputs:
             if tensors[name].size and np.isnan(tensors[name]).all():
                 raise BadInput(
-                    f"{model.path}: on {first.name}, onnxruntime's output {name!r:.80} is all NaN, which "
+                    f"{model.path}: on {first.name}, the reference's output {name!r:.80} is all NaN, which "
                     "proves nothing; give inputs that suit the model with --input"
                 )
         return Expectation(first, tensors, LIMITS[problem.dtype]), others

@@ -81,11 +81,15 @@ class _Server:
         options = onnxruntime.SessionOptions()
         if not job.is_optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry(
+                "session.disable_prepacking", "1"
+            )  # no second copy of the weights
         options.intra_op_num_threads = job.threads
         options.log_severity_level = 4
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(job.folder)
         )
+        vars(self).pop("_session", None)  # so that two are never held at once
         self._session = onnxruntime.InferenceSession(job.model, options, ["CPUExecutionProvider"])
 
     def run(self, name: bytes) -> None:

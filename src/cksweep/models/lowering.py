@@ -18,7 +18,7 @@ from cksweep.models.graph.protos import DAMAGE, cause_of
 from cksweep.models.operators import OPERATORS
 from cksweep.models.operators.node import Op
 from cksweep.models.passes import optimised
-from cksweep.models.passes.placing import fits_float16
+from cksweep.models.passes.placing import fits_float16, layout_of
 from cksweep.models.steps import (
     Builder,
     Content,
@@ -45,6 +45,7 @@ class Lowering(NamedTuple):
 def lower(model: Model, target: Target, catalog: Catalog) -> Lowering:
     """Returns the steps that run a model, with all that keeps it from running."""
     graph = optimised(model, target, catalog)
+    target = target._replace(layout=layout_of(graph, target.layout))
     walk = _Walk(graph, Builder(target, catalog), stores_all=not model.reading.fuse)
     made = {node: walk.add(node) for node in graph.nodes}
     steps = walk.finish()

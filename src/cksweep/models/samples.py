@@ -1,6 +1,7 @@
 """The inputs on which a model is checked: the user's, and seeded ones that reach what mild inputs do not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ LARGE_DEVIATION = 4
 LATER_POSITIONS = 100  # how far positions are moved on, where no table bounds them
 SMALL_INTEGERS = (1, 10)
 
-Role = Literal["values", "mask", "added mask", "rows", "positions", "count", "integers"]
+Role = Literal["values", "mask", "added mask", "rows", "positions", "count", "levels", "integers"]
 
 
 class Variation(NamedTuple):
@@ -44,6 +45,9 @@ class Sample(NamedTuple):
     name: str
     inputs: Arrays
     is_larger: bool = False
+    given: Mapping[str, Array] = MappingProxyType(
+        {}
+    )  # tensors inside the model, for the reference to go on from
 
 
 def given_inputs(model: Model, graph: Graph) -> Arrays:
@@ -105,6 +109,8 @@ def _seeded(
         return np.where(_padded(shape, variation.padding), 0, np.finfo(dtype).min)
     if role == "positions":
         return _positions(graph, tensor, later=variation.other_integers)
+    if role == "levels":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     if role == "rows":
         rows = _rows_named_by(tensor)
         ids = rng.integers(rows, size=shape)
@@ -157,6 +163,8 @@ def _role(tensor: GraphTensor) -> Role:
         return "values"
     if kind == "b" or is_called_mask:
         return "mask"
+    if any(node.operator == "DequantizeLinear" and at == 0 for node, at in _readers(tensor)):
+        return "levels"
     if "position" in name:
         return "positions"
     if _rows_named_by(tensor):
@@ -183,7 +191,9 @@ def _rows_named_by(tensor: GraphTensor) -> int:
         op = Operands(node)
         if op.operator in ("Gather", "GatherElements", "GatherBlockQuantized") and at == 1:
             sizes.append(op.shape(0)[op.number("axis", op.number("gather_axis", 0))])
-        elif op.operator == "GatherND" and at == 1:
+        elif op.operator == "ScatterElements" and at == 1:
+            sizes.append(op.shape(0)[op.number("axis", 0)])
+        elif op.operator in ("GatherND", "ScatterND") and at == 1:
             sizes += op.shape(0)[op.number("batch_dims", 0) :][: op.shape(1)[-1]]
         elif op.operator == "RotaryEmbedding" and at == (1 if node.domain_name else 3):
             sizes.append(op.shape(2)[0])

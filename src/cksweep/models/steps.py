@@ -254,9 +254,9 @@ class Builder:
         return self.load(step.result, layout, shape, dtype)
 
     def require(self, entry: Entry) -> None:
-        """Raises `Unsupported` for an entry that its reader has refused, or has given in int8."""
-        if entry.unsupported or entry.dtype == "int8":
-            raise Unsupported(entry.unsupported or "a whole model does not run in int8")
+        """Raises `Unsupported` for an entry that its reader has refused."""
+        if entry.unsupported:
+            raise Unsupported(entry.unsupported)
 
     def _output_of(self, entry: Entry) -> tuple[str, Tensor]:
         """Returns the program's output with its name, or raises `Unsupported` if it cannot take the entry."""

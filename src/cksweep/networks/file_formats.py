@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from cksweep.formats.benchdnn.descriptors import START
 from cksweep.formats.text import Binary
 
-MODEL_OPTIONS = ("input_shape", "sample", "layout")
+MODEL_OPTIONS = ("input_shape", "sample", "layout", "outputs")
 
 
 class FileFormat(NamedTuple):

@@ -11,7 +11,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput, located, warn
 from cksweep.formats.benchdnn.descriptors import options_text, sizes_text
 from cksweep.formats.entries import Entry, Listing
-from cksweep.networks.reading import read_by_size
+from cksweep.networks.reading import read_by_size, require_problems
 from cksweep.problems.network import MAX_PROBLEMS, NO_PROGRAM, REFUSAL, Layer, Network, Reading
 from cksweep.problems.problem import DEFAULT_SEED, Problem, make_problem, parse_inputs
 from cksweep.problems.variables import Variables
@@ -68,6 +68,7 @@ def gather_by_size(
     """Gathers each listing of a file, with what its layers come to in each layout that was read."""
     found = []
     for sizes, (entries, _) in by_size.items():
+        require_problems(entries, name)
         title = network_name(name, reading, variables, sizes)
         whole = gather(title, entries, catalog, variables, program)
         for layout in entries[0].in_layouts:
@@ -107,6 +108,8 @@ def network_name(name: str, reading: Reading, variables: Variables, sizes: str =
         chosen.append(sizes)
     if chosen:
         name += f" at {', '.join(chosen)}"
+    if reading.outputs:
+        name += f" up to {' and '.join(reading.outputs)}"
     if variables.dtype:
         name += f" in {variables.dtype}"
     return name

@@ -3,16 +3,18 @@
 import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cksweep.api import Inputs
 from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
-from cksweep.errors import BadInput, unknown, warn
+from cksweep.errors import BadInput, located, unknown, warn
 from cksweep.files import uncollected
 from cksweep.formats.benchdnn import batch
 from cksweep.formats.entries import Entry, Listing
+from cksweep.formats.hub import fetched, full_name, is_on_hub
 from cksweep.formats.text import Binary, decode, read_bytes
 from cksweep.networks.file_formats import FILE_FORMATS
 from cksweep.problems.network import LAYOUTS, Reading
@@ -95,7 +97,9 @@ def read_by_size(
                 for model in _models(file, reading, None)
             }
         for listing in found.values():
-            _checked(listing.entries, catalog, str(path))
+            if file.function != "import_models":  # a model of light layers can still run whole
+                require_problems(listing.entries, path)
+            _checked(listing.entries, catalog)
     return found
 
 
@@ -128,15 +132,16 @@ def _listed(model: "Model", catalog: Catalog, dtype: str | None, in_any_layout: 
     if in_any_layout and has_convolution and not model.reading.layout:
         for layout in (each for each in LAYOUTS if each != target.layout):
             others = listing_of(lower(model, target._replace(layout=layout), catalog)).entries
-            for entry, other in zip(listing.entries, _checked(others, catalog, str(model.path)), strict=True):
+            for entry, other in zip(listing.entries, _checked(others, catalog), strict=True):
                 entry.in_layouts[layout] = other
     return listing
 
 
-def _opened(path: Path, reading: Reading) -> _File:
+def _opened(given: Path, reading: Reading) -> _File:
     """Reads a file and tells its format, which the choices for reading it must suit."""
     if reading.format and reading.format not in FILE_FORMATS:
         raise unknown("format", reading.format, FILE_FORMATS)
+    path = fetched(given)
     data = read_bytes(path, _BINARIES.values())
     name = reading.format or next((name for name, start in _BINARIES.items() if start.matches(data)), "")
     text = "" if name in _BINARIES else decode(path, data)
@@ -149,7 +154,20 @@ def _opened(path: Path, reading: Reading) -> _File:
         if name not in formats and getattr(reading, option) != getattr(Reading(), option):
             flag = f"--{option.replace('_', '-')}"
             raise BadInput(f"{path} is a {name} file, and {flag} is for {' and '.join(formats)}")
+    if is_on_hub(given) and name == "onnx" and find_spec("onnx"):
+        _fetch_external_weights(given, data)
     return _File(path, name, data if name in _BINARIES else text)
+
+
+def _fetch_external_weights(model: Path, data: bytes) -> None:
+    from cksweep.models.importers.onnx.parsing import parse
+    from cksweep.models.importers.onnx.weights import external_names
+
+    with located(full_name(model)):
+        names = external_names(parse(data))
+    for name in sorted(names):
+        if not Path(name).is_absolute():  # the importer names one that lies elsewhere
+            fetched(model.parent / name)
 
 
 def _detect(path: Path, text: str) -> str:
@@ -171,7 +189,9 @@ def _detect(path: Path, text: str) -> str:
 
 def read_descriptors(words: Sequence[str], reading: Reading, catalog: Catalog) -> list[Entry]:
     """Reads the entries of a benchdnn command line."""
-    return _checked(batch.read_words(words, reading), catalog, "the command line")
+    entries = batch.read_words(words, reading)
+    require_problems(entries, "the command line")
+    return _checked(entries, catalog)
 
 
 class _Fit:
@@ -206,11 +226,14 @@ class _Fit:
         return program.unsupported(Inputs(**inputs, dtype=entry.dtype))
 
 
-def _checked(entries: list[Entry], catalog: Catalog, source: str) -> list[Entry]:
-    """Completes each entry's inputs, and marks the entries that the catalog's programs cannot run."""
-    names = {entry.program for entry in entries} - {""}
+def require_problems(entries: Sequence[Entry], source: object) -> None:
     if all(entry.is_light for entry in entries):
         raise BadInput(f"{source}: there is no convolution, inner product, matrix product or softmax in it")
+
+
+def _checked(entries: list[Entry], catalog: Catalog) -> list[Entry]:
+    """Completes each entry's inputs, and marks the entries that the catalog's programs cannot run."""
+    names = {entry.program for entry in entries} - {""}
     fits = {name: _Fit(catalog.program(name)) for name in names & catalog.folders.keys()}
     for entry in entries:
         if entry.program and not entry.unsupported:

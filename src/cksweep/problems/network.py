@@ -54,6 +54,16 @@ def _shapes(given: object) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def _names(given: object) -> list[str]:
+    """Parses names with commas between them, or a list of such."""
+    names = (
+        name.strip()
+        for each in (given if isinstance(given, list) else [given])
+        for name in str(each).split(",")
+    )
+    return [*dict.fromkeys(names)]
+
+
 class Reading(Section):
     """The user's choices for what a network's file may leave open."""
 
@@ -64,6 +74,9 @@ class Reading(Section):
     stage: Texts = Field(default_factory=list)
     driver: Annotated[Driver, LOWER] | None = None
     sample: str | None = None  # an .npz file of an ONNX model's inputs
+    outputs: Annotated[list[str], BeforeValidator(_names)] = Field(
+        default_factory=list
+    )  # where to cut a model
     fuse: bool = True
     layout: Annotated[Layout, LOWER] | None = None  # of a model's convolutions; by default, the device's best
 

@@ -25,6 +25,9 @@ class Quantisation(NamedTuple):
     levels: "GraphTensor"
     scale: "GraphTensor"
     zero_point: "GraphTensor | None"
+    axis: (
+        int | None
+    )  # of the floats, along which several scales lie. It is None if they lie along no one axis
 
 
 class Storage(NamedTuple):
@@ -112,7 +115,6 @@ class Epilogue:
     has_shift: bool = False
     has_residual: bool = False  # which is the last tensor that the layer's node reads
     activation: str = ""  # relu, or a value of the programs' input of this name
-    out_type: str = ""  # of an int8 layer
 
     def then(self, scale: Array | float | None, shift: Array | float | None) -> None:
         """Adds a further scale, and then a further shift."""
@@ -151,6 +153,7 @@ class Node(ir.Node):
         self.settings = settings  # its attributes' values
         self.origin = origin
         self.proto = proto  # as it was imported. A node that a pass has made has none
+        self.opset = 0  # the version that defines its operator, if that is not the graph's
         self.fused: list[str] = []  # the titles of the other nodes that it has taken in
         self.epilogue = Epilogue()
         self.obstacle = ""  # why a whole model cannot run it

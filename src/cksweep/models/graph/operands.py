@@ -15,7 +15,7 @@ class Operands:
 
     def __init__(self, node: Node) -> None:
         assert isinstance(node.graph, Graph)
-        self.node, self.operator, self.opset = node, node.operator, node.graph.opset
+        self.node, self.operator, self.opset = node, node.operator, node.opset or node.graph.opset
         self.attributes: dict[str, Any] = {**node.settings}
         self._operands = node.operands
 

@@ -1,6 +1,6 @@
 """Facts of ONNX's operators, and what a node in ONNX's own form is called, reads and computes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsque
 DAMAGE = (BadInput, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 # The positions of the inputs whose values decide sizes, or which kernel runs.
 SETTINGS: dict[str, tuple[int, ...]] = {
-    **dict.fromkeys("CumSum Expand Reshape Split Squeeze Tile Trilu Unsqueeze Upsample".split(), (1,)),
+    **dict.fromkeys("CumSum Expand Reshape Split Squeeze Tile TopK Trilu Unsqueeze Upsample".split(), (1,)),
     **dict.fromkeys(("Resize", "Pad"), (1, 2, 3)),
     "ConstantOfShape": (0,),
     "Dropout": (2,),
@@ -59,8 +59,12 @@ SETTINGS: dict[str, tuple[int, ...]] = {
 # The onnx package cannot infer the shapes of these operators, which follow from their inputs' shapes alone.
 STATIC = frozenset(
     """
-    Attention BiasGelu FastGelu GatherBlockQuantized GatherND Gelu GroupNormalization MatMulNBits QuickGelu
-    RotaryEmbedding SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization
+    Attention BiasGelu DequantizeLinear DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedConv
+    FusedGemm FusedMatMul GatherBlockQuantized GatherND Gelu GroupNormalization MatMulIntegerToFloat
+    MatMulNBits MultiHeadAttention QAttention QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv
+    QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere
+    QuantizeLinear QuickGelu RotaryEmbedding SimplifiedLayerNormalization SkipLayerNormalization
+    SkipSimplifiedLayerNormalization TransposeMatMul
     """.split()
 )
 
@@ -96,6 +100,18 @@ def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
+def unimplemented(
+    attributes: Mapping[str, Any], known: Collection[str], neutral: Mapping[str, object]
+) -> str:
+    """Names the attributes that are neither known nor at the one value which asks for nothing, if any are."""
+    ignored = [
+        f"{name}={value!r:.40}"
+        for name, value in attributes.items()
+        if name not in known and value != neutral.get(name)
+    ]
+    return f"cksweep does not implement {', '.join(ignored):.200}" if ignored else ""
+
+
 def settings_of(node: NodeProto) -> list[str]:
     """Lists the inputs of a node whose values must be known before anything runs."""
     positions = (1,) if node.op_type.startswith("Reduce") else SETTINGS.get(node.op_type, ())
@@ -124,6 +140,10 @@ def evaluated(node: NodeProto, inputs: Arrays, opset: int) -> Arrays:
     """Computes a node's outputs with the onnx package's reference implementation."""
     from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none
 
+    if (
+        node.op_type == "DequantizeLinear"
+    ):  # the package has none for the older opsets, whose meaning is the same
+        opset = max(opset, 19)
     # It is wrapped in a graph, since a lone node is evaluated at the newest opset.
     untyped, outputs = helper.make_empty_tensor_value_info, [*filter(None, node.output)]
     graph = helper.make_graph([node], "alone", [*map(untyped, inputs)], [*map(untyped, outputs)])

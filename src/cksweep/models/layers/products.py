@@ -1,4 +1,4 @@
-"""The entries for ONNX's convolutions, matrix products and softmaxes, in floats and in integers."""
+"""The entries for ONNX's convolutions, matrix products and softmaxes."""
 
 import math
 from collections.abc import Iterator
@@ -10,18 +10,11 @@ from cksweep.models.graph.operands import Operands
 
 FOLDED = "the scales after it are taken as folded into its weights and bias"
 BYTES = ("int8", "uint8")
-AS_INT8 = "runs as uint8 by int8, without zero points"
-# The positions of the second operand, of the bias and of the output's zero point, where they are unusual.
-SECOND = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3}
+# The position of each operator's bias.
 BIAS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "FusedConv", "Gemm", "FusedGemm", "GemmFastGelu"), 2),
     "DeformConv": 3,
-    "DynamicQuantizeMatMul": 4,
-    "MatMulIntegerToFloat": 6,
-    "QGemm": 6,
-    "QLinearConv": 8,
 }
-OUTPUT_ZERO = {"QLinearConv": 7, "QLinearMatMul": 7, "QGemm": 8}
 
 
 def _has_bias(op: Operands) -> bool:
@@ -33,22 +26,12 @@ def adds_input(op: Operands) -> bool:
     return op.operator in ("Conv", "FusedConv") and op.has(3)
 
 
-def _second(op: Operands) -> int:
-    return SECOND.get(op.operator, 1)
-
-
-def is_quantised(op: Operands) -> bool:
-    """Says whether a runtime multiplies the node's operands as bytes."""
-    quantises_itself = op.operator == "DynamicQuantizeMatMul"
-    return op.stored_dtype(_second(op)) in BYTES and (quantises_itself or op.stored_dtype(0) in BYTES)
-
-
 def _as_floats(entry: Entry, op: Operands) -> Entry:
     """Gives the entry its node's type, weights and activation."""
     entry.dtype = op.dtype(0)
-    entry.weights = op.count_weights(_second(op))
-    stored = op.stored_dtype(_second(op))
-    if stored != op.dtype(_second(op)):
+    entry.weights = op.count_weights(1)
+    stored = op.stored_dtype(1)
+    if stored != op.dtype(1):
         entry.remark(f"its {stored} operands run dequantised")
     activation = op.attributes.get("activation", b"").decode(errors="replace")
     if op.operator == "GemmFastGelu":
@@ -62,29 +45,11 @@ def _as_floats(entry: Entry, op: Operands) -> Entry:
     return entry
 
 
-def _as_integers(entry: Entry, op: Operands) -> Entry:
-    """Makes the entry an int8 one. Its scales are a tensor, so that one kernel serves for any values."""
-    entry.dtype = "int8"
-    entry.weights = op.count_weights(_second(op))
-    if entry.program == "sgemm":
-        entry.refuse("sgemm has no int8, and ip takes only one constant matrix of weights")
-        return entry
-    entry.remark(AS_INT8)
-    if op.operator not in ("ConvInteger", "MatMulInteger"):  # those give the sums as they are
-        zero = OUTPUT_ZERO.get(op.operator)
-        entry.inputs["out_type"] = op.dtype(zero) if zero and op.has(zero) else "float32"
-        entry.inputs["scale_mode"] = "per_oc"
-    return entry
-
-
 def _typed(entry: Entry, op: Operands) -> Entry:
     """Gives the entry its node's type, and what that node has taken in after itself."""
-    entry = _as_integers(entry, op) if is_quantised(op) else _as_floats(entry, op)
+    entry = _as_floats(entry, op)
     epilogue, p = op.node.epilogue, entry.inputs
-    if entry.dtype == "int8":
-        p |= {"scale_mode": "per_oc"} if epilogue.has_scale else {}
-        p |= {"out_type": epilogue.out_type} if epilogue.out_type else {}
-    elif epilogue.has_scale or (epilogue.has_shift and p["bias"]):
+    if epilogue.has_scale or (epilogue.has_shift and p["bias"]):
         entry.remark(FOLDED)
     if epilogue.has_shift:
         p["bias"] = True
@@ -97,8 +62,9 @@ def _typed(entry: Entry, op: Operands) -> Entry:
 
 def is_fully_connected(op: Operands) -> bool:
     """Says whether a product is by one constant matrix, and adds no more than a constant to each column."""
-    weights, is_number = _second(op), op.dtype(0).startswith("float") or is_quantised(op)
-    if not (is_number and op.is_constant(weights) and len(op.shape(weights)) == 2 and all(op.shape(weights))):
+    if not (
+        op.dtype(0).startswith("float") and op.is_constant(1) and len(op.shape(1)) == 2 and all(op.shape(1))
+    ):
         return False
     if "Gemm" not in op.operator:
         return not any(op.number(flag, 0) for flag in ("transA", "transBatchA", "transBatchB"))
@@ -115,7 +81,7 @@ def _fully_connected(op: Operands, rows: int, channels: int, out_channels: int) 
     entry = entries.inner_product(rows, channels, out_channels, _adds_bias(op))
     if not op.number("transB", 0):
         entry.remark(entries.TRANSPOSED_WEIGHTS)
-    if op.attributes.get("alpha", 1) != 1 and not is_quantised(op):
+    if op.attributes.get("alpha", 1) != 1:
         entry.remark(FOLDED)
     return entry
 
@@ -140,14 +106,9 @@ def _misfit(x: Shape, w: Shape, groups: int) -> BadInput:
     return BadInput(f"filters of {shape_text(w)} in {groups} groups do not fit an input of {shape_text(x)}")
 
 
-def convolution(op: Operands) -> Iterator[Entry]:
-    """Yields the entry for Conv, or for a fused, quantised or deformable form of it."""
-    x = op.shape(0)
-    w = op.shape(_second(op))
+def sliding_axes(op: Operands, x: Shape, w: Shape) -> list[Axis]:
+    """Returns the spatial axes of a convolution of x by the filters w."""
     groups = op.number("group", 1)
-    channels_last = op.number("channels_last", 0)
-    if channels_last:
-        x = (*x[:1], *x[-1:], *x[1:-1])
     if len(x) < 3 or len(w) != len(x) or w[1] * groups != x[1]:
         raise _misfit(x, w, groups)
     mode = op.attributes.get("auto_pad")
@@ -158,9 +119,16 @@ def convolution(op: Operands) -> Iterator[Entry]:
             before = (total + 1) // 2 if mode == b"SAME_LOWER" else total // 2
             after = total - before
         axes.append(sliding(size, kernel, stride, before, after, dilation))
+    return axes
+
+
+def convolution(op: Operands) -> Iterator[Entry]:
+    """Yields the entry for Conv, or for a fused or deformable form of it."""
+    x = op.shape(0)
+    w = op.shape(1)
+    groups = op.number("group", 1)
+    axes = sliding_axes(op, x, w)
     entry = entries.convolution(x[0], x[1], w[0], groups, axes, _has_bias(op))
-    if channels_last:
-        entry.inputs["layout"] = "nhwc"
     if op.node.domain == "com.microsoft.nchwc":
         entry.remark("runs in NCHW, with the channels padded as for onnxruntime's blocks")
     if op.operator == "DeformConv":
@@ -217,7 +185,7 @@ def softmax(op: Operands) -> Iterator[Entry]:
 def gemm(op: Operands) -> Iterator[Entry]:
     """Yields an `ip` entry if a Gemm is a fully connected layer, and an `sgemm` entry otherwise."""
     a = op.shape(0)
-    b = op.shape(_second(op))
+    b = op.shape(1)
     if not a or len(b) != 2:
         raise BadInput(f"Gemm needs two matrices, not {shape_text(a)} and {shape_text(b)}")
     trans_a = bool(op.number("transA", 0)) and len(a) > 1
@@ -251,9 +219,9 @@ def _oriented(op: Operands, at: int, letter: str) -> tuple[Shape, bool]:
 
 
 def matmul(op: Operands) -> Iterator[Entry]:
-    """Yields the entry for MatMul, or for a fused or quantised form of it."""
+    """Yields the entry for MatMul, or for a fused form of it."""
     a, trans_a = _oriented(op, 0, "A")
-    b, trans_b = _oriented(op, _second(op), "B")
+    b, trans_b = _oriented(op, 1, "B")
     entry = entries.matrix_product(a, b, trans_a, trans_b)
     if is_fully_connected(op):
         entry = _fully_connected(op, math.prod(a[:-1]), a[-1], b[-1])

@@ -13,16 +13,24 @@ from cksweep.models.graph.operands import Operands
 from cksweep.models.layers import composites, products, transformers
 
 Reader = Callable[[Operands], Iterator[Entry]]
+
+
+def _not_rewritten(op: Operands) -> Iterator[Entry]:
+    """Serves a compound operator, which is left in the graph only if its decomposition has failed."""
+    yield _uncounted(op.operator, "", op.node.obstacle)
+
+
 _READERS: list[tuple[str, Reader, str]] = [
-    ("conv", products.convolution, "Conv ConvInteger DeformConv FusedConv QLinearConv"),
+    ("conv", products.convolution, "Conv DeformConv FusedConv"),
     ("conv", products.transposed_convolution, "ConvTranspose"),
-    ("sgemm", products.gemm, "Gemm FusedGemm QGemm"),
+    ("sgemm", products.gemm, "Gemm FusedGemm"),
     ("sgemm", products.matmul, "MatMul FusedMatMul TransposeMatMul GemmFastGelu"),
-    ("sgemm", products.matmul, "MatMulInteger MatMulIntegerToFloat DynamicQuantizeMatMul QLinearMatMul"),
+    ("conv", _not_rewritten, "ConvInteger QLinearConv"),
+    ("ip", _not_rewritten, "DynamicQuantizeMatMul MatMulInteger MatMulIntegerToFloat QGemm QLinearMatMul"),
     ("qgemm", transformers.packed_matmul, "MatMulNBits MatMulBnb4"),
     ("softmax", products.softmax, "Softmax LogSoftmax BiasSoftmax QLinearSoftmax"),
     ("", products.fourier, "DFT STFT"),
-    ("sgemm", composites.einsum, "Einsum"),
+    ("sgemm", _not_rewritten, "Einsum"),
     ("ip", composites.recurrent, "RNN GRU LSTM DynamicQuantizeLSTM"),
     ("attention", transformers.attention, "Attention QAttention"),
     ("attention", transformers.decomposed_attention, transformers.DECOMPOSED_ATTENTION),
@@ -66,7 +74,7 @@ def _read(node: Node, reader: Reader) -> list[Entry]:
     found = [*reader(Operands(node))]
     for entry in found:
         entry.name = "/".join(filter(None, (node.origin.title, entry.name)))
-    return [entry for entry in found if not _is_empty(entry)]
+    return [entry for entry in found if not (entry.counted and _is_empty(entry))]
 
 
 def _uncounted(operator: str, title: str, reason: str) -> Entry:

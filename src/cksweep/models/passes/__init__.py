@@ -4,11 +4,13 @@ None needs the weights. A pass may look at a small constant, which is all ones i
 """
 
 from cksweep.catalog.loading import Catalog
+from cksweep.models.decompositions import decompose
 from cksweep.models.graph.graph import Graph
 from cksweep.models.graph.model import Model
 from cksweep.models.passes.attention import recognise_attention
 from cksweep.models.passes.epilogues import fuse_epilogues
 from cksweep.models.passes.folding import fold_constants
+from cksweep.models.passes.int8 import run_in_int8
 from cksweep.models.passes.joining import join_products
 from cksweep.models.passes.marking import mark_obstacles, mark_quantised, mark_state
 from cksweep.models.passes.norms import recognise_norms
@@ -19,8 +21,9 @@ from cksweep.models.steps import Target
 
 
 def simplified(model: Model) -> Graph:
-    """Returns the graph of the nodes that have to run, which are still the file's own."""
+    """Returns the graph of the nodes that have to run, with each compound one written as simpler ones."""
     graph = model.make_graph()
+    decompose(graph)
     mark_quantised(graph)
     fold_constants(graph)
     remove_dead_nodes(graph)
@@ -34,6 +37,8 @@ def optimised(model: Model, target: Target, catalog: Catalog) -> Graph:
     graph = simplified(model)
     if model.reading.fuse:
         remove_identities(graph)
+    run_in_int8(graph)
+    if model.reading.fuse:
         recognise_norms(graph)
         recognise_attention(graph)
         absorb_row_orders(graph)

@@ -20,7 +20,6 @@ CONVOLUTIONS = {name for name, (_, reader) in HEAVY.items() if reader is product
 PRODUCTS = {name for name, (_, reader) in HEAVY.items() if reader in (products.gemm, products.matmul)}
 AFFINE = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-INTEGER_SUMS = ("ConvInteger", "MatMulInteger")  # which a later node scales
 
 Affine = tuple[Array | float | None, Array | float | None]  # a scale and then a shift, either of them absent
 
@@ -37,10 +36,7 @@ def _fuse(graph: Graph, layer: Node, *, activations: Activations, halves: bool) 
     )
     require(not has_own_epilogue and (op.operator in CONVOLUTIONS or products.is_fully_connected(op)))
     chain = _Chain(op)
-    if products.is_quantised(op):
-        chain.follow_in_int8()
-    else:
-        chain.follow_in_floats(activations, in_halves=halves or op.dtype(0) == "float16")
+    chain.follow_in_floats(activations, in_halves=halves or op.dtype(0) == "float16")
     nodes, last = chain.nodes, chain.nodes[-1]
     require(nodes[1:])
 
@@ -70,8 +66,7 @@ class _Chain:
         self.nodes, self.epilogue = [op.node], Epilogue()
         self._op, self._shape = op, op.output_shape()
         self._is_conv = op.operator in CONVOLUTIONS
-        has_channels_first = self._is_conv and not op.number("channels_last", 0)
-        self._axis = 1 if has_channels_first else len(self._shape) - 1
+        self._axis = 1 if self._is_conv else len(self._shape) - 1
 
     def follow_in_floats(self, activations: Activations, *, in_halves: bool) -> None:
         """Takes scales and shifts that can be folded into the weights, a residual, and an activation."""
@@ -95,27 +90,6 @@ class _Chain:
                 self.nodes.append(node)
         self.epilogue.activation, nodes = activation_after(self.nodes[-1], activations)
         self.nodes += nodes
-
-    def follow_in_int8(self) -> None:
-        """Takes scales, a bias, conversions and a ReLU. Dynamic quantisation's scales are no constants."""
-        while self.nodes[-1].result.element not in products.BYTES:
-            node = self._next("Cast", "QuantizeLinear", "Relu", *(() if self.epilogue.activation else AFFINE))
-            if not node:
-                return
-            is_unscaled = self._op.operator in INTEGER_SUMS and not self.epilogue.has_scale
-            if node.operator == "Relu":
-                self.epilogue.activation = "relu"
-            elif node.operator in ("Cast", "QuantizeLinear"):
-                if node.result.element not in (("float32",) if node.operator == "Cast" else products.BYTES):
-                    return
-                self.epilogue.out_type = node.result.element
-            elif is_unscaled and node.operator in ("Add", "Mul") and self._varies_by_channel(node):
-                self.epilogue.then(*((1.0, None) if node.operator == "Mul" else (None, 0.0)))
-            elif affine := self._affine(node):
-                self.epilogue.then(*affine)
-            else:
-                return
-            self.nodes.append(node)
 
     def _follow_reshape(self) -> None:
         """Takes the nodes that only give a product's rows other axes."""

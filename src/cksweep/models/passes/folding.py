@@ -22,6 +22,7 @@ class _Folded(NamedTuple):
 
     proto: NodeProto
     place: str
+    opset: int
     reads: list[GraphTensor]
     results: list[GraphTensor]
 
@@ -30,10 +31,10 @@ def fold_constants(graph: Graph) -> None:
     nodes = graph.nodes
     stored = {tensor for node in nodes for tensor in node.reads if tensor.load}
     most = MOST_FOLDED + sum(tensor.count for tensor in stored)
-    evaluator = _Evaluator(graph.opset)
+    evaluator = _Evaluator()
     for node in nodes:
         if node.proto and _folds(node, node.proto, most):
-            folded = _Folded(node.proto, node.origin.place, node.reads, [])
+            folded = _Folded(node.proto, node.origin.place, node.opset or graph.opset, node.reads, [])
             for result in node.results:
                 constant = GraphTensor(result.label, result.sizes, result.element)
                 constant.load, constant.quantisation = partial(evaluator.value, constant), result.quantisation
@@ -51,15 +52,15 @@ def _folds(node: Node, proto: NodeProto, most: int) -> bool:
         return False
     if node.domain_name or subgraphs(proto) or node.operator.startswith(NEVER_FOLDED):
         return False
-    return all(result.sizes is not None and result.count <= most for result in node.results if result.label)
+    given = (result for name, result in zip(proto.output, node.results, strict=True) if name)
+    return all(result.sizes is not None and result.count <= most for result in given)
 
 
 class _Evaluator:
     """Computes folded tensors with the onnx package."""
 
-    def __init__(self, opset: int) -> None:
+    def __init__(self) -> None:
         self.writers: dict[GraphTensor, _Folded] = {}
-        self._opset = opset
         self._remembered: dict[GraphTensor, Array] = {}
 
     def value(self, wanted: GraphTensor) -> Array:
@@ -77,12 +78,14 @@ class _Evaluator:
             if lacking := [each for each in node.reads if each not in values]:
                 pending += [tensor, *lacking]
                 continue
+            operands = dict(
+                zip(filter(None, node.proto.input), map(values.__getitem__, node.reads), strict=True)
+            )
             try:
-                found = evaluated(node.proto, {each.label: values[each] for each in node.reads}, self._opset)
+                found = evaluated(node.proto, operands, node.opset)
             except Exception as error:  # the library raises many kinds
                 raise BadInput(f"{node.place}: damaged: {error!s:.200}") from None
-            for result in (each for each in node.results if each.label):
-                (self._remembered if result.count <= MOST_REMEMBERED else values)[result] = found[
-                    result.label
-                ]
+            for name, result in zip(node.proto.output, node.results, strict=True):
+                if name:
+                    (self._remembered if result.count <= MOST_REMEMBERED else values)[result] = found[name]
         return values[wanted]

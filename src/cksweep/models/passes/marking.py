@@ -1,12 +1,11 @@
 """Notes what is true of tensors and nodes, and changes no computation."""
 
 from cksweep.models.graph.graph import Graph, GraphTensor, Node, Quantisation
-from cksweep.models.graph.protos import REARRANGING, settings_of
+from cksweep.models.graph.protos import REARRANGING, settings_of, unimplemented
 from cksweep.models.operators import OPERATORS
 
 # The positions of the past keys and values among an operator's inputs. The present ones are outputs 1 and 2.
 PAST = {"Attention": slice(4, 6), "GroupQueryAttention": slice(3, 5)}
-BEFORE_OPTIMISING = "give the model as it was before optimising"
 
 
 def mark_quantised(graph: Graph) -> None:
@@ -14,9 +13,17 @@ def mark_quantised(graph: Graph) -> None:
     for node in graph.nodes:
         if node.operator == "DequantizeLinear" and len(node.reads) > 1:
             levels, scale, *zero_point = node.reads
-            node.result.quantisation = Quantisation(levels, scale, next(iter(zero_point), None))
-        elif node.operator in REARRANGING and node.reads:
-            node.result.quantisation = node.reads[0].quantisation
+            rank = len(levels.sizes or ())
+            axis = (
+                node.settings.get("axis", 1) % rank if rank and not node.settings.get("block_size") else None
+            )
+            node.result.quantisation = Quantisation(levels, scale, next(iter(zero_point), None), axis)
+        elif node.operator in REARRANGING and node.reads and (before := node.reads[0].quantisation):
+            order: list[int | None] = node.settings.get("perm") or [
+                *range(len(node.result.sizes or ()))[::-1]
+            ]
+            is_followed = node.operator == "Transpose" and before.axis in order
+            node.result.quantisation = before._replace(axis=order.index(before.axis) if is_followed else None)
 
 
 def mark_state(graph: Graph) -> None:
@@ -48,24 +55,17 @@ def mark_obstacles(graph: Graph) -> None:
     """Refuses each node that would not run as its file means it, so that no later pass takes it in."""
     for node in graph.nodes:
         if node.operator in OPERATORS:
-            node.obstacle = _obstacle(node)
+            node.obstacle = node.obstacle or _obstacle(node)
         elif node.operator in ("Shape", "Size"):  # any other is a constant by now
             node.obstacle = "the size that it gives depends on the data"
 
 
 def _obstacle(node: Node) -> str:
-    if node.operator == "Attention" and node.domain_name:
-        return f"it is onnxruntime's operator of this name; {BEFORE_OPTIMISING}"
     if node.domain_name == "com.microsoft.nchwc":
-        return f"it takes onnxruntime's blocked layout; {BEFORE_OPTIMISING}"
+        return "it takes onnxruntime's blocked layout; give the model as it was before optimising"
     deciding = settings_of(node.proto) if node.proto and node.result.sizes is None else []
     for tensor in node.reads:
         if tensor.label in deciding and not tensor.load:
             return f"{tensor.label!r:.80} decides its sizes, so it must be constant, or given by --input"
     operator = OPERATORS[node.operator]
-    ignored = [
-        f"{name}={value!r:.40}"
-        for name, value in node.settings.items()
-        if name not in operator.attributes and value != operator.neutral.get(name)
-    ]
-    return f"cksweep does not implement {', '.join(ignored):.200}" if ignored else ""
+    return unimplemented(node.settings, operator.attributes, operator.neutral)

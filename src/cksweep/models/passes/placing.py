@@ -5,11 +5,14 @@ from collections import defaultdict
 from cksweep.models.graph.graph import Graph, GraphTensor, Node, Storage
 from cksweep.models.layers.readers import HEAVY
 from cksweep.models.operators import OPERATORS
+from cksweep.models.operators.quantisation import INT8_CONV, INT8_LAYOUT, ROUNDING
 from cksweep.models.steps import LARGEST_HALF, SMALLEST_HALF, largest_finite
 
 
 def fits_float16(node: Node) -> bool:
     """Says whether float16 can hold a layer's weights and bias. Otherwise the layer stays in float32."""
+    if node.operator in HEAVY and node.reads and node.reads[0].quantisation:  # its sums may be in levels
+        return False
     has_weights = node.operator in HEAVY and OPERATORS[node.operator].scores is None
     for tensor in node.reads if has_weights else ():
         if tensor.load and tensor.element == "float32":
@@ -19,10 +22,20 @@ def fits_float16(node: Node) -> bool:
     return True
 
 
+def layout_of(graph: Graph, preferred: str) -> str:
+    """Returns the layout of a model's convolutions. One in int8 imposes its own on all."""
+    return INT8_LAYOUT if any(node.operator == INT8_CONV for node in graph.nodes) else preferred
+
+
 def choose_layouts(graph: Graph, layout: str) -> None:
     """Gives the convolutions' layout to their tensors, and to those after them until one is rearranged."""
-    nodes = graph.nodes
-    images = {each for node in nodes if node.operator == "Conv" for each in (*node.reads[:1], node.result)}
+    nodes, layout = graph.nodes, layout_of(graph, layout)
+    images = {
+        each
+        for node in nodes
+        if node.operator in ("Conv", INT8_CONV)
+        for each in (*node.reads[:1], node.result)
+    }
     for node in nodes:
         if node.operator not in ("Reshape", "Transpose") and not images.isdisjoint(node.reads):
             images.update(node.results)
@@ -39,7 +52,7 @@ def choose_storage(graph: Graph) -> None:
         operator = OPERATORS.get(node.operator)
         kind = operator.kind if operator else "program"
         own = set().union(*(kernels[result] for result in node.results))
-        if len(own) > 1 and kind != "view":
+        if (len(own) > 1 and kind != "view") or node.operator in ROUNDING:  # the check reads all levels
             for result in node.results:
                 result.storage = result.storage._replace(is_shared=True)
             own = {node}

@@ -1,23 +1,23 @@
 """Imports an ONNX model: settles its shapes, and gives its graph and its reference."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple
 
 import onnx
 from onnx import NodeProto, helper
 
-from cksweep.errors import BadInput, located
+from cksweep.errors import BadInput, located, unknown
 from cksweep.models.graph.graph import Provenance
 from cksweep.models.graph.model import Model
 from cksweep.models.graph.protos import DAMAGE, cause_of, is_light, reads, subgraphs
 from cksweep.models.importers.onnx.building import build_graph, place_of
 from cksweep.models.importers.onnx.inputs import readings_by_size
 from cksweep.models.importers.onnx.parsing import parse
-from cksweep.models.importers.onnx.running import IR_VERSION, observe
+from cksweep.models.importers.onnx.reference import OnnxReference
+from cksweep.models.importers.onnx.running import observe
 from cksweep.models.importers.onnx.shapes import FIXED_SIZES, Observed, Shapes
 from cksweep.models.importers.onnx.weights import locate_weights
 from cksweep.problems.network import Reading
@@ -34,6 +34,8 @@ def import_models(path: Path, data: bytes, reading: Reading, seed: int | None) -
     for name, chosen in readings.items():
         model = model_of(path, proto, chosen, weights.folder)
         model.sizes_name, model.weights_files, model.defect = name, weights.files, weights.missing
+        assert isinstance(model.reference, OnnxReference)
+        model.defect = model.defect or model.reference.why_refused()
         yield model
 
 
@@ -45,6 +47,9 @@ def model_of(
     origins: Mapping[str, Provenance] = MappingProxyType({}),
 ) -> Model:
     """Makes a model of ONNX nodes. If they are another format's, `origins` has each by its first output."""
+    if reading.outputs:
+        with located(path):
+            proto = _cut(proto, reading.outputs)
     shapes = _settled(path, proto, reading, folder, origins)
     sizes, warnings = shapes.sizes, [*shapes.sizes.warnings]
     if sizes.batched and reading.batch:
@@ -61,39 +66,34 @@ def model_of(
         make_graph=partial(build_graph, path, shapes, folder, origins),
         reference=OnnxReference(shapes, folder),
         sample=sizes.sample,
+        sample_sizes=sizes.of_sample(),
         fixed_inputs=[each.name for each in shapes.stored if each.name in sizes.sample],
         warnings=warnings,
     )
 
 
-class OnnxReference(NamedTuple):
-    """The file's own nodes at the chosen sizes, for onnxruntime."""
-
-    shapes: Shapes
-    folder: Path
-
-    def serialised(self, outputs: Sequence[str], *, is_exact: bool) -> bytes:
-        shapes = self.shapes
-        stored = {tensor.name for tensor in shapes.stored}
-        inputs = {name: shape for name, shape in shapes.sizes.shapes.items() if name not in stored}
-        graph = helper.make_graph(
-            shapes.steps,
-            "model",
-            [helper.make_tensor_value_info(name, shapes.element(name), inputs[name]) for name in inputs],
-            [helper.make_tensor_value_info(name, shapes.element(name), None) for name in outputs],
-            shapes.stored,
-        )
-        names: Counter[str] = Counter()
-        for node in graph.node:  # onnxruntime refuses two of one name
-            names[node.name] += 1
-            node.name += f" ({names[node.name]})" if names[node.name] > 1 else ""
-        for attribute in (each for node in graph.node for each in node.attribute):
-            if is_exact and attribute.name == "accuracy_level":
-                attribute.i = 0
-        opsets = [helper.make_opsetid(domain, version) for domain, version in shapes.opsets.items()]
-        return bytes(
-            helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString()
-        )
+def _cut(model: onnx.ModelProto, outputs: Sequence[str]) -> onnx.ModelProto:
+    """Returns the model with other outputs, and without the nodes that they do not need."""
+    graph = model.graph
+    written = [name for node in graph.node for name in node.output if name]
+    needed, nodes = set(outputs), list[NodeProto]()
+    for name in needed.difference(written):
+        raise BadInput(f"--outputs: {unknown('tensor', name, get_close_matches(name, written, 12, 0))}")
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            needed.update(reads(node))
+            nodes.append(node)
+    declared = {info.name: info for info in (*graph.value_info, *graph.output)}
+    cut = helper.make_graph(
+        nodes[::-1],
+        graph.name,
+        graph.input,
+        [declared.get(name) or helper.make_empty_tensor_value_info(name) for name in outputs],
+        graph.initializer,
+        value_info=graph.value_info,
+        sparse_initializer=graph.sparse_initializer,
+    )
+    return helper.make_model(cut, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
 def _walked(

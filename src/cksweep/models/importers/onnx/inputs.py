@@ -156,6 +156,17 @@ class InputSizes:
             return None
         return size if size >= 0 else None
 
+    def of_sample(self) -> dict[str, Shape]:
+        """Returns what --input-shape would have to say, to give the inputs the sample's shapes."""
+        found: dict[str, Shape] = {}
+        for name, array in self.sample.items():
+            dims = self._stated[name] or [""] * array.ndim
+            for at, (dim, size) in enumerate(zip(dims, array.shape, strict=True)):
+                is_default_batch = size == 1 and at == self._batch_axes.get(name) and isinstance(dim, str)
+                if dim != size and not is_default_batch:
+                    found |= {str(dim): (size,)} if str(dim).isidentifier() else {name: array.shape}
+        return found
+
     def _find_batch_axes(self, graph: onnx.GraphProto) -> dict[str, int]:
         """Returns the batch axis of each input that has one.
 

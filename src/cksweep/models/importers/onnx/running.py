@@ -21,6 +21,7 @@ from cksweep.problems.limits import MAX_ELEMENTS
 
 RUN_SECONDS = 300
 IR_VERSION = 10  # every onnxruntime that the extra allows reads this one
+SAFE_OPSET = 23  # and this one
 NO_TENSOR = ("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence")
 NO_RUNTIME = "onnxruntime, which would find it, is missing: pip install 'cksweep[onnx]'"
 # The names of the outputs that are added for a tensor: its shape, and none of its elements, for their type.
@@ -57,6 +58,17 @@ def observe(shapes: Shapes, folder: Path) -> Observed:
         said = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ ", "", said)
         return Observed(failure=f"onnxruntime cannot run the model: {said:.300}")
     return _observed(nodes, pickle.loads(done.stdout), bool(absent))
+
+
+def runtime_opsets(shapes: Shapes) -> list[onnx.OperatorSetIdProto]:
+    """Returns the model's opsets. A very new one is lowered as far as its operators stay the same."""
+    opsets = {**shapes.opsets}
+    stated = opsets.get("", 0)
+    if SAFE_OPSET < stated <= onnx.defs.onnx_opset_version():
+        names = {each.op_type for node in shapes.steps for each in (node, *inner(node)) if is_standard(each)}
+        schemas = (onnx.defs.get_schema(name, stated) for name in names if onnx.defs.has(name, stated))
+        opsets[""] = max([SAFE_OPSET, *(schema.since_version for schema in schemas)])
+    return [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
 
 
 def _dtype(element: int) -> str:
@@ -108,8 +120,7 @@ def _probed(shapes: Shapes, nodes: list[NodeProto], absent: dict[str, TensorProt
         [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(outputs)],
         [NOTHING, *(tensor for tensor in shapes.stored if tensor.name not in absent)],
     )
-    opsets = [helper.make_opsetid(domain, version) for domain, version in shapes.opsets.items()]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+    return helper.make_model(graph, opset_imports=runtime_opsets(shapes), ir_version=IR_VERSION)
 
 
 def _observed(nodes: list[NodeProto], outputs: dict[str, Any], without_weights: bool) -> Observed:

@@ -49,6 +49,12 @@ def locate_weights(path: Path, model: ModelProto) -> ExternalWeights:
     return ExternalWeights(common, [path.parent / name for name in sorted(names)], missing)
 
 
+def external_names(model: ModelProto) -> set[str]:
+    """Returns the locations of a model's external weights, as the file states them."""
+    entries = (entry for tensor in _tensors(model.graph) for entry in tensor.external_data)
+    return {str(entry.value) for entry in entries if entry.key == "location"}
+
+
 def is_absent(tensor: TensorProto) -> bool:
     """Says whether a tensor has its shape and its type, but no values."""
     return tensor.data_location == TensorProto.EXTERNAL and not tensor.external_data
