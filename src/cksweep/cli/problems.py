@@ -36,7 +36,8 @@ def add_reading(command: ArgumentParser, words: str = "", about: str = "", flag:
     benchdnn's options then keep their places among them.
     """
     add = command.add_argument_group("reading a network's file").add_argument
-    add(flag, dest="format", type=str.lower, choices=FILE_FORMATS, help="default: told by the file's content")
+    flags = dict.fromkeys([flag, "--network-format"])  # every command takes the name that export must use
+    add(*flags, dest="format", type=str.lower, choices=FILE_FORMATS, help="default: told by the content")
     add("--batch", metavar="N", help="replace the batch size (default: the file's, or 1 if it is symbolic)")
     add(
         "--input-shape",
