@@ -344,8 +344,10 @@ class ModelRunner:
     ) -> tuple[Arrays, dict[str, float]]:
         """Returns the outputs and their errors, or raises `Rejected` with the first layer that departs."""
         if loaded.has_fault():
-            raise Rejected("wrong", f"{when}{FAULT_MESSAGE}, where onnxruntime finds none")
-        outputs, limit = loaded.outputs(), expectation.limit
+            raise Rejected("wrong", f"{when}{FAULT_MESSAGE}, where the reference finds none")
+        outputs = loaded.outputs()
+        expectation = self.expectations().following(loaded, outputs, expectation)
+        limit = expectation.limit
         errors = self.expectations().errors(outputs, expectation)
         worst = max(errors, key=errors.__getitem__)
         if errors[worst] <= limit:
@@ -392,4 +394,4 @@ class ModelRunner:
         try:
             return self._reference.sample(count)
         except WorkerError as error:
-            raise DeviceError(f"onnxruntime failed on the host while it was timed: {error}") from None
+            raise DeviceError(f"the reference failed on the host while it was timed: {error}") from None
