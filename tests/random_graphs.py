@@ -292,6 +292,8 @@ class Graph:
         k, outer = self.permuted(k, 0, 1, 3, 2), (batch * heads,) if merges_heads else (batch, heads)
         q, k, v = (self.shaped(each, *outer, *self.shapes[each][2:]) for each in (q, k, v))
         scores = self.add("MatMul", q, k, shape=(*outer, length, length))
+        if self.rng.random() < 0.2:
+            scores = self.add("Mul", scores, self.floats(outer[-1], 1, 1))
         if self.rng.random() < 0.3:
             scores = self.add(
                 "Mul", self.add("Tanh", self.add("Div", scores, 2.0)), self.rng.choice([2.0, -3.0])

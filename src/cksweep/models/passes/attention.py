@@ -17,6 +17,7 @@ BEFORE_KEYS = (*PASSING, "Div", "Expand", "Mul", "Reshape", "Transpose", "Unsque
 ABSORBS_ANY = -1e30  # a sum with this rounds away any score
 BELOW_ANY_SCORE = -1e9
 SMALLEST_CAP = 1e-30
+MILD = 256  # a factor up to which queries stay within the range of float16
 
 
 class _Masking(NamedTuple):
@@ -56,6 +57,8 @@ def _recognise(graph: Graph, product: Node) -> None:
     mask = _mask(graph, mixing, scores.masking, fills)
     fused = [_bypass(graph, node, operand, product) for node, operand, _ in factors]
     q, k = product.reads
+    for factors_by_row in scores.row_factors:
+        q = graph.add(mixing, "Mul", [q, factors_by_row], GraphTensor("", q.sizes, q.element)).result
     has_past = _extends_state(k)
     if product.settings.get("transB"):
         rank = len(k.known_sizes)
@@ -73,6 +76,7 @@ class _Scores:
 
     def __init__(self, product: Node) -> None:
         self.nodes, self.masking = [product], list[_Masking]()
+        self.row_factors: list[GraphTensor] = []  # which can scale the queries instead
         self.scale, self.cap = float(product.settings.get("alpha", 1)), 0.0
         after_tanh: float | None = None  # the product of the factors since then
         while node := self.tensor.read_only_by("Mul", "Div", "Tanh", "Add", "Where", "Reshape", *PASSING):
@@ -82,6 +86,8 @@ class _Scores:
             if node.operator == "Tanh":
                 require(after_tanh is None)
                 after_tanh = 1.0
+            elif after_tanh is None and _scales_whole_rows(node, product):
+                self.row_factors.append(node.other_than(self.tensor))
             elif node.operator in ("Mul", "Div"):
                 factor = _factor(node, self.tensor)
                 require(factor)
@@ -101,6 +107,15 @@ class _Scores:
     @property
     def tensor(self) -> GraphTensor:
         return self.nodes[-1].result
+
+
+def _scales_whole_rows(node: Node, product: Node) -> bool:
+    """Says whether a node multiplies the scores by several mild constants, each of them for all the keys."""
+    is_on_rows = node.operator == "Mul" and node.result.sizes == product.result.sizes
+    for tensor in node.reads if is_on_rows else ():
+        if tensor.load and tensor.count > 1 and tensor.known_sizes[-1] == 1:
+            return tensor.element == product.result.element and bool(np.abs(tensor.load()).max() <= MILD)
+    return False
 
 
 def _factor(node: Node, operand: GraphTensor) -> float:

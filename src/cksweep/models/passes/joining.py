@@ -108,7 +108,7 @@ def _is_read_in_parts(projection: Projection) -> bool:
         for node in tensor.readers:
             kind = OPERATORS[node.operator].kind if node.operator in OPERATORS else "program"
             if kind == "view":
-                pending += [(result, is_cut) for result in node.results]
+                pending += [(result, is_cut or node.operator == "Transpose") for result in node.results]
             elif node.operator not in READ_IN_PLACE and not (is_cut and kind == "formula"):
                 return False
     return True
