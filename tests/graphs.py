@@ -90,6 +90,7 @@ def outputs_of(models, device):
     joined, feeds = Steps(), {}
     for number, (steps, inputs) in enumerate(models):
         joined.steps += steps.steps
+        joined.prepared += steps.prepared
         joined.inputs |= {(number, name): buffer for name, buffer in steps.inputs.items()}
         joined.outputs |= {(number, name): buffer for name, buffer in steps.outputs.items()}
         joined.shapes |= {(number, name): shape for name, shape in steps.shapes.items()}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from graphs import agreeing, expected_of, floats, lowered, outputs_of, parsed
+from onnx import helper
 from random_graphs import Graph
 from test_random_graphs import limit_of, require_close
 
@@ -93,11 +94,7 @@ def three_products(last="y = Attention<q_num_heads = 2, kv_num_heads = 1, softca
 
 def test_shifted_windows_are_addresses_of_attention():
     model, _ = shifted_windows()
-    steps = lowered(model)[0]
-    from_x = {*steps.inputs.values()}
-    for step in steps.steps:
-        from_x |= {step.result} if from_x.intersection(step.buffers.values()) else set()
-    assert [step.kind for step in steps.steps if step.result in from_x] == ["ip", "attention", "ip"]
+    assert kinds(model) == ["ip", "attention", "ip"]
     wanted = {"order": True, "mask_batch": 4, "mask_by_head": True, "v_pitch": 24, "v_start": 16}
     assert wanted.items() <= attention_inputs(model).items()
 
@@ -162,6 +159,26 @@ def test_layers_write_their_parts_of_a_concat(oclgrind, layout):
     assert not any("Concat" in kind for kind in kinds(alone[0], target=target))
     assert any("Concat" in kind for kind in kinds(shared[0], target=target))
     agreeing([alone, shared], oclgrind, target, limit=1e-5)
+
+
+def decoding():
+    """A step of a decoder that scales its queries and keys by position, and gives out its longer caches."""
+    nodes = """cosine = Cos(angles) q = Mul(x, cosine) k = Add(x, cosine) v = Neg(x)
+        keys = Concat<axis = 2>(past_keys, k) values = Concat<axis = 2>(past_values, v)
+        y = Attention(q, keys, values)"""
+    inputs = {name: floats(1, 2, 300, 8, seed=seed) for seed, name in enumerate(["past_keys", "past_values"])}
+    inputs |= {"x": floats(1, 2, 1, 8), "angles": floats(8)}
+    model = parsed(nodes, inputs, 23)
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, ["keys", "values"]))
+    return model, inputs
+
+
+@pytest.mark.parametrize("is_cpu", [False, True])
+def test_independent_small_kernels_share_a_launch(oclgrind, is_cpu):
+    target = Target(is_cpu=is_cpu, halves=True)
+    first, second, attention, _ = lowered(decoding()[0], target=target)[0].steps
+    assert [len(first.members), len(second.members), attention.kind] == [3, 3, "attention"]
+    agreeing([decoding()], oclgrind, target)
 
 
 def windowed(operator, queries, past):

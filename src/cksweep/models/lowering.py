@@ -19,6 +19,7 @@ from cksweep.models.operators import OPERATORS
 from cksweep.models.operators.node import Op
 from cksweep.models.passes import optimised
 from cksweep.models.passes.placing import fits_float16, layout_of
+from cksweep.models.scheduling import constant_steps, with_shared_launches
 from cksweep.models.steps import (
     Builder,
     Content,
@@ -102,6 +103,10 @@ class _Walk:
             if not self._stores_all:
                 needed = with_parts_in_place(with_chains_fused(needed, kept), kept)
             result.steps = with_sums_in_place(needed, kept)
+            if not self._stores_all:
+                result.prepared = constant_steps(result.steps, kept)
+                varying = [step for step in result.steps if step not in result.prepared]
+                result.steps = varying if result.entry_points else with_shared_launches(varying)
         return result
 
     def _formula(self, tensor: GraphTensor) -> Formula:
