@@ -370,10 +370,10 @@ def test_a_whole_model_leads_the_page_and_the_terminal_and_stays_out_of_the_rank
     browser.open("results/report.html")
     assert browser.texts("h1") == [claim]
     assert browser.texts(".answer tbody tr") == [
-        "net.onnx Epyc (Intel OpenCL) 1.00 ms 980 µs to 1.03 ms 3.00 ms 2.00 ms to 4.00 ms "
-        "3.00x faster (3.00 to 3.00), noisy 1.0e-7",
-        "net.onnx Epyc (PoCL) 6.00 ms 5.88 ms to 6.18 ms 3.00 ms 2.00 ms to 4.00 ms "
-        "2.00x slower (2.00 to 2.00), noisy 1.0e-7",
+        "net.onnx Epyc (Intel OpenCL) 1.00 ms 980 µs to 1.03 ms 3.00 MiB 1.0e-7 "
+        "3.00x faster (3.00 to 3.00), noisy which takes 3.00 ms",
+        "net.onnx Epyc (PoCL) 6.00 ms 5.88 ms to 6.18 ms 3.00 MiB 1.0e-7 "
+        "2.00x slower (2.00 to 2.00), noisy which takes 3.00 ms",
     ]
     assert browser.texts(".answer li")[0].startswith(
         "Epyc (PoCL) is fastest on single operations, 2.00x faster"

@@ -8,12 +8,13 @@ from cksweep.devices.device import Device
 from cksweep.report import cells
 from cksweep.report.cells import counted
 from cksweep.report.grid import Grid
-from cksweep.report.model_tables import model_rows, reference_run
+from cksweep.report.model_tables import model_rows, reference_run, unbeaten
 from cksweep.report.networks import timed_networks
 from cksweep.report.ranking import Pairing, Ranking, ranked
 from cksweep.report.studies.bests import against_library, library_runs
 from cksweep.report.studies.tables import factor_effects
 from cksweep.report.tables import ADVICE, some_names
+from cksweep.store.schema import ModelRecord
 from cksweep.support.groups import grouped
 
 MOST_OF_A_KIND = 3  # of models, networks, libraries and factors; the sections have the rest
@@ -32,7 +33,7 @@ def answer(grid: Grid, *, alike_only: bool = False) -> list[Finding]:
     """Lists the findings, from the headline on. They are about the live devices, and mostly their leader."""
     ranking = ranked(grid, alike_only)
     leader = ranking.leader
-    models = [*_models(grid.basis)][:MOST_OF_A_KIND]
+    models = [*_choice(grid.basis), *_sustained(grid.basis), *_models(grid.basis)][:MOST_OF_A_KIND]
     if not leader:
         return (
             [*models, *_busy(grid), *_failures(grid)]
@@ -117,14 +118,60 @@ def _recorded(grid: Grid, ranking: Ranking, leader: Device) -> Iterator[Finding]
     )
 
 
+def _choice(grid: Grid) -> Iterator[Finding]:
+    """Names the fastest of the models that were compared, and the slower choices that are more accurate."""
+
+    def words(record: ModelRecord) -> tuple[str, str]:
+        assert record.best and record.model and record.model.accuracy
+        figures = f"{cells.time(record.best)}, cosine {cells.cosine(record.model.accuracy.cosine)}"
+        return f"{cells.title(record)} on {grid.label(record.task.device)}", figures
+
+    for basis, front in grouped(unbeaten(grid.models), _basis).items():
+        (name, figures), *others = map(words, front)
+        if not others:
+            yield Finding(f"{name} is the fastest choice, and the most accurate: {figures}", basis, "Models")
+            continue
+        slower = "; ".join(f"{other} ({own})" for other, own in others)
+        yield Finding(
+            f"{name} is the fastest choice: {figures}",
+            f"Slower, and more accurate: {slower}. {basis}",
+            "Models",
+        )
+
+
+def _basis(record: ModelRecord) -> str:
+    assert record.model and record.model.accuracy
+    accuracy = record.model.accuracy
+    return f"Accuracy is against {accuracy.reference}, on {counted(accuracy.samples, 'sample')}."
+
+
+def _sustained(grid: Grid) -> Iterator[Finding]:
+    """Gives the speed at which each sustained run settled."""
+    for record in grid.models:
+        if record.best and record.model and (run := record.model.sustained):
+            steady = cells.marked(cells.duration(run.steady_s), run.is_busy)
+            claim = f"{cells.title(record)} settles at {steady} on {grid.label(record.task.device)}"
+            basis = (
+                f"That is in the last quarter of {cells.duration(run.stretches[-1].end_s)} without a pause"
+            )
+            if not run.is_busy:
+                basis += f", and {cells.relation(run.stretches[0].median_s / run.steady_s, 'at the start')}"
+            yield Finding(claim, f"{basis}.", "Models")
+
+
 def _models(grid: Grid) -> Iterator[Finding]:
     """Gives each whole model's least latency, beside onnxruntime's and the next device's."""
+    has_choice = bool(unbeaten(grid.models))
     for record, *others in model_rows(grid):
+        if has_choice and record.model and record.model.accuracy:
+            continue
         title, best, run = cells.title(record), record.best, reference_run(record)
         if not best:
             yield Finding(f"{title} has no result", record.message.partition("\n")[0], "Failures")
             continue
         claim = f"{title} takes {cells.time(best)} on {grid.label(record.task.device)}"
+        if record.task.problem.is_language:
+            claim = f"{title} takes {cells.time(best)} a token on {grid.label(record.task.device)}"
         basis = f"The 95% interval is {cells.interval(best)}, and the error {cells.error(best.error)}."
         if best.arithmetic:
             basis += f" Some layers use other arithmetic: {best.arithmetic}."

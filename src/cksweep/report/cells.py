@@ -136,7 +136,12 @@ def error(relative: float | None) -> str:
 
 
 def size(nbytes: int) -> Figure:
-    return Figure(f"{nbytes / 2**20:,.1f} MiB", {"(bytes)": nbytes})
+    amount, unit = (nbytes / 2**20, "MiB") if nbytes >= 2**20 else (nbytes / 2**10, "KiB")
+    return Figure(f"{figure(amount)} {unit}", {"(bytes)": nbytes})
+
+
+def cosine(value: float) -> Figure:
+    return Figure(f"{value:.5f}", {"": value})
 
 
 def arithmetic(best: Winner | Transferred, *more: str) -> str:

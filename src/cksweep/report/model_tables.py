@@ -9,12 +9,20 @@ from cksweep.report.cells import Figure
 from cksweep.report.grid import Grid
 from cksweep.report.studies.bests import against_library, library_runs
 from cksweep.report.tables import ADVICE, Table
-from cksweep.store.schema import GAPS, LibraryRun, ModelRecord
+from cksweep.store.schema import GAPS, LanguageTest, LibraryRun, ModelRecord
+from cksweep.support.groups import grouped
+from cksweep.support.stats import Summary
 
 SHOWN_KINDS = 6
+UNBEATEN = "unbeaten"
+# What a choice rests on comes first, since a terminal prints the rest below it.
+CHOICE_COLUMNS = [
+    *("model", "device", "latency", "steady", "cosine", "top-1", "choice", "file", "memory"),
+    *("p90", "p99", "first result", "95% interval", "error", "onnxruntime", "against it"),
+]
 ABOUT = (
     "A time runs from queueing the first kernel to the end of the last, with the inputs on the device. "
-    "The error is against onnxruntime's answer, and its time is always that of the host's CPU."
+    "The error is against onnxruntime's answer for the same file, and its time is that of the host's CPU."
 )
 
 
@@ -31,30 +39,125 @@ def reference_run(record: ModelRecord) -> LibraryRun | None:
     return next((run for run in library_runs(record) if run.time), None)
 
 
-def latencies(grid: Grid) -> Table:
-    """Makes the table of each model's latency on each device, beside onnxruntime's."""
-    records = [record for row in model_rows(grid) for record in row]
-    rows = [_latency_row(grid, record) for record in records]
-    header = ["model", "device", "latency", "95% interval", "error", "onnxruntime", "against it"]
-    bests = [record.best for record in records if record.best]
-    notes = [
-        ABOUT,
-        *(advice for doubt, advice in ADVICE.items() if any(doubt in best.doubts for best in bests)),
+def unbeaten(records: Sequence[ModelRecord]) -> list[ModelRecord]:
+    """Returns the results that no other beats on both time and cosine, from the fastest on.
+
+    Only those are compared that were held against one reference on the same samples, on a quiet machine.
+    """
+    rated = [
+        (record.model.accuracy, record.best.median_s, record)
+        for record in records
+        if record.model and record.model.accuracy and record.best and not record.best.is_busy
     ]
+    front = []
+    for rivals in grouped(rated, lambda each: each[0].basis).values():
+        best_cosine = -math.inf
+        for accuracy, _, record in sorted(rivals, key=lambda each: (each[1], -each[0].cosine)):
+            if accuracy.cosine > best_cosine and len(rivals) > 1:
+                best_cosine = accuracy.cosine
+                front.append(record)
+    return front
+
+
+def about(grid: Grid) -> str:
+    """Explains the figures that the table of models has for these results."""
+    runs = [record.model for record in grid.models if record.best and record.model]
+    notes = [ABOUT]
+    if counts := [run.runs for run in runs if run.runs]:
+        notes.append(f"p90 and p99 are of {min(counts)} runs{' or more' if len({*counts}) > 1 else ''}.")
+    rated = (run.accuracy for run in runs if run.accuracy)
+    if bases := dict.fromkeys(
+        f"{each.reference} on {cells.counted(each.samples, 'sample')}" for each in rated
+    ):
+        notes.append(f"Cosine and top-1 are against {', or '.join(bases)}.")
+    if unbeaten(grid.models):
+        notes.append(f"Nothing is both faster and nearer to that than a choice marked {UNBEATEN}.")
+    if any(run.first_result_s for run in runs):
+        notes.append("The first result is that of a new Python process, which runs the model's export.")
+    if any(run.language for run in runs):
+        notes.append("A language model's latency is that of one token, and its error is against NumPy's.")
+    return " ".join(notes)
+
+
+def choices(grid: Grid) -> Table:
+    """Makes the table of each model on each device: its latency, accuracy, size and memory."""
+    records = [record for row in model_rows(grid) for record in row]
+    front = set(map(id, unbeaten(records)))
+    rows = [_choice(grid, record, UNBEATEN if id(record) in front else "") for record in records]
+    header = [name for name in CHOICE_COLUMNS if any(row.get(name) for row in rows)]
+    bests = [record.best for record in records if record.best]
+    notes = [about(grid), *(text for doubt, text in ADVICE.items() if any(doubt in b.doubts for b in bests))]
     if other := sorted({best.arithmetic for best in bests} - {""}):
         notes.append(f"Some layers use other arithmetic, which --plain avoids: {'; '.join(other)}.")
-    return Table("Models", header, rows, " ".join(notes), {2, 3, 4, 5})
+    numeric = {
+        at for at, name in enumerate(header) if name not in ("model", "device", "choice", "against it")
+    }
+    return Table(
+        "Models", header, [[row.get(name, "") for name in header] for row in rows], " ".join(notes), numeric
+    )
 
 
-def _latency_row(grid: Grid, record: ModelRecord) -> list[str]:
-    best, run = record.best, reference_run(record)
-    ours = [record.status, "", ""]
-    if best:
-        ours = [cells.time(best).noted(best.arithmetic), cells.interval(best), cells.error(best.error)]
-    theirs = ["", ""]
-    if run and run.time:
-        theirs = [cells.marked(cells.duration(run.time.median), run.is_busy), against_library(record, run)]
-    return [cells.title(record), grid.label(record.task.device), *ours, *theirs]
+def _choice(grid: Grid, record: ModelRecord, mark: str) -> dict[str, str]:
+    row = {"model": cells.title(record), "device": grid.label(record.task.device), "latency": record.status}
+    if (run := reference_run(record)) and run.time:
+        row["onnxruntime"] = cells.marked(cells.duration(run.time.median), run.is_busy)
+        row["against it"] = against_library(record, run)
+    if not ((best := record.best) and (model := record.model)):
+        return row
+    row |= {
+        "latency": cells.time(best).noted(best.arithmetic),
+        "95% interval": cells.interval(best),
+        "choice": mark,
+    }
+    row |= {"error": cells.error(best.error), "memory": cells.size(model.peak_bytes)}
+    times = {"p90": model.p90_s, "p99": model.p99_s, "first result": model.first_result_s}
+    row |= {name: cells.duration(seconds) for name, seconds in times.items() if seconds}
+    if model.file_bytes:
+        row["file"] = cells.size(model.file_bytes)
+    if model.accuracy:
+        row |= {"cosine": cells.cosine(model.accuracy.cosine), "top-1": f"{model.accuracy.top1:.1%}"}
+    if model.sustained:
+        row["steady"] = cells.marked(cells.duration(model.sustained.steady_s), model.sustained.is_busy)
+    return row
+
+
+def language_tests(grid: Grid) -> Table:
+    """Makes the table of each language model's tests on each device."""
+    rows: list[list[str]] = []
+    for record in (record for row in model_rows(grid) for record in row):
+        tests = record.model.language.tests if record.best and record.model and record.model.language else []
+        rows += ([cells.title(record), grid.label(record.task.device), *_test(each)] for each in tests)
+    header = [
+        "model",
+        "device",
+        "test",
+        "tokens/s",
+        "95% interval",
+        "first token",
+        "a token",
+        "llama.cpp",
+        "against it",
+    ]
+    note = (
+        "Tests are named as llama-bench names them. llama.cpp's tokens a second are those of the host's CPU."
+    )
+    return Table("Language models", header, rows, note, {3, 4, 5, 6, 7})
+
+
+def _test(test: LanguageTest) -> list[str]:
+    def rate(speed: Summary) -> Figure:
+        return Figure(cells.figure(speed.median), {"": speed.median})
+
+    ours, theirs = test.tokens_per_s, test.peer_tokens_per_s
+    return [
+        test.test,
+        rate(ours).noted(*test.doubts),
+        Figure(cells.bounds(ours), {"low": ours.low, "high": ours.high}),
+        cells.duration(test.tokens / ours.median) if test.prompt else "",
+        cells.energy(test.joules_per_token) if test.joules_per_token else "",
+        rate(theirs) if theirs else "",
+        cells.compared(ours.over(theirs), *test.doubts) if theirs and not test.is_busy else "",
+    ]
 
 
 def costs(grid: Grid) -> list[Table]:

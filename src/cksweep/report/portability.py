@@ -90,7 +90,7 @@ def in_words(grid: Grid) -> list[str]:
     if absent := [name for name in map(grid.label, grid.devices) if name not in hosts]:
         sentences.append(
             f"No other device has run the winners of {some_names(absent)}, since winners move only between "
-            "the devices of one sweep, with `snakemake all`."
+            "the devices of one sweep."
         )
     return sentences
 

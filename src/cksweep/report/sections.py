@@ -22,7 +22,8 @@ class ReportSection(NamedTuple):
 
 
 SECTIONS = [
-    ReportSection(lambda grid: [model_tables.latencies(grid.whole)], without_scripts=True),
+    ReportSection(lambda grid: [model_tables.choices(grid.whole)], without_scripts=True),
+    ReportSection(lambda grid: [model_tables.language_tests(grid.whole)], "Models", without_scripts=True),
     ReportSection(lambda grid: model_tables.costs(grid.whole), "Models"),
     ReportSection(lambda grid: [ranking(grid), tables.comparison(grid.whole)], without_scripts=True),
     ReportSection(tables.networks),
@@ -53,6 +54,7 @@ def summary(grid: Grid, *, layers: bool = False) -> list[Table]:
         *tables.networks(grid, recorded=not grid.results),
         ranking(grid),
         *(model_tables.costs(grid) if layers else []),
-        model_tables.latencies(grid),
+        model_tables.choices(grid),
+        model_tables.language_tests(grid),
         tables.missing(grid),
     ]

@@ -1,5 +1,6 @@
 """The stored results; docs/results.md describes each field."""
 
+import statistics
 from abc import abstractmethod
 from datetime import datetime
 from pathlib import Path
@@ -371,7 +372,7 @@ class LanguageTest(Doubted):
 
 
 class LanguageRun(Frozen):
-    """What a language model adds. The record's own time is that of one token in its first test of decoding."""
+    """What a language model adds. The record's own time is one token's, in its first test of decoding."""
 
     kind: str  # its architecture, and the type of most of its weights
     parameters: int
@@ -380,6 +381,37 @@ class LanguageRun(Frozen):
     chunk: int
     batches: dict[str, list[tuple[int, int]]]  # by entry point
     tests: list[LanguageTest]
+
+
+class Accuracy(Frozen):
+    """How near a model's first output comes to a reference model's, over some samples."""
+
+    reference: str  # its file's name
+    basis: str  # a digest of the reference's answers. Only figures with the same one can be compared
+    samples: int
+    cosine: float  # the mean over the samples
+    top1: float  # the share of rows, along the last axis, whose largest element is the same
+
+
+class Stretch(Frozen):
+    """A short part of a sustained run."""
+
+    end_s: Amount  # since the run began
+    median_s: Seconds
+    temperature_c: float | None = None
+    clock_hz: float | None = None
+
+
+class Sustained(Doubted):
+    """A model's speed while it ran without a pause."""
+
+    stretches: list[Stretch] = Field(min_length=1)
+
+    @property
+    def steady_s(self) -> float:
+        """Returns the median time in the last quarter of the run."""
+        start_s = 0.75 * self.stretches[-1].end_s
+        return statistics.median(each.median_s for each in self.stretches if each.end_s >= start_s)
 
 
 class ModelRun(Frozen):
@@ -398,6 +430,13 @@ class ModelRun(Frozen):
     checked: list[str] = Field(default_factory=list)  # the samples that it was right on; the first was timed
     batches: list[tuple[int, int]] = Field(default_factory=list)  # of launches, as they were timed
     language: LanguageRun | None = None
+    file_bytes: int | None = None  # with any external weights
+    p90_s: Seconds | None = None  # of single runs
+    p99_s: Seconds | None = None
+    runs: int = 0  # that those two are taken from
+    first_result_s: Seconds | None = None  # in a new process, from its export
+    accuracy: Accuracy | None = None
+    sustained: Sustained | None = None
 
 
 class ModelRecord(Result):

@@ -21,6 +21,7 @@ LOGS = Path("logs")
 TABLES = Path("tables")
 MAIN_TABLE = TABLES / "all.csv"
 TRANSFER_TABLE = TABLES / "transfer.csv"
+MODELS_TABLE = TABLES / "models.csv"
 STUDY_TABLES = {name: TABLES / f"{name}.csv" for name in ("trials", "variants", "libraries")}
 MARKDOWN_REPORT = Path("report.md")
 HTML_REPORT = Path("report.html")

@@ -44,6 +44,13 @@ def summarise(samples: Sequence[float]) -> Summary:
     return Summary(statistics.median(ordered), ordered[drop], ordered[-1 - drop])
 
 
+def tails(samples: Sequence[float]) -> dict[str, float]:
+    """Returns p90 and p99 by the nearest rank, and the number of samples, as a model's record names them."""
+    ordered = sorted(samples)
+    ranks = {f"p{percent}_s": math.ceil(percent * len(ordered) / 100) for percent in (90, 99)}
+    return {name: ordered[rank - 1] for name, rank in ranks.items()} | {"runs": len(ordered)}
+
+
 def slowdown(times: Sequence[float], base: Sequence[float]) -> Summary:
     """Summarises the ratios of two series taken in turns. Noise that a pair shares cancels in its ratio."""
     return summarise([time / other for time, other in zip(times, base, strict=True)])

@@ -3,6 +3,7 @@
 const MARGIN = { left: 66, right: 14, top: 22, bottom: 36 };
 const REACH = 24; // pixels within which the pointer picks a point
 const plain = (value) => String(+value.toPrecision(3));
+const exponential = (value) => value.toExponential().replace(/(\.\d)\d+/, "$1");
 
 // An axis is {title, format, linear}: logarithmic, or linear over whole numbers.
 function scale(axis, values, from, to, room) {

@@ -110,6 +110,7 @@ def _reading(source: Mapping[str, Any]) -> list[str]:
     options = [
         f"--{name}={source[name]}" for name in ("format", "batch", "phase", "layout") if source.get(name)
     ]
+    options += [f"--outputs={name}" for name in source.get("outputs", ())]
     options += [f"--stage={stage}" for stage in source.get("stage", ())]
     for name, shape in source.get("input_shape", {}).items():
         options.append("--input-shape=" + f"{name}={'x'.join(map(str, shape))}".lstrip("="))

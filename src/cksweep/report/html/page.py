@@ -137,6 +137,7 @@ class _Data:
         self._commands = ReproducingCommands(self._grid, results)
         self._columns = {device.id: at for at, device in enumerate(self._grid.devices)}
         self._texts = {"": 0}
+        self._unbeaten = set(map(id, model_tables.unbeaten(self._grid.models)))
 
     def document(self, text_tables: Sequence[Table]) -> dict[str, Any]:
         rows: list[Sequence[AnyRecord]] = [*self._grid.rows, *self._grid.model_rows]
@@ -145,7 +146,7 @@ class _Data:
             "fields": Cell._fields,
             "advice": ADVICE,
             "aboutShares": SHARE,
-            "aboutModels": model_tables.ABOUT,
+            "aboutModels": model_tables.about(self._grid),
             "results": str(shown_results(self._results)),
             "devices": [self._device(device) for device in self._grid.devices],
             "rows": [*map(self._row, rows, self._grid.likeness)],
@@ -289,7 +290,11 @@ class _Data:
         if not (model := record.model):
             return None
         run = model_tables.reference_run(record)
-        return model.model_dump(include={"launches", "peak_bytes", "build_s", "load_s"}) | {
+        shown = {"launches", "peak_bytes", "file_bytes", "accuracy", "sustained"}
+        shown |= {"build_s", "load_s", "p90_s", "p99_s", "first_result_s"}
+        return model.model_dump(include=shown) | {
+            "isUnbeaten": id(record) in self._unbeaten,
+            "steady_s": model.sustained and model.sustained.steady_s,
             "library": run and run.time and run.time._asdict(),
             "speedup": run and run.speedup and run.speedup._asdict(),
             "against": run and against_library(record, run),

@@ -19,7 +19,7 @@ function errorCard() {
     return {
       title: program.value,
       x: { title: "time, against the winner's", format: (value) => `${plain(value)}x` },
-      y: { title: "relative error", format: (value) => value.toExponential().replace(/(\.\d)\d+/, "$1") },
+      y: { title: "relative error", format: exponential },
       series: [...points].map(([name, own], at) => ({ at, name: texts[name], points: own })),
     };
   }

@@ -13,6 +13,7 @@ from cksweep.errors import printable
 from cksweep.files import replacing, write_text
 from cksweep.report import cells, portability
 from cksweep.report.grid import Grid, differences
+from cksweep.report.model_tables import unbeaten
 from cksweep.report.studies.rows import RowGroup, columns_of, row_groups
 from cksweep.store.schema import ModelRecord, Record, Result
 from cksweep.support import layout
@@ -25,6 +26,10 @@ COLUMNS = """
     plain_median_s roofline_share caches ties doubts energy_j power_w origin differs
     constants restriction roofline_note check solves objective repetitions runs_low_s runs_high_s yardstick_s
     quirks screen_on
+""".split()
+MODEL_COLUMNS = """
+    model device dtype status median_s p90_s p99_s first_result_s file_bytes peak_bytes error cosine top1
+    reference samples unbeaten steady_s runs ci_low_s ci_high_s arithmetic doubts origin record
 """.split()
 WRITER = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # `writerow` returns the line
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
@@ -59,6 +64,23 @@ def write_tables(grid: Grid, results: Path) -> None:
         with replacing(results / layout.STUDY_TABLES[name]) as file:
             file.writelines(text.encode() for text in _study_table(name, groups))
     _write_transfers_table(grid, results)
+    _write_models_table(grid, results)
+
+
+def _write_models_table(grid: Grid, results: Path) -> None:
+    """Writes a row for each whole model on each device, if there are any."""
+    front = set(map(id, unbeaten(grid.models)))
+    lines = [_line(MODEL_COLUMNS)]
+    for record in grid.models:
+        row: dict[str, object] = {}
+        if record.best and (run := record.model):
+            row |= vars(run) | (vars(run.accuracy) if run.accuracy else {})
+            row |= {"steady_s": run.sustained and run.sustained.steady_s, "runs": run.runs or None}
+        row |= _row(grid, record) | {"model": record.task.problem.label, "unbeaten": id(record) in front}
+        lines.append(_line(map(row.get, MODEL_COLUMNS)))
+    (results / layout.MODELS_TABLE).unlink(missing_ok=True)
+    if grid.models:
+        write_text(results / layout.MODELS_TABLE, "".join(lines))
 
 
 def _write_transfers_table(grid: Grid, results: Path) -> None:

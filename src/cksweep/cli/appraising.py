@@ -1,0 +1,148 @@
+"""What `cksweep infer` adds for choosing among models: their accuracy, first result and sustained speed."""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from cksweep.api import Arrays
+from cksweep.catalog.description import InputSpec
+from cksweep.catalog.loading import Catalog
+from cksweep.errors import BadInput, DeviceError, located, warn
+from cksweep.experiments.plan import Plan
+from cksweep.experiments.work import whole_models
+from cksweep.formats.entries import shape_text
+from cksweep.problems.network import Reading
+from cksweep.problems.problem import WholeModel
+from cksweep.problems.variables import Variables
+from cksweep.report import cells
+from cksweep.report.output.terminal import console, say
+from cksweep.store.records import any_outcome, write_record
+from cksweep.store.schema import ModelRecord
+from cksweep.support.stats import tails
+
+SUSTAIN = InputSpec(type="float", min=0.1, max=3600)
+
+
+def add_options(command: ArgumentParser) -> None:
+    add = command.add_argument_group("choosing among models").add_argument
+    add(
+        "--reference", type=Path, metavar="MODEL", help="what accuracy is against (with --samples, the first)"
+    )
+    add(
+        "--samples",
+        type=Path,
+        metavar="F.npz",
+        help="inputs for the accuracy, counted by one more first axis",
+    )
+    add(
+        "--sustain",
+        metavar="SECONDS",
+        help="then run each for so long, and give the speed that it settles at",
+    )
+
+
+class Appraisal:
+    """Reads the models of a command line, and refuses all bad input before anything is measured."""
+
+    def __init__(self, args: Namespace, reading: Reading, variables: Variables, catalog: Catalog) -> None:
+        self._catalog = catalog
+        with located(f"--sustain {args.sustain}"):
+            self._sustain_s = None if args.sustain is None else float(SUSTAIN.parse(args.sustain))
+        given: list[Arrays] = []
+        if args.samples:
+            from cksweep.inference.accuracy import read_samples  # the other commands need no onnx
+
+            with located(f"--samples {args.samples}"):
+                given = read_samples(args.samples)
+        if given and not (reading.input_shape or reading.sample):
+            shapes = {name: array.shape for name, array in given[0].items() if array.ndim}
+            reading = reading.model_copy(update={"input_shape": shapes})
+            with located(f"--samples {args.samples}"):
+                self.problems = [_briefly_named(each) for each in _models(args.models, reading, variables)]
+        else:
+            self.problems = _models(args.models, reading, variables)
+        reference = args.reference or (args.models[0] if given else None)
+        if (reference or self._sustain_s) and any(problem.is_language for problem in self.problems):
+            raise BadInput("--reference, --samples and --sustain are not for a language model")
+        self._compares = bool(reference) or len(args.models) > 1
+        self._answers = None
+        if reference:
+            from cksweep.inference.accuracy import reference_answers
+
+            with located(f"--reference {reference}" if args.reference else f"--samples {args.samples}"):
+                reading = reading.with_batch_of(variables)
+                self._answers = reference_answers(reference, reading, given, self.problems, catalog)
+
+    def run(self, plan: Plan) -> None:
+        """Adds what was asked for to the record of each model that was right."""
+        for task in plan.models if self._compares or self._sustain_s else ():
+            record = any_outcome(task, plan.results)
+            if (
+                isinstance(record, ModelRecord)
+                and record.best
+                and record.model
+                and not task.problem.is_language
+            ):
+                run = record.model.model_copy(update=self._figures(record))
+                write_record(record.model_copy(update={"model": run}), plan.results)
+
+    def _figures(self, record: ModelRecord) -> dict[str, Any]:
+        from cksweep.export.cold_start import first_result_s
+        from cksweep.inference.measuring import reloaded
+        from cksweep.inference.sustaining import sustain
+
+        device, title = record.task.device, cells.title(record)
+        found: dict[str, Any] = {}
+        with reloaded(record, self._catalog) as (parts, loaded, inputs):
+            if self._sustain_s:
+                say(console(stderr=True), f"Running {title} on {device.id} for {self._sustain_s:g} s.")
+                checked = loaded.outputs()
+                found["sustained"], runs = sustain(loaded.sample, device, self._sustain_s)
+                found |= tails(runs)
+                if any(
+                    array.tobytes() != checked[name].tobytes() for name, array in loaded.outputs().items()
+                ):
+                    raise DeviceError(
+                        f"{device.id} gave other outputs of {title} at the end of the sustained run"
+                    )
+
+            def outputs_for(sample: Arrays) -> Arrays:
+                loaded.feed(sample)
+                loaded.sample(1)
+                return loaded.outputs()
+
+            if self._answers:
+                found["accuracy"] = self._answers.accuracy(parts.model, parts.graph, outputs_for)
+        assert record.model
+        if self._compares and not (device.remote or record.model.first_result_s):
+            try:
+                found["first_result_s"] = first_result_s(record, inputs, self._catalog)
+            except DeviceError as error:
+                warn(f"{device.id}: {title}: {error}")
+        return found
+
+
+def _models(paths: list[Path], reading: Reading, variables: Variables) -> list[WholeModel]:
+    """Reads each model once. Files of one name are told apart by their folders."""
+    uses = Counter(path.name for path in {path.resolve(): path for path in paths}.values())
+    names = (f"{path.absolute().parent.name}/{path.name}" if uses[path.name] > 1 else "" for path in paths)
+    found = [
+        each
+        for path, name in zip(paths, names, strict=True)
+        for each in whole_models(path, reading, variables, name)
+    ]
+    distinct: dict[str, WholeModel] = {}
+    for problem in found:
+        first = distinct.setdefault(problem.key, problem)
+        if first is not problem:
+            warn(f"{problem.label} is the same model as {first.label}, and is run once")
+    return [*distinct.values()]
+
+
+def _briefly_named(problem: WholeModel) -> WholeModel:
+    """Names a model by its inputs' distinct shapes, which the samples gave and the user did not."""
+    shapes = problem.source.get("input_shape", {})
+    in_full = ", ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
+    brief = ", ".join(dict.fromkeys(map(shape_text, shapes.values())))
+    return problem.model_copy(update={"label": problem.label.replace(in_full, brief)})
