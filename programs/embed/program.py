@@ -41,6 +41,11 @@ def flops(p: Inputs) -> int:
     return int(2 * p.m * p.k)
 
 
+def bytes_moved(p: Inputs) -> int:
+    """Only the tokens' rows are read."""
+    return int(p.m * (4 + formats.weights_tensor(p).shape[1] + 4 * p.k))
+
+
 def valid(p: Inputs, variant: str, config: Config, device: Device) -> bool:
     return Baseline().valid(p, config, device)
 

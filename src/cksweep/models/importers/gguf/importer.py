@@ -60,7 +60,7 @@ def import_models(path: Path, data: bytes, reading: Reading, seed: int | None) -
     yield LanguageModel(
         path=path,
         reading=reading,
-        sizes_name=_sizes_name(reading.input_shape, workloads),
+        sizes_name=_sizes_name(reading.input_shape, workloads, context),
         make_graph=partial(graph_for, chunk or 1),
         reference=NumpyDecoder(decoder, context),
         weights_files=header.files,
@@ -94,12 +94,12 @@ def usual_context(needed: int, trained: int) -> int:
     return min(trained, max(LEAST_CONTEXT, round_up(needed, CONTEXT_STEP)))
 
 
-def _sizes_name(sizes: Mapping[str, tuple[int, ...]], workloads: Sequence[Workload]) -> str:
+def _sizes_name(sizes: Mapping[str, tuple[int, ...]], workloads: Sequence[Workload], context: int) -> str:
     """Names the sizes that are not the defaults."""
     names = [f"{name}={sizes[name][0]}" for name in ("context", "tokens") if name in sizes]
     if any(sizes.get(name, SIZES[name]) != SIZES[name] for name in ("prompt", "generate", "depth")):
-        names += [each.name for each in workloads] or ["no tests"]
-    return ", ".join(names)
+        names += [each.name for each in workloads]
+    return ", ".join(names) or ("" if workloads else f"context={context}")
 
 
 def _single(sizes: Mapping[str, tuple[int, ...]], name: str) -> int | None:

@@ -188,7 +188,9 @@ class Tokenizer:
             "model": model,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         }
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(described))
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(described))
+        if hasattr(tokenizer, "compile"):  # from version 1 on; transformers still asks for an earlier one
+            tokenizer = tokenizer.compile()
         return lambda text: list(tokenizer.encode(text).ids)
 
     def _sentence_pieces(self) -> Callable[[str], list[int]]:

@@ -1,0 +1,44 @@
+"""Generates tokens with a language model that has passed its check."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+from cksweep.catalog.loading import Catalog
+from cksweep.devices.link import WorkerError
+from cksweep.errors import DeviceError
+from cksweep.inference.language.decoding import LoadedDecoder
+from cksweep.inference.loaded import LoadedModel
+from cksweep.inference.measuring import as_recorded
+from cksweep.store.schema import ModelRecord
+from cksweep.tuning.running.workers import Workers
+
+
+class Request(NamedTuple):
+    """What to generate."""
+
+    prompt: Sequence[int]
+    most: int  # new tokens, for which the context has room
+    endings: Collection[int]  # any of these is the last
+    temperature: float
+    seed: int
+
+
+def generated(record: ModelRecord, request: Request, catalog: Catalog) -> Iterator[tuple[int, float]]:
+    """Yields each new token, and the seconds that the device took for it."""
+    task = record.task
+    parts, executable = as_recorded(record, task, catalog)
+    with closing(Workers(task.device)) as workers:
+        workers.reserve()
+        try:
+            decoder = LoadedDecoder(
+                LoadedModel(parts.steps, executable, workers, task.timeout_s), parts.steps
+            )
+            decoder.choose_by(request.temperature, request.seed)
+            for token, seconds in islice(decoder.generated(request.prompt), request.most):
+                yield token, seconds
+                if token in request.endings:
+                    break
+        except WorkerError as error:
+            raise DeviceError(f"{task.device.id}: {error}") from None

@@ -1,0 +1,1 @@
+"""Runs, checks and times a language model, whose state stays on the device."""
