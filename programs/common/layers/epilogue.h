@@ -7,8 +7,12 @@
 #pragma once
 #include "activation.h"
 
+#if defined(__x86_64__) || defined(__aarch64__)
+#define ON_CPU 1
+#endif
+
 // The generated code defines EPILOGUE, EPILOGUE_ROW, the two macros above, and the functions epilogue1, epilogue4 and
-// epilogue8, which finish and store that many aligned sums.
+// epilogue8, which finish and store that many aligned sums. They take a row, and the number of a vector in it.
 // <epilogue>
 
 #ifndef EPILOGUE
@@ -31,25 +35,24 @@
 #define ACTIVATED_FLOAT(x) (x)
 #define ACTIVATE_VECTOR(x)
 
-#define EPILOGUE_PLACE(at, lane) (uint)(at) / EPILOGUE_ROW, (uint)(at) % EPILOGUE_ROW + (lane) EPILOGUE_NAMES
-#define OUTPUT(c, at, x) epilogue1(x, c, EPILOGUE_PLACE(at, 0))
-#define OUTPUT4(c, at, x) epilogue4(x, c, EPILOGUE_PLACE(at, 0))
-#define OUTPUT8(c, at, x) epilogue8(x, c, EPILOGUE_PLACE(at, 0))
+#define EPILOGUE_CALL(width, c, at, x, lane) \
+    epilogue##width(x, c, (uint)(at) / EPILOGUE_ROW, (uint)(at) % EPILOGUE_ROW / width + (lane) EPILOGUE_NAMES)
+#define OUTPUT(c, at, x) EPILOGUE_CALL(1, c, at, x, 0)
+#define OUTPUT4(c, at, x) EPILOGUE_CALL(4, c, at, x, 0)
+#define OUTPUT8(c, at, x) EPILOGUE_CALL(8, c, at, x, 0)
 
-// A CPU's compiler makes vector code of this loop, as long as it has not unrolled it.
-#if defined(__x86_64__) || defined(__aarch64__)
-#define FOR_LANES(lane) \
-    PRAGMA_OF(clang loop vectorize(assume_safety) vectorize_width(VW) unroll(disable)) for (int lane = 0; lane < VW; lane++)
-#define PRAGMA_OF(text) PRAGMA(text)
+// A CPU's compiler makes vector code of the loop over the lanes, as long as it has not unrolled it.
+#if ON_CPU
+#define VECTORISED_BY(width) PRAGMA(clang loop vectorize(assume_safety) vectorize_width(width) unroll(disable))
 #else
-#define FOR_LANES(lane) UNROLL for (int lane = 0; lane < VW; lane++)
+#define VECTORISED_BY(width) UNROLL
 #endif
-#define OUTPUTV_ANY(c, at, x)                                                  \
-    {                                                                          \
-        const Lanes sums_ = {x};                                               \
-        FOR_LANES(i_) epilogue1(sums_.lane[i_], c, EPILOGUE_PLACE(at, i_));    \
+#define OUTPUTV_ANY(c, at, x)                                                                        \
+    {                                                                                                \
+        const Lanes sums_ = {x};                                                                     \
+        VECTORISED_BY(VW) for (int i_ = 0; i_ < VW; i_++) EPILOGUE_CALL(1, c, at, sums_.lane[i_], i_); \
     }
-#if defined(__x86_64__) || defined(__aarch64__) || VW == 2 || VW == 16
+#if ON_CPU || VW == 2 || VW == 16
 #define OUTPUTV OUTPUTV_ANY
 #elif VW == 1
 #define OUTPUTV OUTPUT

@@ -3,14 +3,16 @@
 programs/common/layers/epilogue.h is the other side of this.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from cksweep.api import Launch
 from cksweep.models.codegen import formulas
 from cksweep.models.codegen.indices import Index, Place, unflattened, variable
-from cksweep.models.codegen.kernels import C_TYPES, FAULT, Body, Buffer, Formula, Shape
+from cksweep.models.codegen.kernels import FAULT, Buffer, Formula, Shape
+from cksweep.models.codegen.lanes import LANE, LaneBody, Team
+from cksweep.models.codegen.writing import ACCESSES, CPU_MATH, stored_type
 
 MARK = "// <epilogue>"  # where the functions go in a source
 OPERAND = "epilogue "  # begins a step's names for the buffers that its epilogue reads
@@ -56,57 +58,68 @@ class GeneratedEpilogue(NamedTuple):
 
 def post_operations(shape: Shape, residual: Formula | None) -> Formula:
     """Returns what a problem makes of its biased and scaled sums. The macro is activation.h's."""
-    sums = Formula(shape, "float32", lambda body, at: "sum")
+    sums = Formula(shape, "float32", lambda body, at: f"sums[{LANE}]")
     added = formulas.mapped("{0} + {1}", sums, residual) if residual else sums
     return formulas.mapped("ACTIVATED_FLOAT({0})", added)
 
 
-class _EpilogueBody(Body):
-    """A body that computes some buffers' elements instead of loading them."""
+class _EpilogueBody(LaneBody):
+    """The statements that take `width` aligned sums through a hook's formulas, and store the last."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.unstored: dict[Buffer, tuple[Formula, Place]] = {}
+    def __init__(self, hook: Hook, dtype: str, width: int, reads: Sequence[Buffer]) -> None:
+        super().__init__(reads, Team(), vectors=True)
+        self._unstored: dict[Buffer, tuple[Formula, Place]] = {}
+        formula = hook.own
+        with self.lanes(width) as lane:
+            vector = variable("vector", hook.row // width)
+            flat = variable("line", formula.size // hook.row) * hook.row + vector * width + lane
+            for chain in hook.chains:
+                self._unstored[chain.reads] = formula, unflattened(flat, formula.shape)
+                formula, flat = chain.formula, chain.own_index(flat)
+            value = self.read(formula, unflattened(flat, formula.shape))
+            self.store(f"((__global {stored_type(dtype)} *)y)", dtype, flat, value)
 
     def load(self, buffer: Buffer, at: Index) -> str:
-        if buffer in self.unstored:
-            return self.let(buffer.dtype, self.read(*self.unstored[buffer]))
+        """Computes what an earlier formula would have stored, instead of loading it."""
+        if buffer in self._unstored:
+            return self.let(buffer.dtype, self.read(*self._unstored[buffer]))
         return super().load(buffer, at)
 
 
 def generate_epilogue(hook: Hook, dtype: str) -> GeneratedEpilogue:
-    """Writes the code that takes a layer's sums through its formulas, and stores the last as `dtype`."""
-    body, formula = _EpilogueBody(), hook.own
-    flat = variable("row", formula.size // hook.row) * hook.row + variable("column", hook.row)
-    for chain in hook.chains:
-        body.unstored[chain.reads] = formula, unflattened(flat, formula.shape)
-        formula, flat = chain.formula, chain.own_index(flat)
-    value, y = body.read(formula, unflattened(flat, formula.shape)), f"((__global {_stored(dtype)} *)y)"
-    body.line(f"vstore_half({value}, {flat}, {y});" if dtype == "float16" else f"{y}[{flat}] = {value};")
-
+    """Writes the code for a hook whose result is stored as `dtype`."""
+    single = _EpilogueBody(hook, dtype, 1, ())
     parameters = (
-        f", __global {'' if each is FAULT else 'const '}{_stored(each.dtype)} *kind {name}"
-        for each, name in body.buffers.items()
+        f", __global {'' if each is FAULT else 'const '}{stored_type(each.dtype)} *kind {name}"
+        for each, name in single.buffers.items()
     )
     lines = [
         "#define EPILOGUE 1",
         f"#define EPILOGUE_ROW {hook.row}",
         f"#define EPILOGUE_PARAMETERS(kind) {''.join(parameters)}",
-        f"#define EPILOGUE_NAMES {''.join(f', {name}' for name in body.buffers.values())}",
-        *_function(1, body.lines),
+        f"#define EPILOGUE_NAMES {''.join(f', {name}' for name in single.buffers.values())}",
+        *(
+            f"#undef {name}" for name in ("PRAGMA", "UNROLL", "UNROLL_BY")
+        ),  # which come again, to the same effect
+        ACCESSES,
+        f"#if ON_CPU\n{CPU_MATH}#endif",
+        *_function(1, [f"    const int {LANE} = 0;", *single.lines]),
     ]
     for width in WIDTHS:
-        calls = [f"    epilogue1(sum.s{i}, y, row, column + {i} EPILOGUE_NAMES);" for i in range(width)]
-        lines += _function(width, calls)
-    operands = {f"{OPERAND}{at}": buffer for at, buffer in enumerate(body.buffers)}
+        is_called = hook.row % width == 0
+        body = _EpilogueBody(hook, dtype, width, [*single.buffers]).lines if is_called else []
+        lines += _function(width, body)
+    operands = {f"{OPERAND}{at}": buffer for at, buffer in enumerate(single.buffers)}
     return GeneratedEpilogue("\n".join(lines), hook.output, operands)
 
 
-def _function(width: int, lines: list[str]) -> list[str]:
-    sums = f"float{width}" if width > 1 else "float"
-    parameters = f"{sums} sum, __global void *y, int row, int column EPILOGUE_PARAMETERS()"
-    return [f"INLINE void epilogue{width}({parameters}) {{", *lines, "}"]
-
-
-def _stored(dtype: str) -> str:
-    return "half" if dtype == "float16" else C_TYPES[dtype]
+def _function(width: int, statements: list[str]) -> list[str]:
+    vector = f"float{width}" if width > 1 else "float"
+    lanes = ", ".join(f"sum.s{lane}" for lane in range(width)) if width > 1 else "sum"
+    parameters = f"{vector} sum, __global void *y, int line, int vector EPILOGUE_PARAMETERS()"
+    return [
+        f"INLINE void epilogue{width}({parameters}) {{",
+        f"    const float sums[] = {{{lanes}}};",
+        *statements,
+        "}",
+    ]
