@@ -85,8 +85,8 @@ def _as_product(p: Inputs) -> Product:
     defines |= post_operations.activation_defines(p)
     if p.dtype == "int8":
         defines |= post_operations.int8_defines(p) | {"A_IS_WEIGHTS": False}
-    more = ("scales" if per_channel else product.b,)
-    product = replace(product, defines=defines, more=more, constant_b=product.b == "w")
+    product = replace(product, defines=defines, constant_b=product.b == "w")
+    product = replace(product, more=("scales" if per_channel else product.stand_in,))
     if not forward:
         return product
     bias = "bias" if p.bias else None

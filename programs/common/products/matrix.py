@@ -62,7 +62,12 @@ class Product:
 
     @property
     def operands(self) -> list[Argument]:
-        return [self.b, self.c, self.bias or self.b, self.alpha, self.beta, *self.more]
+        return [self.b, self.c, self.bias or self.stand_in, self.alpha, self.beta, *self.more]
+
+    @property
+    def stand_in(self) -> str:
+        """The argument for a pointer that is not read. Never weights, which could then not be freed."""
+        return self.a if self.constant_b else self.b
 
     @property
     def all_defines(self) -> dict[str, int]:
