@@ -19,8 +19,9 @@ from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
 from cksweep.experiments.work import Work, warn_of_sizes, whole_models
 from cksweep.inference.answering import Answering
+from cksweep.problems.problem import WholeModel
 from cksweep.problems.tensors import save
-from cksweep.problems.variables import read_variables
+from cksweep.problems.variables import Variables, read_variables
 from cksweep.report.grid import Grid
 from cksweep.report.output.ending import end_infer
 from cksweep.report.output.progress import Watcher
@@ -32,15 +33,25 @@ from cksweep.store.schema import ModelRecord
 from cksweep.support.documents import validate
 
 BUDGET = Budget(trials=8, seconds=20)  # for each layer, of which a model has many
+LISTS = ("prompt", "generate", "depth")  # the sizes that -p, -n and -d give
 
 
 def add_commands(commands: Commands) -> None:
     command = commands.add(infer, "json", "device", "results")
     add = command.add_argument
-    add("model", type=Path, metavar="MODEL", help="an ONNX model, or a Caffe net, which gets seeded weights")
+    add(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an ONNX or GGUF model, or a Caffe net, which gets seeded weights",
+    )
     add_budget(command, BUDGET, "for each layer; by default, layers that cost little get fewer")
     add("--input", type=Path, metavar="F.npz", help="the model's inputs by name; any others are seeded")
     add("--save", type=Path, metavar="F.npz", help="write the inputs, and the fastest device's outputs")
+    add = command.add_argument_group("a language model's tests, as lists like llama-bench's").add_argument
+    add("-p", dest="prompt", action="append", metavar="N,...", help="tokens of a prompt (default 512)")
+    add("-n", dest="generate", action="append", metavar="N,...", help="tokens to generate (default 128)")
+    add("-d", dest="depth", action="append", metavar="N,...", help="tokens before those (default 0)")
     add_reading(command)
 
 
@@ -100,12 +111,24 @@ def _plan(args: Namespace, catalog: Catalog) -> Plan:
     require_place_to_save(args)
     if args.input and args.sample:
         raise BadInput("--input and --sample are the same thing here; give one")
-    reading = reading_of(args)
+    lists = [f"{name}={','.join(getattr(args, name))}" for name in LISTS if getattr(args, name)]
+    reading = reading_of(
+        Namespace(**vars(args) | {"input_shape": [*(args.input_shape or ()), *lists] or None})
+    )
     if args.input:
         reading = reading.model_copy(update={"sample": str(args.input)})
     problems = whole_models(args.model, reading, variables)
+    if lists and not all(problem.is_language for problem in problems):
+        raise BadInput("-p, -n and -d are for a language model in a GGUF file")
+    if args.save and any(problem.is_language for problem in problems):
+        raise BadInput("--save is not for a language model; `cksweep generate` gives its tokens")
     if args.save and len(problems) > 1:
         raise BadInput("--save writes one run's tensors, so --input-shape takes no list with it")
+    return plan_models(args, problems, catalog, variables)
+
+
+def plan_models(args: Namespace, problems: list[WholeModel], catalog: Catalog, variables: Variables) -> Plan:
+    """Plans these models and their layers, with the options for the devices and the budget."""
     stated = {"devices": args.device or variables.devices, "results": str(args.results), "plain": args.plain}
     stated |= {"lossy": args.lossy, "portable": args.portable}
     experiment = validate(Experiment, stated | {"roofline": False, "portability": False})
@@ -127,7 +150,23 @@ def _as_json(record: ModelRecord, *, reused: bool) -> dict[str, Any]:
             for key in ("median_s", "ci_low_s", "ci_high_s", "error", "arithmetic", "doubts")
         },
         "launches": None,
-        **(record.model.model_dump(exclude={"winners", "batches"}) if record.model else {}),
+        **(record.model.model_dump(exclude={"winners", "batches", "language"}) if record.model else {}),
+        **({"tests": _tests(record)} if task.problem.is_language else {}),
         "unsupported": task.refusal.operators if task.refusal else [],
         "libraries": [*library_rows(record)],
     }
+
+
+def _tests(record: ModelRecord) -> list[dict[str, Any]]:
+    tests = record.model.language.tests if record.model and record.model.language else []
+    return [
+        {
+            "test": test.test,
+            **dict(zip(("tokens_per_s", "ci_low", "ci_high"), test.tokens_per_s, strict=True)),
+            "first_token_s": test.tokens / test.tokens_per_s.median if test.prompt else None,
+            "joules_per_token": test.joules_per_token,
+            "llama_cpp_tokens_per_s": test.peer_tokens_per_s and test.peer_tokens_per_s.median,
+            "doubts": test.doubts,
+        }
+        for test in tests
+    ]

@@ -37,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         with stopping_like_ctrl_c(), exit_on_error(), ExitStack() as stack:
-            if words[:1] in (["run"], ["infer"]):  # the drivers load while the commands' modules do
+            if words[:1] in (
+                ["run"],
+                ["infer"],
+                ["generate"],
+            ):  # the drivers load while the commands' modules do
                 stack.enter_context(spare_workers())
             args = parser().parse_args(words)
             return int(args.action(args))
