@@ -100,7 +100,8 @@ def _rotated(p: Inputs, data: Arrays, sums: Array, magnitudes: Array) -> tuple[A
     first = end - p.m
     angles = data["angles"][first:end, None]
     cos, sin = angles[..., ::2], angles[..., 1::2]
-    outputs, spreads = {}, {}
+    outputs: Arrays = {}
+    spreads: Arrays = {}
     for name, part in _head_columns(p).items():
         heads, spread = (each[:, part].reshape(p.m, -1, p.head_size) for each in (sums, magnitudes))
         if name != "values":
@@ -114,8 +115,7 @@ def _rotated(p: Inputs, data: Arrays, sums: Array, magnitudes: Array) -> tuple[A
             spread = np.stack([x * abs(cos) + y * abs(sin), y * abs(cos) + x * abs(sin)], -1)
         outputs[name], spreads[name] = heads.reshape(p.m, -1), spread.reshape(p.m, -1)
         if name != "y":
-            for found in (outputs, spreads):
-                cache = data[name].copy() if found is outputs else np.zeros(data[name].shape)
+            for found, cache in ((outputs, data[name].copy()), (spreads, np.zeros_like(data[name]))):
                 cache[first:written_end] = found[name][: written_end - first]
                 found[name] = cache
     return outputs, spreads

@@ -53,7 +53,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def generate(args: Namespace) -> int:
-    """Stream a language model's answer from every selected device, once it has been tuned and checked there."""
+    """Stream a language model's answer from every selected device, once it is tuned and checked there."""
     catalog = Catalog()
     variables = read_variables(os.environ, catalog)
     tokenizer, request, reading = _request(args)
@@ -122,7 +122,9 @@ def _request(args: Namespace) -> tuple["Tokenizer", "Request", Reading]:
         room = (asked or decoder.trained_context) + 1 - len(prompt)  # the last new token is never cached
         most = most or max(1, min(NEW_TOKENS, room))
         context = context_for(len(prompt) + most - 1, asked, decoder.trained_context)
-    sizes = {"prompt": (0,), "generate": (0,)} | ({"tokens": (chunk,)} if chunk else {})
+    sizes: dict[str, tuple[int, ...]] = {"prompt": (0,), "generate": (0,)}
+    if chunk:
+        sizes["tokens"] = (chunk,)
     if context != usual_context(1, decoder.trained_context):
         sizes["context"] = (context,)
     endings = () if args.ignore_eos else tokenizer.endings

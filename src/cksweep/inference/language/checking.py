@@ -81,7 +81,7 @@ class LogitsCheck:
                 found = f"{when}the output logits at position {end - 1:,} {in_words(errors[-1])}"
                 cause = _in_words(self._first_departure(decoder, steps), kernel_of)
                 raise Rejected("wrong", f"{found}, and the limit is {self.limit:.2g}; {cause}")
-            if (chosen := decoder.chosen()) != (logits.argmax(), end):
+            if (chosen := decoder.chosen()) != (int(logits.argmax()), end):
                 right = f"token {logits.argmax()} at position {end}"
                 raise Rejected(
                     "wrong", f"{when}it chose token {chosen[0]} at position {chosen[1]}, and not {right}"

@@ -63,7 +63,8 @@ class LanguageModel(Model):
     def sizes(self) -> dict[str, int | str]:
         """Returns what tells its problem from others of the same file."""
         tests = ", ".join(each.name for each in self.workloads)
-        return {"context": self.context, "tests": tests} | ({"tokens": self.chunk} if self.chunk else {})
+        sizes: dict[str, int | str] = {"context": self.context, "tests": tests}
+        return sizes | {"tokens": self.chunk} if self.chunk else sizes
 
     def with_chunk(self, tokens: int) -> Self:
         chunk = min(self.chunk or tokens, self.context)

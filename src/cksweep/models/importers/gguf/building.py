@@ -116,7 +116,8 @@ class _Builder:
         """Returns the queries as `y`, and the cache. Neighbours with one type of block are one product."""
         decoder, size = self._decoder, self._decoder.head_size
         operands = operands | {"angles": self._angles(bool(block.window)), "used": used}
-        rows, found = operands["x"].known_sizes[0], {}
+        rows = operands["x"].known_sizes[0]
+        found: Tensors = {}
         parts = zip(("y", "keys", "values"), block.qkv, strict=True)
         for _, neighbours in groupby(parts, lambda part: part[1].stored.kind):
             matrices, own = dict(neighbours), dict(operands)
@@ -129,7 +130,7 @@ class _Builder:
             if block.head_norms and rotated:
                 inputs["head_norm"] = True
                 own = {
-                    "norm": GraphTensor.of(np.float32([1, decoder.epsilon])),
+                    "norm": GraphTensor.of(np.array([1, decoder.epsilon], np.float32)),
                     "gain": self._head_gains(block),
                 } | own
             shapes = {
@@ -210,7 +211,7 @@ class _Builder:
 
         gain = self._constant((gains, "gain"), gains.shape, lambda: dequantised(gains) / largest())
         return gain, self._constant(
-            (gains, "norm"), (2,), lambda: np.float32([largest(), self._decoder.epsilon])
+            (gains, "norm"), (2,), lambda: np.array([largest(), self._decoder.epsilon], np.float32)
         )
 
     def _head_gains(self, block: Block) -> GraphTensor:
@@ -223,7 +224,7 @@ class _Builder:
         decoder, positions, context = self._decoder, self._positions, self._context
 
         def load() -> Array:
-            table = np.tile(np.float32([1, 0]), (positions, decoder.head_size // 2, 1))
+            table = np.tile(np.array([1, 0], np.float32), (positions, decoder.head_size // 2, 1))
             cos_and_sin = decoder.rotation(np.arange(positions), context, has_window=has_window)
             table[:, : decoder.rotated // 2] = np.stack(cos_and_sin, axis=-1)
             return table.reshape(positions, -1)

@@ -149,7 +149,7 @@ class _Reader:
 
     def _words(self) -> list[str] | None:
         length, data = struct.Struct(f"{self._order}Q"), self._data
-        words = [] if self._longest > LONGEST_LIST else None
+        words: list[str] | None = [] if self._longest > LONGEST_LIST else None
         for _ in range(self._count("words in lists")):
             start = self._pass(length.size + length.unpack_from(data, self._at)[0])
             if words is not None:
