@@ -189,7 +189,7 @@ def test_the_documented_caffe_net_gives_the_same_answer_from_c_and_python(here, 
     running, exporting = (
         line.partition("#")[0].split()[1:] for line in documented("models.md", "sh", 0).splitlines()
     )
-    out = here.cksweep(*running, *ONE, "--save", "run.npz").out
+    out = here.cksweep(*running, *ONE, "--layers", "--save", "run.npz").out
     assert "Where the time goes" in out
     assert out.splitlines()[-1].startswith("Open results/report.html")
     assert "**lenet.prototxt takes " in Path("results/report.md").read_text()

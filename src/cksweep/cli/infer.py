@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cksweep.catalog.loading import Catalog
+from cksweep.cli.appraising import Appraisal, add_options
 from cksweep.cli.arguments import Commands
 from cksweep.cli.problems import add_reading, reading_of
 from cksweep.cli.report import publish
@@ -17,13 +18,13 @@ from cksweep.experiments.experiment import Budget, Experiment
 from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
-from cksweep.experiments.work import Work, warn_of_sizes, whole_models
+from cksweep.experiments.work import Work, warn_of_sizes
 from cksweep.inference.answering import Answering
 from cksweep.problems.problem import WholeModel
 from cksweep.problems.tensors import save
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report.grid import Grid
-from cksweep.report.output.ending import end_infer
+from cksweep.report.output.ending import end_report
 from cksweep.report.output.progress import Watcher
 from cksweep.report.studies.rows import library_rows
 from cksweep.store.folders import note_asked
@@ -37,13 +38,14 @@ LISTS = ("prompt", "generate", "depth")  # the sizes that -p, -n and -d give
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add(infer, "json", "device", "results")
+    command = commands.add(infer, "json", "device", "results", "layers")
     add = command.add_argument
     add(
-        "model",
+        "models",
         type=Path,
+        nargs="+",
         metavar="MODEL",
-        help="an ONNX or GGUF model, or a Caffe net, which gets seeded weights",
+        help="an ONNX or GGUF model, or a Caffe net, which gets seeded weights; several are compared",
     )
     add_budget(command, BUDGET, "for each layer; by default, layers that cost little get fewer")
     add("--input", type=Path, metavar="F.npz", help="the model's inputs by name; any others are seeded")
@@ -52,13 +54,14 @@ def add_commands(commands: Commands) -> None:
     add("-p", dest="prompt", action="append", metavar="N,...", help="tokens of a prompt (default 512)")
     add("-n", dest="generate", action="append", metavar="N,...", help="tokens to generate (default 128)")
     add("-d", dest="depth", action="append", metavar="N,...", help="tokens before those (default 0)")
+    add_options(command)
     add_reading(command)
 
 
 def infer(args: Namespace) -> int:
     """Tune a model's layers on every selected device, run all of it there, and check and time that."""
     catalog = Catalog()
-    plan = _plan(args, catalog)
+    plan, appraisal = _plan(args, catalog)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     watcher = Watcher(plan)
     answering = Answering(catalog, plan, watcher.first_answer)
@@ -67,9 +70,11 @@ def infer(args: Namespace) -> int:
             answering.run()
     except KeyboardInterrupt:
         if kept := [task for task in plan.models if task.record_path(plan.results).exists()]:
-            _show(plan.model_copy(update={"tasks": kept}), answering.reused, as_json=args.json)
+            _show(plan.model_copy(update={"tasks": kept}), answering.reused, args)
         raise
-    records = _show(plan, answering.reused, as_json=args.json)
+    note_asked(plan)
+    appraisal.run(plan)
+    records = _show(plan, answering.reused, args)
     if args.save:
         from cksweep.inference.measuring import run_once  # the other commands need no onnx
 
@@ -81,12 +86,12 @@ def infer(args: Namespace) -> int:
     return int(any(record.status in ("failed", "unsupported") for record in records))
 
 
-def _show(plan: Plan, reused: Mapping[str, bool], *, as_json: bool) -> list[ModelRecord]:
+def _show(plan: Plan, reused: Mapping[str, bool], args: Namespace) -> list[ModelRecord]:
     """Prints the models' results, and returns their records."""
     note_asked(plan)
     grid = Grid([any_outcome(task, plan.results) for task in plan.models])
     records = grid.models
-    if as_json:
+    if args.json:
         print(
             json.dumps(
                 {"results": [_as_json(each, reused=reused.get(each.task.key, False)) for each in records]},
@@ -101,11 +106,11 @@ def _show(plan: Plan, reused: Mapping[str, bool], *, as_json: bool) -> list[Mode
     else:
         if is_stored := any(record.is_finished or record.task.refusal for record in records):
             publish(plan.results)
-        end_infer(grid, plan.results, has_report=is_stored)
+        end_report(grid, plan.results, layers=args.layers, has_report=is_stored)
     return records
 
 
-def _plan(args: Namespace, catalog: Catalog) -> Plan:
+def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Appraisal]:
     variables = read_variables(os.environ, catalog)
     warn_of_sizes(variables, catalog)
     require_place_to_save(args)
@@ -117,14 +122,15 @@ def _plan(args: Namespace, catalog: Catalog) -> Plan:
     )
     if args.input:
         reading = reading.model_copy(update={"sample": str(args.input)})
-    problems = whole_models(args.model, reading, variables)
+    appraisal = Appraisal(args, reading, variables, catalog)
+    problems = appraisal.problems
     if lists and not all(problem.is_language for problem in problems):
         raise BadInput("-p, -n and -d are for a language model in a GGUF file")
     if args.save and any(problem.is_language for problem in problems):
         raise BadInput("--save is not for a language model; `cksweep generate` gives its tokens")
     if args.save and len(problems) > 1:
-        raise BadInput("--save writes one run's tensors, so --input-shape takes no list with it")
-    return plan_models(args, problems, catalog, variables)
+        raise BadInput("--save writes one run's tensors, so it takes one model, and no list in --input-shape")
+    return plan_models(args, problems, catalog, variables), appraisal
 
 
 def plan_models(args: Namespace, problems: list[WholeModel], catalog: Catalog, variables: Variables) -> Plan:
