@@ -14,6 +14,7 @@ from cksweep.cli.arguments import Commands
 from cksweep.cli.compare import in_words
 from cksweep.errors import BadInput, printable, warn
 from cksweep.files import write_text
+from cksweep.inference.completing import complete
 from cksweep.report import cells
 from cksweep.report.grid import Grid
 from cksweep.report.output.progress import Watcher
@@ -25,7 +26,7 @@ from cksweep.store.repetitions import spread
 from cksweep.store.reuse import reopen_all
 from cksweep.support import layout
 from cksweep.support.process import versions
-from cksweep.tuning.choosing.tuner import tune_all
+from cksweep.tuning.choosing.tuner import device_by_device
 
 if TYPE_CHECKING:
     from cksweep.reproduce.repeating import Repeated
@@ -70,14 +71,16 @@ def pack(args: Namespace) -> int:
 def repeat(args: Namespace) -> int:
     """Measure a packed study again here, and say what reproduced."""
     from cksweep.report.publish import write_reports
-    from cksweep.reproduce.artifact import folders_of, measured
+    from cksweep.reproduce.artifact import folders_of, measured, measured_models
     from cksweep.reproduce.repeating import judged, plan_repeats
     from cksweep.reproduce.trust import code_files, code_in_settings, require_trust
     from cksweep.reproduce.unpacking import ORIGINAL, RESULTS, open_artifact
 
     with chdir(open_artifact(args.artifact)):
         folders = folders_of(ORIGINAL)
-        originals = spread(record for folder in folders for record in measured(folder))
+        originals = spread(
+            record for folder in folders for record in (*measured(folder), *measured_models(folder))
+        )
         if not originals:
             raise BadInput(f"{args.artifact} holds no result that can be repeated")
         if not args.trust:
@@ -87,12 +90,18 @@ def repeat(args: Namespace) -> int:
         was = {pair for each in repeats for pair in each.original.versions.items()}
         for name, version in sorted(was - versions().items()):
             warn(f"the original ran with {name} {version}, and this is {versions().get(name)}")
-        print(f"Repeating {len(repeats):,} results: {len(plan.tasks):,} tunings.", file=sys.stderr)
+        print(f"Repeating {len(repeats):,} results: {len(plan.tunings):,} tunings.", file=sys.stderr)
         write_text(plan.results / layout.PLAN, plan.model_dump_json())
         note_asked(plan)
         reopen_all(plan.runnable, plan.results, fresh=False, retry_failed=False)
+        catalog = Catalog()
         with Watcher(plan):
-            tune_all(Catalog(), plan.tunings, plan.results)
+            device_by_device(
+                catalog,
+                plan.tasks,
+                plan.results,
+                lambda task, workers: complete(catalog, task, plan.results, workers),
+            )
         write_reports(Grid.of(plan), plan.results)
         rows = [judged(each, plan.results) for each in repeats]
     if args.json:

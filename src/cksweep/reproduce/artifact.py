@@ -3,7 +3,7 @@
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import chdir, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,15 +19,24 @@ from cksweep.report import cells
 from cksweep.report.grid import combine
 from cksweep.report.publish import write_reports
 from cksweep.reproduce.environment import FOLDER as ENVIRONMENT
-from cksweep.reproduce.environment import write_environment
-from cksweep.reproduce.unpacking import MANIFEST, ORIGINAL, REPEATS_OWN, TOP, Contents, files_in, sha256
+from cksweep.reproduce.environment import packages_for_models, write_environment
+from cksweep.reproduce.unpacking import (
+    MANIFEST,
+    MAX_BYTES,
+    ORIGINAL,
+    REPEATS_OWN,
+    TOP,
+    Contents,
+    files_in,
+    sha256,
+)
 from cksweep.search.own import FOLDER as STRATEGIES
 from cksweep.search.strategies import strategy_digest
 from cksweep.store.folders import Folder, has_results, read_folder, saved_plan
 from cksweep.store.merging import ORIGIN, merged_paths, place_for, public_name, unpack
 from cksweep.store.repetitions import spread
 from cksweep.store.reuse import is_edited
-from cksweep.store.schema import LibraryRun, Record
+from cksweep.store.schema import LibraryRun, ModelRecord, Record, Result
 from cksweep.store.scrubbing.results import Scrubber
 from cksweep.store.scrubbing.texts import within_workspace
 from cksweep.support import layout
@@ -59,6 +68,11 @@ def measured(folder: Folder) -> list[Record]:
     return [r for r in (*folder.records, *folder.others) if r.ended_by]
 
 
+def measured_models(folder: Folder) -> list[ModelRecord]:
+    """Returns the folder's records of whole models that ran."""
+    return [record for record in folder.models if record.model]
+
+
 def pack(
     results: Path, target: Path, experiment: Path | None, added: Sequence[Path], as_is: Sequence[Path] = ()
 ) -> Packed:
@@ -66,16 +80,22 @@ def pack(
     catalog = Catalog()
     found = folders_of(results)
     scrubber = Scrubber((record for folder in found for record in folder.results), all_launches=True)
-    folders = [_repeatable(folder, catalog, scrubber) for folder in found]
+    files_of_models = _files_of_models(found, catalog)
+    folders = [_repeatable(folder, catalog, scrubber, files_of_models) for folder in found]
     records = [record for folder in folders for record in measured(folder)]
-    if not records:
+    everything = [*records, *(model for folder in folders for model in measured_models(folder))]
+    if not everything:
         raise BadInput(f"{results} holds no result that can be repeated")
     problems = [record.task.problem for record in records]
     programs = sorted({name for problem in problems for name in (problem.program, problem.solves) if name})
     built_in = [name for name in programs if not catalog.folders[name].is_relative_to(Path.cwd())]
     wanted = [catalog.folders[name] for name in programs if name not in built_in]
     wanted += _needed(records, experiment, [*added, *as_is])
+    wanted += [file for own in files_of_models.values() for file in own]
     files = sorted({file for path in wanted for file in _workspace_files(path)})
+    if sum(file.stat().st_size for file in files) > MAX_BYTES:
+        largest = max(files, key=lambda file: file.stat().st_size)
+        raise BadInput(f"an artifact holds at most {MAX_BYTES >> 30} GiB, and with {largest} it is more")
     with tempfile.TemporaryDirectory(prefix="cksweep-pack-") as name:
         root = Path(name)
         for folder in (DATA_ROOT / "programs" / name for name in (*built_in, "common")):
@@ -102,10 +122,10 @@ def pack(
         with chdir(root):  # so that the plans and the page name paths within the artifact
             _write_results(public)
         probes = {record.task.problem.program for folder in folders for record in folder.probes}
-        _describe(root, records, {*programs, *probes})
+        _describe(root, everything, {*programs, *probes})
         with replacing(target) as stream, tarfile.open(fileobj=stream, mode="w:gz") as archive:
             archive.add(root, TOP, filter=lambda member: member.replace(**NO_OWNER, deep=False))
-    return Packed(len(records), [*map(str, files)], built_in)
+    return Packed(len(everything), [*map(str, files)], built_in)
 
 
 def _why_not(record: Record, catalog: Catalog, scrubber: Scrubber) -> str | None:
@@ -123,13 +143,26 @@ def _why_not(record: Record, catalog: Catalog, scrubber: Scrubber) -> str | None
     return "its program or its strategy has changed since"
 
 
-def _repeatable(folder: Folder, catalog: Catalog, scrubber: Scrubber) -> Folder:
+def _files_of_models(folders: Sequence[Folder], catalog: Catalog) -> dict[int, list[Path]]:
+    """Returns the files of each whole model that can be repeated, by the `id` of its record."""
+    files = {}
+    for record in (record for folder in folders for record in folder.models):
+        from cksweep.reproduce.models import model_files  # other results need no onnx
+
+        try:
+            if not record.model:
+                raise BadInput(f"it did not run: {record.message}")
+            files[id(record)] = model_files(record, catalog)
+        except BadInput as error:
+            warn(f"{cells.title(record)} on {record.task.device.id} is left out: {error}")
+    return files
+
+
+def _repeatable(folder: Folder, catalog: Catalog, scrubber: Scrubber, models: Container[int]) -> Folder:
     """Leaves out the results that cannot be repeated. The last sweep's must all be there."""
     is_merged = folder.path.parent.name == layout.MERGED.name
     planned = set() if is_merged else {task.key for task in saved_plan(folder.path).tunings}
     dropped = set()
-    for model in folder.models:
-        warn(f"{cells.title(model)} is left out, as every whole model is; its layers are packed")
     for record in (*folder.records, *folder.others):
         if not (record.ended_by or record.task.refusal):
             warn(f"{cells.title(record)} on {record.task.device.id} did not finish, so it is not repeated")
@@ -141,7 +174,8 @@ def _repeatable(folder: Folder, catalog: Catalog, scrubber: Scrubber) -> Folder:
             warn(f"{about} is left out: {reason}")
             dropped.add(id(record))
     records, others = ([r for r in own if id(r) not in dropped] for own in (folder.records, folder.others))
-    return replace(folder, results=records, other_results=others)
+    kept = [record for record in folder.models if id(record) in models]
+    return replace(folder, results=[*records, *kept], other_results=others)
 
 
 def _needed(records: Sequence[Record], experiment: Path | None, added: Sequence[Path]) -> list[Path]:
@@ -210,7 +244,7 @@ def _write_results(folders: Sequence[Folder]) -> None:
     own = Folder([], path=ORIGINAL)
     merged: list[Folder] = []
     for folder in folders:
-        if not folder.records:
+        if not folder.results:
             continue
         in_memory = replace(folder, recorded=True)  # its files are not scrubbed, so none may be copied
         if folder.path.parent.name != layout.MERGED.name:
@@ -224,7 +258,7 @@ def _write_results(folders: Sequence[Folder]) -> None:
     write_reports(combine(own, merged, []), ORIGINAL)
 
 
-def _describe(root: Path, records: Sequence[Record], programs: set[str]) -> None:
+def _describe(root: Path, records: Sequence[Result], programs: set[str]) -> None:
     """Writes the environment, the README and the manifest."""
     libraries = {
         (run.package, run.version) for record in spread(records) for run in record.libraries if run.version
@@ -233,6 +267,8 @@ def _describe(root: Path, records: Sequence[Record], programs: set[str]) -> None
     packages = [name for name, _ in libraries]
     if any(record.task.device.remote for record in records):
         packages.append("ziglang")
+    if any(isinstance(record, ModelRecord) for record in records):
+        packages += packages_for_models()
     write_environment(root, packages, programs)
     used = [*sorted(devices), *(" ".join(library) for library in sorted(libraries))]
     readme = templates().from_string(Path(__file__).with_name("artifact.md.in").read_text())

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import zipfile
 from collections.abc import Iterable
 from importlib.metadata import distribution, distributions
@@ -12,18 +13,33 @@ from cksweep.files import DATA_ROOT, PACKAGE, SNAKEFILE, write_text
 
 FOLDER = "environment"
 SHIPPED = ("workflow", "profiles", "programs", "env")  # a wheel has these inside the package
+EXTRA = re.compile(r"(?P<package>[\w.-]+).*extra == .(?P<extra>[\w-]+)")
 WHEEL = "Wheel-Version: 1.0\nGenerator: cksweep\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def write_environment(root: Path, packages: Iterable[str], programs: set[str]) -> None:
     """Writes what `pip install -r environment/requirements.txt` needs, with these packages beside cksweep."""
-    installed = {each.name.lower(): each.version.partition("+")[0] for each in distributions() if each.name}
+    installed = {_plain(each.name): each.version.partition("+")[0] for each in distributions() if each.name}
     del installed["cksweep"]
     pins = "".join(f"{name}=={version}\n" for name, version in sorted(installed.items()))
     write_text(root / FOLDER / "constraints.txt", pins)
     wheel = _write_wheel(root / FOLDER, programs)
-    lines = ["-c constraints.txt", f"./{FOLDER}/{wheel}", *sorted(installed.keys() & set(packages))]
+    lines = [
+        "-c constraints.txt",
+        f"./{FOLDER}/{wheel}",
+        *sorted(installed.keys() & {*map(_plain, packages)}),
+    ]
     write_text(root / FOLDER / "requirements.txt", "".join(f"{line}\n" for line in lines))
+
+
+def _plain(package: str) -> str:
+    return package.lower().replace("_", "-")
+
+
+def packages_for_models() -> list[str]:
+    """Names the packages of every extra but those that reach devices."""
+    extras = (EXTRA.match(line) for line in distribution("cksweep").requires or ())
+    return [each["package"] for each in extras if each and each["extra"] not in ("remote", "slurm")]
 
 
 def _write_wheel(folder: Path, programs: set[str]) -> str:

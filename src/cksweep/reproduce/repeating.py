@@ -6,16 +6,16 @@ from typing import Literal, NamedTuple
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
-from cksweep.experiments.plan import Plan, Task, make_task
+from cksweep.experiments.plan import AnyTask, Plan, Task, make_task
 from cksweep.libraries.lookup import find_libraries
 from cksweep.report import cells
 from cksweep.report.studies.bests import library_runs, variant_bests
-from cksweep.reproduce.artifact import measured
+from cksweep.reproduce.artifact import measured, measured_models
 from cksweep.reproduce.comparison import Judgement, Timing, judge_again
 from cksweep.store.folders import Folder
-from cksweep.store.records import outcome
+from cksweep.store.records import any_outcome
 from cksweep.store.repetitions import gathered
-from cksweep.store.schema import LibraryRun, Record
+from cksweep.store.schema import LibraryRun, Record, Result
 from cksweep.support.documents import Frozen
 
 Answer = Literal[
@@ -26,8 +26,8 @@ Answer = Literal[
 class Repeat(NamedTuple):
     """An original result, and the tasks that measure it again."""
 
-    original: Record
-    tasks: list[Task]
+    original: Result
+    tasks: Sequence[AnyTask]
 
 
 class Repeated(Frozen):
@@ -80,8 +80,17 @@ def plan_repeats(
             for t in (run.task for run in record.runs)
         ]
         repeats.append(Repeat(record, tasks))
+    planned = [task for repeat in repeats for task in repeat.tasks]
+    tunings = [task for task in planned if isinstance(task, Task)]
+    for model in (model for folder in folders for model in measured_models(folder)):
+        from cksweep.reproduce.models import tasks_again  # other results need no onnx
+
+        device = stand_in(model.task.device, devices)
+        runs = [tasks_again(run.task, device, catalog, tunings) for run in model.runs]
+        planned += [task for run in runs for task in run]
+        repeats.append(Repeat(model, [run[-1] for run in runs]))
     # Two original devices may have one stand-in, which then runs their common tasks once.
-    distinct = {task.record_path(results): task for repeat in repeats for task in repeat.tasks}
+    distinct = {task.record_path(results): task for task in planned}
     ordered = sorted(distinct.values(), key=lambda task: task.treatment.repetition)
     networks = [network for folder in folders for network in folder.networks]
     return Plan(results=results, tasks=ordered, networks=networks), repeats
@@ -90,7 +99,7 @@ def plan_repeats(
 def judged(repeat: Repeat, results: Path) -> Repeated:
     """Holds the new result against the original one."""
     old = repeat.original
-    (new,) = gathered(outcome(task, results) for task in repeat.tasks)
+    (new,) = gathered(any_outcome(task, results) for task in repeat.tasks)
     was, now = old.task.device, new.task.device
     found = Repeated(
         problem=cells.title(old),
@@ -110,7 +119,7 @@ def judged(repeat: Repeat, results: Path) -> Repeated:
     return found.model_copy(update={"time": time, "differences": tuple(_differences(old, new))})
 
 
-def _answer(old: Record, new: Record) -> Answer:
+def _answer(old: Result, new: Result) -> Answer:
     if new.status in ("unsupported", "too_large") and old.status != new.status:
         return "not run"
     if not new.best:
@@ -122,21 +131,27 @@ def _answer(old: Record, new: Record) -> Answer:
     return "identical" if old.best.output_digests == new.best.output_digests else "correct"
 
 
-def _differences(old: Record, new: Record) -> list[str]:
+def _differences(old: Result, new: Result) -> list[str]:
     """Lists the original's findings that the repeat surely contradicts, or could not test."""
     found: list[str] = []
     if old.is_busy or new.is_busy:
         return found  # the verdict on the time says so
-    if old.best and new.best and old.best.variant != new.best.variant:
-        former = variant_bests(new).get(old.best.variant)
-        if not former or former.time.low > new.best.ci_high_s:
-            found.append(f"the best variant is {new.best.variant}, not {old.best.variant}")
+    if isinstance(old, Record) and isinstance(new, Record):
+        found += _other_variant(old, new)
     now = {run.name: _standing(run) for run in library_runs(new)}
     for run in library_runs(old):
         before, after = _standing(run), now.get(run.name, "not run")
         if before != after and {before, after} not in ({"level", "faster"}, {"level", "slower"}):
             found.append(f"{run.name} is {after}, not {before}")
     return found
+
+
+def _other_variant(old: Record, new: Record) -> list[str]:
+    if old.best and new.best and old.best.variant != new.best.variant:
+        former = variant_bests(new).get(old.best.variant)
+        if not former or former.time.low > new.best.ci_high_s:
+            return [f"the best variant is {new.best.variant}, not {old.best.variant}"]
+    return []
 
 
 def _standing(run: LibraryRun) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from cksweep.errors import BadInput, warn
 from cksweep.experiments.plan import Plan
 from cksweep.store.merging import merged_paths
-from cksweep.store.records import read_record
+from cksweep.store.records import read_result
 from cksweep.store.schema import FORMAT, require_known_format
 from cksweep.support import layout
 from cksweep.support.documents import Frozen
@@ -126,7 +126,7 @@ def _unreadable_results(results: Path) -> list[Path]:
     records |= {
         task.record_path(results) for task in plan.runnable if not task.journal_path(results).exists()
     }
-    return sorted(file for file in records if not read_record(file))
+    return sorted(file for file in records if not read_result(file))
 
 
 def _require_room(names: list[Path], archive: Path) -> None:
