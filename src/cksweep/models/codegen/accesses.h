@@ -3,7 +3,14 @@
 #define UNROLL PRAGMA(unroll)
 #define UNROLL_BY(count) PRAGMA(unroll count)
 
-#if IN_RUNS  // a CPU's compiler vectorises a loop better than the statements that it would unroll into
+// A CPU's compiler vectorises a loop better than the statements that it would unroll into. By itself it takes at most
+// 8 lanes at a time. Those that are left over run one by one.
+#if IN_RUNS && (defined(__x86_64__) || defined(__aarch64__))
+#define LANES_AT_ONCE(count) (count % 16 < count / 8 ? 16 : count % 8 < count / 4 ? 8 : count < 4 ? 1 : 4)
+#define VECTORISED(width, times) \
+    PRAGMA(clang loop vectorize(assume_safety) vectorize_width(width) interleave_count(times) unroll(disable))
+#define EACH_LANE(count) VECTORISED(LANES_AT_ONCE(count), count % 32 ? 1 : 2) for (int lane = 0; lane < count; lane++)
+#elif IN_RUNS
 #define EACH_LANE(count) UNROLL_BY(1) for (int lane = 0; lane < count; lane++)
 #else
 #define EACH_LANE(count) UNROLL for (int lane = 0; lane < count; lane++)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from cksweep.models.codegen.indices import Index, Place, flattened, moved, unfla
 from cksweep.models.codegen.kernels import Body, Buffer, Formula, literal
 
 LONGEST_INDEX = 200  # characters; a longer one gets a variable
+MOST_WRITTEN_OUT = 32  # operations of a fold that gets no loop
 
 
 def stored(buffer: Buffer, dtype: str) -> Formula:
@@ -183,12 +184,16 @@ def mapped(pattern: str, *operands: Formula, dtype: str = "") -> Formula:
 def folded(x: Formula, count: int, step: str, initial: str) -> Formula:
     """Folds the last `count` axes away. `step` is a C expression of the total {0} and an element {1}."""
     shape, inner = x.shape[: len(x.shape) - count], x.shape[len(x.shape) - count :]
+    is_short = 0 < math.prod(inner) * (x.work + 1) <= MOST_WRITTEN_OUT
 
     def element(body: Body, at: Place) -> str:
         if len(at) == len(x.shape):
             return body.read(x, at)
         if x.shape[len(at)] == 1:
             return element(body, (*at, Index()))
+        if is_short:  # each term then has only the bounds that it can cross
+            terms = (element(body, (*at, Index(offset=index))) for index in range(x.shape[len(at)]))
+            return reduce(lambda total, term: body.let(x.dtype, step.format(total, term)), terms)
         total = body.variable(x.dtype, initial)
         with body.loop(x.shape[len(at)]) as index:
             body.line(f"{total} = {step.format(total, element(body, (*at, index)))};")

@@ -7,7 +7,7 @@ index arithmetic, is done once before that loop. A GPU's compiler unrolls the lo
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,10 @@ class LaneBody(Body):
         self._depth -= 1
         self._known = self._known.parents
         self._write("}")
+
+    def scope(self) -> AbstractContextManager[None]:
+        """Opens a block whose variables nothing after it uses."""
+        return self._together("")
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:

@@ -16,6 +16,7 @@ BUSY_ITEMS = 256  # for each compute unit. With fewer, work-items take one eleme
 SHORTEST_SHARED = 8  # terms of a fold that a team takes
 TURNS = 4  # of a member's loop, where there is work enough for all compute units
 CPU_LANES, CPU_FOLD_LANES, CPU_TILE = 256, 32, 16
+MOST_EDGES, LONGEST_SPLIT_ROW = 4, 2048
 CPU_ITEM_WORK = 65536  # operations, beside which it costs little to hand a work-item to a thread
 
 
@@ -35,6 +36,7 @@ class Geometry(NamedTuple):
     across: int  # the digit that rows run along
     is_transposed: bool  # whether an operand has that digit innermost
     fold: Fold | None  # the longest, if a team can take it
+    edges: tuple[int, ...] = ()  # at which a CPU splits a row, so that no loop has to test for them
 
     @property
     def has_lanes_in_fold(self) -> bool:
@@ -51,7 +53,9 @@ def geometry_of(kernel: Generated) -> Geometry:
         return Geometry(sizes, inner, is_transposed=True, fold=None)
     if not kernel.in_runs and _vectors_cross_rows(digits):
         sizes = [size]
-    return Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold)
+    edges = digits[-1].edges
+    is_split = kernel.in_runs and not fold and len(edges) <= MOST_EDGES and sizes[-1] <= LONGEST_SPLIT_ROW
+    return Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold, edges=edges * is_split)
 
 
 def _vectors_cross_rows(digits: list[Digit]) -> bool:
@@ -85,9 +89,11 @@ def _power_of_two_up_to(number: int) -> int:
 
 
 def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
-    sizes, across, is_transposed, fold = geometry
+    sizes, across, is_transposed, fold, _ = geometry
     rows = divisor_up_to(sizes[across], CPU_TILE) if is_transposed else 1
-    if fold and geometry.has_lanes_in_fold:
+    if geometry.edges:
+        lanes = elements = sizes[-1]
+    elif fold and geometry.has_lanes_in_fold:
         is_one_run = fold.run == fold.length
         most = min(CPU_FOLD_LANES, _power_of_two_up_to(fold.length // 2))
         lanes, elements = most if is_one_run else divisor_up_to(fold.run, CPU_FOLD_LANES), 1
@@ -101,7 +107,7 @@ def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
 
 
 def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
-    sizes, across, is_transposed, fold = geometry
+    sizes, across, is_transposed, fold, _ = geometry
     size, busy, limit = kernel.tensor.size, BUSY_ITEMS * device.compute_units, group_limit(device)
     group, widest = min(GROUP, limit), _widest_vector(kernel, device)
     if not fold:
@@ -144,12 +150,12 @@ def neighbours(schedule: Schedule, kernel: Generated, geometry: Geometry, device
 
 def is_valid(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
     lanes, rows, team, group = schedule
-    sizes, across, _, fold = geometry
+    sizes, across, _, fold, _ = geometry
     along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]
     if lanes > along or sizes[across] % rows or (fold and rows > 1):
         return False
     if kernel.in_runs:
-        return team == 1 and lanes <= CPU_LANES
+        return team == 1 and lanes <= LONGEST_SPLIT_ROW
     fits_registers = lanes <= 2 * MOST_COMPONENTS and rows <= MOST_COMPONENTS and lanes * rows <= 64
     fits_group = team <= min(group, fold.length if fold else 1) and group <= group_limit(device)
     return along % lanes == 0 and fits_registers and fits_group

@@ -1,9 +1,10 @@
 """Finds the order in which a formula's elements lie in memory, through any reshapes and transposes."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cksweep.api import ceil_div
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import Body, Buffer, Formula
 
@@ -16,6 +17,7 @@ class Digit(NamedTuple):
     axis: int
     size: int
     strides: tuple[int, ...] = ()  # in each of the largest buffers that are read; 0 where unknown
+    edges: tuple[int, ...] = ()  # the places along it at which a padding or a part begins or ends
 
 
 class _Probe(Body):
@@ -24,6 +26,7 @@ class _Probe(Body):
     def __init__(self) -> None:
         super().__init__()
         self.indices: list[Index] = []
+        self.bounds: list[tuple[Index, int]] = []  # indices that may leave their axes, with those axes' sizes
 
     def text(self, index: Index) -> str:
         self.indices.append(index)
@@ -32,6 +35,7 @@ class _Probe(Body):
     def clamped(self, index: Index, size: int) -> Index:
         if index.outside(size):
             self.indices.append(index.in_units(size)[0])
+            self.bounds.append((index, size))
         return index
 
     inside = clamped
@@ -56,9 +60,20 @@ def digits_of(x: Formula, shape: Sequence[int]) -> list[Digit]:
         digits[at : at + 1] = [digits[at]._replace(size=sizes[name] // cut), digits[at]._replace(size=cut)]
     factors = [{atom.text: factor for atom, factor in at.terms} for at in _main_loads(probe.loads.values())]
     return [
-        digit._replace(strides=tuple(abs(each.get(name, 0)) for each in factors))
+        digit._replace(strides=tuple(abs(each.get(name, 0)) for each in factors), edges=_edges(probe, name, sizes))
         for name, digit in zip(sizes, digits, strict=True)
     ]
+
+
+def _edges(probe: _Probe, name: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """Returns the values of a digit at which an index that no other digit moves enters or leaves its axis."""
+    found = set()
+    for index, size in probe.bounds:
+        factor = next((factor for atom, factor in index.terms if atom.text == name), 0)
+        rest = index + variable(name, sizes[name]) * -factor
+        if factor > 0 and rest.variables.isdisjoint(sizes):
+            found |= {ceil_div(-rest.least, factor), ceil_div(size - rest.most, factor)}
+    return tuple(sorted(edge for edge in found if 0 < edge < sizes[name]))
 
 
 def _divisions(indices: Iterable[Index]) -> Iterator[tuple[str, int]]:

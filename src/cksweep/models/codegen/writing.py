@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,13 +81,15 @@ def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
     place[-1] *= lanes
     if geometry.sizes[-1] % lanes:  # the last tile of a row goes back to overlap the one before it
         place[-1] = body.clamped(place[-1], geometry.sizes[-1] - lanes + 1)
-    with body.lanes(lanes) as lane, body.rows(rows) as row:
-        place[-1] += lane
-        place[geometry.across] = place[geometry.across] * rows + row
-        flat = flattened(place, geometry.sizes)
-        value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
-        with body.unless([MEMBER, f"number >= {tiles}"] if members > 1 else []):
-            body.store("y", kernel.dtype, flat, value)
+    edges = geometry.edges if lanes == geometry.sizes[-1] else ()
+    for start, end in pairwise([0, *edges, lanes]):
+        with body.scope() if edges else nullcontext(), body.lanes(end - start) as lane, body.rows(rows) as row:
+            own = [*place[:-1], place[-1] + lane + start]
+            own[geometry.across] = own[geometry.across] * rows + row
+            flat = flattened(own, geometry.sizes)
+            value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
+            with body.unless([MEMBER, f"number >= {tiles}"] if members > 1 else []):
+                body.store("y", kernel.dtype, flat, value)
 
     if kernel.in_runs:
         statements, items, group = _in_turns(body.lines, tiles, group), ceil_div(tiles, group), 1
