@@ -13,7 +13,7 @@ from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.experiments.work import whole_models
-from cksweep.export import results
+from cksweep.export import llama_bench, results
 from cksweep.export.fastest import usable
 from cksweep.export.layers import Selection, of_device, of_network, outdated, with_fastest_plain
 from cksweep.export.results import export_results
@@ -26,6 +26,7 @@ from cksweep.store.folders import Folder, read_folder
 FORMATS = {
     "kernels": "for an application; the default",
     **{name: result_format.about for name, result_format in results.FORMATS.items()},
+    llama_bench.KIND: llama_bench.ABOUT,
 }
 
 
@@ -68,6 +69,8 @@ def export(args: Namespace) -> int:
         folder = with_fastest_plain(folder)
     if args.whole:
         return _write_model(args, folder, _only(devices), catalog, variables)
+    if args.kind == llama_bench.KIND:
+        return _write_tests(args, folder, devices)
     selections = _selections(args, folder, devices, catalog, variables)
     for selection in selections:
         for line in outdated(selection, catalog):
@@ -102,10 +105,9 @@ def _write_model(
         print((args.target / "manifest.json").read_text(), end="")
     else:
         (operation,) = manifest["operations"]
-        lines = []
-        for entry, result in zip(
-            operation["entry_points"].values(), manifest["model"]["results"], strict=True
-        ):
+        lines, entries = [], operation["entry_points"]
+        timed = [entries["decode"]] if "language" in manifest["model"] else entries.values()
+        for entry, result in zip(timed, manifest["model"]["results"], strict=True):
             count = sum(end - start for start, end in entry["batches"])
             launches = "1 launch" if count == 1 else f"{count} launches"
             lines.append(
@@ -161,6 +163,15 @@ def _selections(
         return [of_device(folder, device, plain=args.plain) for device in devices]
     network, problems, _ = network_problems(args.network, catalog, reading, variables)
     return [of_network(folder, device, network, problems, plain=args.plain) for device in devices]
+
+
+def _write_tests(args: Namespace, folder: Folder, devices: list[Device]) -> int:
+    if args.network:
+        raise BadInput(f"--format {args.kind} writes every language model's tests, and takes no --network")
+    records = [record for record in folder.models if record.task.device.id in {each.id for each in devices}]
+    file = str(llama_bench.export_tests(records, args.target))
+    print(json.dumps({"files": [file]}, indent=1) if args.json else file)
+    return 0
 
 
 def _write_results(args: Namespace, selections: list[Selection]) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
+from cksweep.executable.executable import Executable
 from cksweep.executable.on_worker import Weights
 from cksweep.export.binaries import binaries_of
 from cksweep.export.digests import Json
@@ -20,6 +21,7 @@ from cksweep.export.manifest import (
     with_defines,
 )
 from cksweep.export.sizes import ModelParts, joined
+from cksweep.formats.hub import fetched
 from cksweep.inference.measuring import as_recorded, programs_digest
 from cksweep.networks.whole import lowered, target_for
 from cksweep.problems.problem import WholeModel
@@ -38,6 +40,8 @@ def checked_record(folder: Folder, device: Device, problem: WholeModel, *, plain
     If the problem has a sample, that is the record of this very sample.
     """
     models = [r for r in folder.models if r.task.device.id == device.id]
+    if problem.is_language:
+        problem = _with_recorded_tests(problem, models)
     usable = [r for r in models if shape(r.task.problem) == shape(problem)]
     if problem.own_data:
         usable = [r for r in usable if r.task.problem.own_data == problem.own_data]
@@ -61,6 +65,36 @@ def checked_record(folder: Folder, device: Device, problem: WholeModel, *, plain
         update={"seed": record.task.problem.seed, "flops": record.task.problem.flops}
     )
     return record.model_copy(update={"task": record.task.model_copy(update={"problem": as_tuned})})
+
+
+def _with_recorded_tests(wanted: WholeModel, records: Sequence[ModelRecord]) -> WholeModel:
+    """Any run of a language model checks it, whatever it timed. A wrong one counts first, then the newest."""
+    asked = {"model", *wanted.source.get("input_shape", {})} & {"model", "context", "tokens"}
+    own = [
+        record
+        for record in records
+        if record.task.problem.dtype == wanted.dtype
+        and all(record.task.problem.inputs.get(name) == wanted.inputs[name] for name in asked)
+    ]
+    if not own:
+        return wanted
+    ran = max(own, key=lambda each: (each.verdict == "wrong", each.best.measured_at if each.best else ""))
+    return ran.task.problem.model_copy(
+        update={"source": ran.task.problem.source | {"file": wanted.source["file"]}}
+    )
+
+
+def _language(record: ModelRecord, executable: Executable) -> Json:
+    """Returns what the functions of token ids need to know, or nothing for any other model."""
+    if not (record.model and (language := record.model.language)):
+        return {}
+    from cksweep.models.importers.gguf.header import read_header  # other models need no gguf
+    from cksweep.models.importers.gguf.tokenizer import Tokenizer
+
+    header = read_header(fetched(Path(record.task.problem.source["file"])), with_tokenizer=True)
+    about = {"vocabulary": executable.tensors("logits")["logits"].shape[-1]}
+    about |= {"context": language.context, "chunk": language.chunk}
+    return {"language": about | {"endings": sorted(Tokenizer(header.settings).endings)}}
 
 
 def _disproves(other: ModelRecord, passed: ModelRecord, wanted: WholeModel) -> bool:
@@ -154,6 +188,7 @@ def export_model(
             ],
             "weights": WEIGHTS,
             "weight_bytes": weight_bytes + len(END_OF_WEIGHTS),
+            **_language(record, executable),
             "results": [
                 {"problem": each.task.problem.label, "median_s": each.best and each.best.median_s}
                 for each in in_order
@@ -174,7 +209,8 @@ def _as_checked(record: ModelRecord, catalog: Catalog, builder: Device | None) -
         raise BadInput(f"the kernels of {label} have changed since it ran; run `cksweep infer` again")
     if builder and builder.driver != device.driver:
         raise BadInput(f"{label} was checked with another driver than {builder.driver}; run it again")
-    return ModelParts(assembly.with_batches(record.model.batches), assembly.programs, assembly.weights)
+    executable = assembly if record.model.language else assembly.with_batches(record.model.batches)
+    return ModelParts(executable, assembly.programs, assembly.weights)
 
 
 def _sizes(record: ModelRecord) -> str:

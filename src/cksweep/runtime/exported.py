@@ -17,6 +17,7 @@ from cksweep.export.digests import chip_in
 from cksweep.problems.problem import Problem, make_problem
 from cksweep.runtime.choice import NoKernel
 from cksweep.runtime.compiler import Compiler
+from cksweep.runtime.language import ExportedLanguageModel
 from cksweep.runtime.manifest import ListedOperation, ListedProgram, read_manifest
 from cksweep.runtime.model import ExportedModel
 from cksweep.runtime.operation import Operation
@@ -88,7 +89,8 @@ class Export:
         with self._manifest.open_file(self._folder, model.weights) as weights, self._loading():
             if os.fstat(weights.fileno()).st_size != model.weight_bytes:
                 raise BadInput(f"{weights.name} is not the {model.weight_bytes:,} bytes that were exported")
-            return ExportedModel(self._queue, about, [*map(self._build, model.programs)], weights)
+            parts = self._queue, about, [*map(self._build, model.programs)], weights
+            return ExportedLanguageModel(*parts, model.language) if model.language else ExportedModel(*parts)
 
     def _require_arithmetic(self, about: ListedOperation) -> None:
         if self._plain and about.arithmetic:

@@ -24,10 +24,18 @@ class ListedProgram(Frozen):
     options: str
 
 
+class ListedLanguage(Frozen):
+    vocabulary: PositiveInt
+    context: PositiveInt
+    chunk: PositiveInt
+    endings: list[int]  # the tokens with which the model ends its answer
+
+
 class ListedModel(Frozen):
     programs: list[ListedProgram]
     weights: FileName
     weight_bytes: int
+    language: ListedLanguage | None = None
     most_queued: PositiveInt | None = None  # what an older export has in place of batches
 
 
