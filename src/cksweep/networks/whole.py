@@ -10,6 +10,7 @@ from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.files import content_digest, digest, unchanged
+from cksweep.formats.hub import full_name
 from cksweep.models.graph.graph import Graph
 from cksweep.models.graph.language import LanguageModel
 from cksweep.models.graph.model import Model
@@ -61,14 +62,13 @@ def model_problems(
     seed = DEFAULT_SEED if variables.seed is None else variables.seed
     for model in import_models(path, reading, seed):
         chosen = model.reading
-        source = chosen.model_dump(mode="json", exclude_defaults=True) | {"file": str(path.absolute())}
+        source = chosen.model_dump(mode="json", exclude_defaults=True) | {"file": full_name(path)}
         imported = _remember(model, source, seed)
         has_halves = any(node.result.element == "float16" for node in imported.graph.nodes)
         if has_halves and variables.dtype == "float32":
             raise BadInput(f"{path} is a float16 model, and only float32 ones are converted")
-        shapes = (
-            f"{key}={'x'.join(map(str, shape))}".lstrip("=") for key, shape in chosen.input_shape.items()
-        )
+        sizes = model.sample_sizes | chosen.input_shape
+        shapes = (f"{key}={'x'.join(map(str, shape))}".lstrip("=") for key, shape in sizes.items())
         remarks = {
             "unfused": not chosen.fuse,
             f"in {chosen.layout}": chosen.layout,
