@@ -108,7 +108,10 @@ class Graph:
 
     def window(self, x):
         batch, channels, height, width = self.shapes[x]
-        kind = self.rng.choice(["MaxPool", "AveragePool", "nearest", "linear"])
+        kind = self.rng.choice(["MaxPool", "AveragePool", "nearest", "linear", "ConvTranspose"])
+        if kind == "ConvTranspose":
+            weights, shape = self.floats(channels, 3, 2, 2), (batch, 3, 2 * height, 2 * width)
+            return self.add(kind, x, weights, self.floats(3), strides=[2, 2], shape=shape)
         if kind.endswith("Pool"):
             shape = (batch, channels, (height + 1) // 2, (width + 1) // 2)
             return self.add(kind, x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, shape=shape)

@@ -1,14 +1,18 @@
 """Data is not moved where its reader can find it in place, and the answers stay onnxruntime's."""
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
-from graphs import agreeing, expected_of, floats, lowered, outputs_of, parsed
+from graphs import CATALOG, agreeing, expected_of, floats, lowered, outputs_of, parsed
 from onnx import helper
 from random_graphs import Graph
 from test_random_graphs import limit_of, require_close
 
 from cksweep.models.steps import Target
-from cksweep.problems.network import LAYOUTS
+from cksweep.networks.reading import read_by_size
+from cksweep.problems.network import LAYOUTS, Reading
 
 
 def kinds(model, **options):
@@ -159,6 +163,33 @@ def test_layers_write_their_parts_of_a_concat(oclgrind, layout):
     assert not any("Concat" in kind for kind in kinds(alone[0], target=target))
     assert any("Concat" in kind for kind in kinds(shared[0], target=target))
     agreeing([alone, shared], oclgrind, target, limit=1e-5)
+
+
+def upsampling(attributes=""):
+    inputs = {"x": floats(2, 4, 3, 5)}
+    nodes = f"""low = Conv(x, a) high = ConvTranspose<strides = [2, 2] {attributes}>(low, w, bias)
+        y = Conv(high, b)"""
+    weights = {
+        "a": floats(8, 4, 1, 1),
+        "w": floats(8, 16, 2, 2),
+        "bias": floats(16),
+        "b": floats(4, 16, 1, 1),
+    }
+    return parsed(nodes, inputs, **weights), inputs
+
+
+def test_upsampling_stays_in_the_convolutions_layout(oclgrind):
+    target = Target("nhwc")
+    assert kinds(upsampling()[0], target=target) == ["copy", "conv", "conv", "conv", "copy"]
+    shifted = upsampling(", pads = [1, 1, 0, 0], output_padding = [1, 1]")
+    agreeing([upsampling(), shifted], oclgrind, target, limit=1e-5)
+
+
+def test_each_layout_lists_the_same_layers_of_an_upsampling():
+    onnx.save(upsampling()[0], "net.onnx")
+    (listing,) = read_by_size(Path("net.onnx"), Reading(), CATALOG, in_any_layout=True).values()
+    flops = [entry.flops for entry in listing.entries]
+    assert [entry.in_layouts["nhwc"].flops for entry in listing.entries] == flops
 
 
 def decoding():

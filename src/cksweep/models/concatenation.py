@@ -10,6 +10,7 @@ from cksweep.models.codegen.epilogue import Chain
 from cksweep.models.codegen.indices import Index, unflattened, variable
 from cksweep.models.codegen.kernels import FAULT, Body, Buffer, Formula
 from cksweep.models.fusion import MOST_WORK
+from cksweep.models.layers.products import BYTES
 from cksweep.models.steps import GraphStep
 
 
@@ -59,6 +60,8 @@ def _parts(step: GraphStep, formula: Formula, layers: Mapping[Buffer, GraphStep]
     sizes = [layer.hook.own.size for each in given if (layer := layers.get(each)) and layer.hook]
     if len(sizes) < max(2, len(given)) or sum(sizes) != formula.size or formula.work > MOST_WORK:
         return []
+    if step.result.dtype not in BYTES and any(each.dtype in BYTES for each in given):
+        return []  # a model's check must see the levels that its floats were made of
     counts = dict.fromkeys(math.prod(formula.shape[:axis]) for axis in range(len(formula.shape)))
     return next(filter(None, (_columns(formula, rows, given) for rows in counts)), [])
 

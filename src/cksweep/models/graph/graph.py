@@ -62,6 +62,14 @@ class GraphTensor(ir.Value):
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
         return cls("", array.shape, array.dtype.name, lambda: array)
 
+    def derived(self, sizes: Shape, change: Callable[[Array], Array]) -> "GraphTensor":
+        """Returns another form of a constant, which is computed when it is loaded."""
+        load = self.load
+        assert load
+        tensor = GraphTensor("", sizes, self.element, lambda: change(load()).reshape(sizes))
+        tensor.source = self.source
+        return tensor
+
     @property
     def known_sizes(self) -> Shape:
         """Returns the sizes, or raises UnknownShape."""
