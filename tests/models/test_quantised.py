@@ -201,3 +201,10 @@ def test_the_check_allows_other_roundings_and_catches_a_wrong_zero_point_or_scal
 def test_a_model_in_int8_has_its_convolutions_in_nhwc_on_any_device():
     steps, _ = lowered(small_resnet("qdq"), target=Target("nc4hw4", is_cpu=False))
     assert {entry.inputs["layout"] for entry in steps.entries if entry.program == "conv"} == {"nhwc"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["qdq", "dynamic"])
+def test_a_model_agrees_on_a_gpu(here, gpu, form):
+    small_resnet(form)
+    assert infer(here, "--device", gpu.id)["status"] == "ok"

@@ -59,9 +59,10 @@ def first_departure(
     loaded: LoadedModel, steps: Sequence[GraphStep], reference: Callable[[list[str]], Arrays], limit: float
 ) -> tuple[GraphStep, float] | None:
     """Runs the model again, and returns the first step whose result is past the limit, with its error."""
-    expected = reference([*dict.fromkeys(step.content.name for step in steps if step.content)])
-    for at, _ in loaded.step_by_step():
-        step = steps[at]
+    singles = [step.members or [step] for step in steps]
+    names = (step.content.name for own in singles for step in own if step.content)
+    expected = reference([*dict.fromkeys(names)])
+    for step in (step for at, _ in loaded.step_by_step() for step in singles[at]):
         if not step.content or step.content.name not in expected:
             continue
         right = expected[step.content.name]

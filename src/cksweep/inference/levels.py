@@ -63,9 +63,9 @@ def stored_checkpoints(
     """Runs the model step by step, and returns those of the wanted tensors that it stores."""
     found = {}
     for at, _ in loaded.step_by_step():
-        content = steps[at].content
-        if content and content.name in wanted:
-            found[content.name] = content_of(loaded, steps[at], wanted[content.name].element)
+        for step in steps[at].members or [steps[at]]:
+            if step.content and step.content.name in wanted:
+                found[step.content.name] = content_of(loaded, step, wanted[step.content.name].element)
     return found
 
 

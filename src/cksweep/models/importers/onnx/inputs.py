@@ -97,7 +97,7 @@ def readings_by_size(graph: onnx.GraphProto, reading: Reading) -> dict[str, Read
 
 def _load_sample(path: Path, inputs: Mapping[str, object], graph: onnx.GraphProto) -> Arrays:
     """Reads the inputs' arrays. The file may hold the outputs too, as one that `--save` wrote does."""
-    with path.expanduser().open("rb") as file, located(f"--sample {path}"):
+    with path.expanduser().open("rb") as file, located(f"the inputs in {path}"):
         try:
             arrays = dict(np.load(file).items())
         except Exception:  # a damaged archive can raise almost anything
