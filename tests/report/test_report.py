@@ -465,6 +465,16 @@ def test_a_models_layers_are_found_by_its_name_and_a_phone_shows_the_fastest_dev
         assert column(browser, table, 1) == ["softmax 1x256x5 in net.onnx"] * count
 
 
+def test_a_layers_name_that_looks_like_a_path_is_kept(here):
+    asked = task(POCL)
+    names = {"/encoder/layer.0/MatMul": True, f"{Path.home()}/secret": False}
+    for name, is_kept in names.items():
+        named = asked.model_copy(update={"problem": asked.problem.model_copy(update={"name": name})})
+        made_up.sweep(Path("results"), [record(named, 1)])
+        here.cksweep("report")
+        assert (name in Path("results/report.html").read_text()) == is_kept
+
+
 def test_a_command_names_a_results_folder_that_the_file_keeps_private(here, browser, tmp_path_factory):
     results = made_up.sweep(tmp_path_factory.mktemp("it's far"), [record(task(POCL), 1e-3)])
     here.cksweep("report", "--results", results)

@@ -17,6 +17,7 @@ from cksweep.problems.problem import WholeModel
 from cksweep.problems.variables import Variables
 from cksweep.report import cells
 from cksweep.report.output.terminal import console, say
+from cksweep.store.merging import public_name
 from cksweep.store.records import any_outcome, write_record
 from cksweep.store.schema import ModelRecord
 from cksweep.support.stats import tails
@@ -126,7 +127,10 @@ class Appraisal:
 def _models(paths: list[Path], reading: Reading, variables: Variables) -> list[WholeModel]:
     """Reads each model once. Files of one name are told apart by their folders."""
     uses = Counter(path.name for path in {path.resolve(): path for path in paths}.values())
-    names = (f"{path.absolute().parent.name}/{path.name}" if uses[path.name] > 1 else "" for path in paths)
+    names = (
+        f"{public_name(path.absolute().parent.name)}/{path.name}" if uses[path.name] > 1 else ""
+        for path in paths
+    )
     found = [
         each
         for path, name in zip(paths, names, strict=True)

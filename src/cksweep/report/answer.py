@@ -128,15 +128,21 @@ def _choice(grid: Grid) -> Iterator[Finding]:
 
     for basis, front in grouped(unbeaten(grid.models), _basis).items():
         (name, figures), *others = map(words, front)
-        if not others:
-            yield Finding(f"{name} is the fastest choice, and the most accurate: {figures}", basis, "Models")
-            continue
+        claim = f"{name} is the fastest choice{'' if others else ', and the most accurate'}: {figures}"
         slower = "; ".join(f"{other} ({own})" for other, own in others)
-        yield Finding(
-            f"{name} is the fastest choice: {figures}",
-            f"Slower, and more accurate: {slower}. {basis}",
-            "Models",
+        sentences = [f"Slower, and more accurate: {slower}."] if others else []
+        rivals = (
+            each for each in grid.models if each.model and each.model.accuracy and _basis(each) == basis
         )
+        if close := [words(each)[0] for each in rivals if _is_level(each, front[0])]:
+            sentences.insert(0, f"Its time is too close to call against {some_names(close)}.")
+        yield Finding(claim, " ".join([*sentences, basis]), "Models")
+
+
+def _is_level(record: ModelRecord, fastest: ModelRecord) -> bool:
+    if record is fastest or not (record.best and fastest.best) or record.best.is_busy:
+        return False
+    return record.best.ci_low_s <= fastest.best.ci_high_s and fastest.best.ci_low_s <= record.best.ci_high_s
 
 
 def _basis(record: ModelRecord) -> str:

@@ -32,10 +32,6 @@ def end_report(
     _conclude(grid, _what_to_open(results) if has_report else "")
 
 
-def end_infer(grid: Grid, results: Path, *, has_report: bool) -> None:
-    end_report(grid, results, has_report=has_report)
-
-
 def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
     """Ends a command that only stores its results. The tables of `first` come before the usual ones."""
     show(*first, *summary(grid))

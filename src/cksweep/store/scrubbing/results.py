@@ -72,7 +72,7 @@ class Scrubber(TextScrubber):
         problem = task.problem
         about: dict[str, object] = {
             "label": self.setting(problem.label),
-            "name": self.setting(problem.name),
+            "name": self.name(problem.name),
             "inputs": self._settings(problem.inputs),
         }
         if isinstance(problem, WholeModel):

@@ -142,13 +142,15 @@ class TextScrubber:
         text = INCLUDED.sub(f"-I{HIDDEN}", self._homes.sub(f"/{HIDDEN}", self._workspace.sub("", text)))
         return self._words.sub("...", FOLDERS.sub("", ADDRESS.sub(rf"\1{HIDDEN}", text)))
 
+    def name(self, text: str) -> str:
+        """Scrubs only the user's own folders, since a layer's name may look like a path: /encoder/MatMul."""
+        return self._homes.sub(lambda home: f"/{_pseudonym(home[0])}", self._workspace.sub("", text))
+
     def setting(self, text: str) -> str:
         """Scrubs the folders of a build option or an input, so that two that differ still do."""
         if "/" not in text:
             return text
-        text = self._workspace.sub("", text)
-        text = self._homes.sub(lambda home: f"/{_pseudonym(home[0])}", text)
-        text = INCLUDED.sub(lambda option: f"-I{_pseudonym(option[0])}", text)
+        text = INCLUDED.sub(lambda option: f"-I{_pseudonym(option[0])}", self.name(text))
         return FOLDERS.sub(_public_folders, text)
 
     def leads_outside(self, setting: str) -> bool:
