@@ -29,7 +29,6 @@ from cksweep.networks.whole import lowered, target_for
 from cksweep.problems.limits import MAX_ELEMENTS, gib, host_memory, too_much_for_host
 from cksweep.problems.problem import WholeModel
 
-REFERENCE = "onnxruntime"
 MODEL_METHOD = 2  # like METHOD, for how a whole model alone is checked and timed
 
 
@@ -53,7 +52,7 @@ def model_tasks(
         "flops": sum(problem.flops * problem.repeats for problem in problems),
         "bytes_moved": sum(buffer.nbytes for buffer in lasting),
     }
-    libraries = [installed(REFERENCE)]
+    libraries = [installed(parts.model.reference.library)]
     if isinstance(parts.model, LanguageModel):  # its time is that of one token
         work = {"flops": 2 * parts.model.parameters, "bytes_moved": parts.model.token_bytes}
         libraries = llama_cpp.on_path() if parts.model.workloads else []
