@@ -125,7 +125,7 @@ def test_a_sweep_finishes_under_load_marks_every_output_and_mends_itself(here, m
     texts += [Path("results", name).read_text() for name in ("report.md", "report.html")]
     for text in texts:
         assert "The machine was busy during 2 results" in text
-        assert "times the speed of" not in text
+        assert "x faster than" not in text and "x slower than" not in text
     for table in ("all", "trials", "variants", "libraries"):
         assert [*map(is_busy, here.table(table))] == [True, True]
     assert {row["speedup"] for row in here.table("libraries")} == {""}
@@ -167,7 +167,7 @@ def test_a_whole_model_gets_no_speed_up_until_the_machine_is_quiet(here, machine
     result, library = infer()
     assert is_busy(result) and is_busy(library) and library["speedup"] is None
     shown = here.cksweep("infer", "net.onnx").out
-    assert "(busy)" in shown and "times the speed" not in shown
+    assert "(busy)" in shown and "x faster" not in shown and "x slower" not in shown
     assert infer()[0]["reused"]
     machine.load = 0
     result, library = infer()

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,7 @@ from cksweep.store.schema import (
     TrialStatus,
 )
 from cksweep.support.process import versions
-from cksweep.support.stats import doubts, slowdown, summarise
+from cksweep.support.stats import doubts, slowdown, summarise, tails
 from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.running.cooling import Thermostat
 from cksweep.tuning.running.recipe import Recipe
@@ -95,8 +95,9 @@ def run_again(record: ModelRecord, device: Device, timeout_s: float | None, cata
     return again
 
 
-def run_once(record: ModelRecord, catalog: Catalog) -> tuple[Arrays, Arrays]:
-    """Runs a recorded model again. Returns its inputs, and its outputs if they are as they were checked."""
+@contextmanager
+def reloaded(record: ModelRecord, catalog: Catalog) -> Iterator[tuple[Lowered, LoadedModel, Arrays]]:
+    """Loads a recorded model again, and runs it on the inputs that it was timed on, which it gives too."""
     task = record.task
     parts, executable = as_recorded(record, task, catalog)
     assert record.model
@@ -110,14 +111,19 @@ def run_once(record: ModelRecord, catalog: Catalog) -> tuple[Arrays, Arrays]:
             loaded = LoadedModel(parts.steps, executable, workers, task.timeout_s)
             loaded.feed(inputs)
             loaded.first_run()
-            outputs = loaded.outputs()
+            if not record.best or _digests(loaded.outputs()) != record.best.output_digests:
+                raise DeviceError(
+                    f"{task.device.id} now gives other outputs than were checked; --fresh checks them again"
+                )
+            yield parts, loaded, inputs
         except WorkerError as error:
             raise DeviceError(f"{task.device.id}: {error}") from None
-    if not record.best or _digests(outputs) != record.best.output_digests:
-        raise DeviceError(
-            f"{task.device.id} now gives other outputs than were checked; --fresh checks them again"
-        )
-    return inputs, outputs
+
+
+def run_once(record: ModelRecord, catalog: Catalog) -> tuple[Arrays, Arrays]:
+    """Runs a recorded model again. Returns its inputs, and its outputs if they are as they were checked."""
+    with reloaded(record, catalog) as (_, loaded, inputs):
+        return inputs, loaded.outputs()
 
 
 def _digests(arrays: Arrays) -> dict[str, str]:
@@ -250,6 +256,7 @@ class ModelRunner:
         return bool(self._task.libraries) and not self._is_first_answer
 
     def _described(self, executable: Assembly) -> ModelRun:
+        model = self._parts.model
         return ModelRun(
             layout=self._parts.target.layout,
             steps=self._parts.steps.digest,
@@ -257,6 +264,7 @@ class ModelRunner:
             peak_bytes=executable.peak_bytes(),
             limit=self.expectations().first.limit,
             winners=dict(self._winners),
+            file_bytes=sum(file.stat().st_size for file in {model.path, *model.weights_files}),
         )
 
     def _judged(self, attempt: Callable[[], _Ending]) -> _Ending:
@@ -337,6 +345,7 @@ class ModelRunner:
         found = {"build_s": loaded.build_s, "load_s": loaded.load_s, "errors": errors, "layers": layers}
         found["checked"] = [each.sample.name for each in (first, *others)]
         found["batches"] = loaded.batches
+        found |= tails(times.runs)
         return _Ending("ok", "", "ok", self._described(executable).model_copy(update=found), best, libraries)
 
     def _check(

@@ -27,6 +27,7 @@ class Times(NamedTuple):
     theirs: list[float]
     ours_busy: bool
     theirs_busy: bool
+    runs: list[float]  # each of the model's warm runs
 
 
 def time_model(model: Sampler, library: Sampler | None, device: Device, *, briefly: bool) -> Times:
@@ -46,12 +47,13 @@ def time_model(model: Sampler, library: Sampler | None, device: Device, *, brief
         alone = Race(lambda _: sides[0].turn(), PATIENCE_S)
         ours += alone.final([0], FINAL_ROUNDS - len(ours))[0]
         ours_busy |= alone.was_busy(cores_needed(device))
-    return Times(ours, times.get(1, []), ours_busy, theirs_busy)
+    return Times(ours, times.get(1, []), ours_busy, theirs_busy, sides[0].runs)
 
 
 class _Side:
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
+        self.runs: list[float] = []
         self.first_s = min(sampler(1))
         self._count = 1
         if self.first_s <= LONG_S:
@@ -60,4 +62,6 @@ class _Side:
     def turn(self) -> float:
         """Takes one time, from the warm half of a few runs."""
         samples = self._sampler(self._count)
-        return statistics.median(samples[len(samples) // 2 :])
+        warm = samples[len(samples) // 2 :]
+        self.runs += warm
+        return statistics.median(warm)
