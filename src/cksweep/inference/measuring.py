@@ -22,10 +22,12 @@ from cksweep.files import digest
 from cksweep.inference.answers import LIMITS, first_departure, in_words
 from cksweep.inference.assembly import Assembly, assemble
 from cksweep.inference.expectations import Expectation, Expectations
+from cksweep.inference.language.measuring import LanguageMeasurer, limit_for
 from cksweep.inference.loaded import LoadedModel
 from cksweep.inference.racing import time_model
 from cksweep.libraries.reference import Reference
 from cksweep.models.codegen.kernels import FAULT_MESSAGE
+from cksweep.models.graph.language import LanguageModel
 from cksweep.models.samples import samples
 from cksweep.models.steps import GraphStep
 from cksweep.networks.whole import Lowered, lowered, target_for
@@ -74,7 +76,11 @@ def as_recorded(record: ModelRecord, task: ModelTask, catalog: Catalog) -> tuple
     if not record.model:
         raise BadInput(f"nothing was run: {record.message}")
     parts = lowered(task.problem, target_for(task.device, task.problem, record.model.layout), catalog)
-    return parts, assemble(parts.steps, recipes_of(parts, task, record.model.winners, catalog), task.device)
+    executable = assemble(parts.steps, recipes_of(parts, task, record.model.winners, catalog), task.device)
+    if record.model.language and task.device.id == record.task.device.id:
+        for entry_point, batches in record.model.language.batches.items():
+            executable = executable.with_batches(batches, entry_point)
+    return parts, executable
 
 
 def run_again(record: ModelRecord, device: Device, timeout_s: float | None, catalog: Catalog) -> ModelRecord:
@@ -141,7 +147,7 @@ def tuned_winners(task: ModelTask, results: Path) -> Winners:
     found = {}
     for key, path in task.layers.items():
         if (layer := read_record(results / path)) and layer.best:
-            errs_much = (layer.best.error or 0) > LAYER_SHARE * LIMITS[task.problem.dtype]
+            errs_much = (layer.best.error or 0) > LAYER_SHARE * limit_for(task)
             found[key] = (layer.best_plain if layer.best_plain and errs_much else layer.best).candidate
     return found
 
@@ -171,7 +177,11 @@ class ModelRunner:
         self._parts = parts or lowered(task.problem, target_for(task.device, task.problem), catalog)
         self._reference = Reference(task.timeout_s + 5 * START_S)
         self._thread = ThreadPoolExecutor(1)
-        self._expected = self._thread.submit(Expectations, self._parts, task, self._reference)
+        self._language = None
+        if isinstance(self._parts.model, LanguageModel):
+            self._language = LanguageMeasurer(task, self._parts, self._parts.model, self._thread)
+        else:
+            self._expected = self._thread.submit(Expectations, self._parts, task, self._reference)
         self._is_first_answer = False
         self._compiles_ahead = False  # stored layers are likely to be in the driver's cache
 
@@ -253,7 +263,7 @@ class ModelRunner:
     @property
     def _races(self) -> bool:
         """Says whether the reference is to be timed beside the model."""
-        return bool(self._task.libraries) and not self._is_first_answer
+        return bool(self._task.libraries) and not (self._is_first_answer or self._language)
 
     def _described(self, executable: Assembly) -> ModelRun:
         model = self._parts.model
@@ -262,7 +272,7 @@ class ModelRunner:
             steps=self._parts.steps.digest,
             launches=len(executable.launches),
             peak_bytes=executable.peak_bytes(),
-            limit=self.expectations().first.limit,
+            limit=limit_for(self._task) if self._language else self.expectations().first.limit,
             winners=dict(self._winners),
             file_bytes=sum(file.stat().st_size for file in {model.path, *model.weights_files}),
         )
@@ -294,6 +304,19 @@ class ModelRunner:
         task, problem = self._task, self._task.problem
         thermostat = Thermostat(task.device)
         loaded = LoadedModel(self._parts.steps, executable, self._workers, task.timeout_s)
+        if self._language:
+            model, best, libraries = self._language.measured(
+                loaded,
+                executable,
+                self._described(executable),
+                self._kernel_of,
+                self._workers,
+                briefly=self._is_first_answer,
+            )
+            best = best.model_copy(
+                update={"arithmetic": self._all_arithmetic(), "conditions": thermostat.cool()}
+            )
+            return _Ending("ok", "", "ok", model, best, libraries)
         first, others = self.expectations().first, self.expectations().others
         loaded.feed(first.sample.inputs)
         loaded.first_run()
@@ -325,7 +348,7 @@ class ModelRunner:
             gbps=problem.bytes_moved / median / 1e9,
             samples_s=ours,
             doubts=doubts(ours),
-            arithmetic=", ".join(sorted({self._arithmetic(step) for step in self._recipes} - {""})),
+            arithmetic=self._all_arithmetic(),
             tolerance=first.limit / LIMITS[problem.dtype],
             measured_at=datetime.now(UTC).isoformat(),
             output_digests=_digests(outputs),
@@ -370,12 +393,18 @@ class ModelRunner:
         if not departure:
             raise Rejected("wrong", f"{message}; no layer departs when each is waited for")
         step, error = departure
-        key = self._parts.keys.get(step, "")
-        kernel = f"{step.kind}, {self._winners[key].name}" if key else f"a generated kernel for {step.kind}"
+        kernel = self._kernel_of(step)
         raise Rejected(
             "wrong",
             f"{message}; the first layer that departs is {step.name} ({kernel}), which {in_words(error)}",
         )
+
+    def _kernel_of(self, step: GraphStep) -> str:
+        key = self._parts.keys.get(step, "")
+        return f"{step.kind}, {self._winners[key].name}" if key else f"a generated kernel for {step.kind}"
+
+    def _all_arithmetic(self) -> str:
+        return ", ".join(sorted({self._arithmetic(step) for step in self._recipes} - {""}))
 
     def _arithmetic(self, step: GraphStep) -> str:
         return (
