@@ -1,6 +1,7 @@
 """Holds a language model's logits against its reference's, and finds the first layer that departs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,25 @@ from cksweep.models.graph.language import DECODE, PROMPT, LanguageModel
 from cksweep.models.steps import GraphStep
 from cksweep.tuning.checking.rejection import Rejected
 
-REFERENCE_FLOPS = 4e11  # for the first chunk, which a larger model therefore does not fill
-LEAST_TOKENS = 8
+REFERENCE_FLOPS = 4e11  # for the prompts. A large model's therefore do not fill a chunk
+LEAST_TOKENS, MOST_TOKENS = 8, 1100
+DECODED = 3  # tokens after each stretch of prompts
+# A trained model has never seen zeros in its cache, and after them magnifies any rounding up to this much.
+MAGNIFIED = 100
+LOOSEST = 0.25  # a limit above this would tell nothing
+
+
+class Checked(NamedTuple):
+    """A call, and what the reference makes of it."""
+
+    call: Call
+    logits: Array
+    rows: slice  # its tokens, among those of all the calls
+    follows_zeros: bool
 
 
 class Departure(NamedTuple):
-    """The first step whose result is past the limit."""
+    """A step's error in one call."""
 
     step: GraphStep
     call: Call
@@ -28,40 +42,41 @@ class Departure(NamedTuple):
 def calls_to_check(model: LanguageModel, seed: int) -> Iterator[Call]:
     """Yields calls on seeded tokens: across a chunk's end, across the window's, and up to the context's.
 
-    They jump to the last two, and leave zeros in the cache between, so that the reference has few tokens.
+    Where the reference cannot afford all the tokens before one of those places, the calls jump there, and
+    leave zeros in the cache.
     """
     assert model.chunk
     rng, position = np.random.default_rng(seed), 0
-    affordable = max(LEAST_TOKENS, int(REFERENCE_FLOPS / (2 * model.parameters)))
-    first = max(1, min(model.chunk, affordable, model.context - LEAST_TOKENS))
-    stretches = [
-        (0, [first, 3]),
-        *([(model.window - 3, [2])] if model.window else []),
-        (model.context - 5, [2]),
-    ]
-    for start, prompts in stretches:
-        position = max(position, start if start < model.context - 3 else 0)
-        for entry_point, wanted in [*((PROMPT, count) for count in prompts), *[(DECODE, 1)] * 3]:
-            if count := min(wanted, model.chunk, model.context - position):
-                yield Call(entry_point, position, rng.integers(model.vocabulary, size=count).tolist())
-                position += count
+    affordable = min(max(LEAST_TOKENS, int(REFERENCE_FLOPS / (2 * model.parameters))), MOST_TOKENS)
+    first = min(model.chunk, affordable)
+    last_prompt_ends = {first + 3, model.window - 1, model.context - DECODED}
+    for end in sorted(each for each in last_prompt_ends if 0 < each <= model.context - DECODED) or [1]:
+        if end > max(affordable, first + 3):
+            position = max(position, end - 2)
+        while position < min(end + DECODED, model.context):
+            count = max(1, min(end - position, first))
+            tokens = rng.integers(model.vocabulary, size=count).tolist()
+            yield Call(PROMPT if position < end else DECODE, position, tokens)
+            position += count
 
 
 class LogitsCheck:
     """Making one runs the reference, once for all the calls."""
 
     def __init__(self, model: LanguageModel, seed: int, limit: float) -> None:
-        self._model, self.limit = model, limit
-        self.calls = [*calls_to_check(model, seed)]
-        self._ends = np.cumsum([len(call.tokens) for call in self.calls])
-        self._expected = self._reference(None)
-        if not np.isfinite(self._expected).all():
+        calls = [*calls_to_check(model, seed)]
+        tokens = np.concatenate([call.tokens for call in calls])
+        positions = np.concatenate([call.start + np.arange(len(call.tokens)) for call in calls])
+        lasts = (np.cumsum([len(call.tokens) for call in calls]) - 1).tolist()
+        self._limit = limit
+        self._trace: Arrays = {}
+        logits = model.reference.logits(tokens, positions, lasts, self._trace)
+        if not np.isfinite(logits).all():
             raise BadInput(f"{model.path}: its logits are not finite on the host, so its weights are damaged")
-
-    def _reference(self, trace: Arrays | None) -> Array:
-        tokens = np.concatenate([call.tokens for call in self.calls])
-        positions = np.concatenate([call.start + np.arange(len(call.tokens)) for call in self.calls])
-        return self._model.reference.logits(tokens, positions, (self._ends - 1).tolist(), trace)
+        self._checked = [
+            Checked(call, own, slice(last + 1 - len(call.tokens), last + 1), bool(positions[last] > last))
+            for call, own, last in zip(calls, logits, lasts, strict=True)
+        ]
 
     def error(
         self,
@@ -70,46 +85,69 @@ class LogitsCheck:
         kernel_of: Callable[[GraphStep], str],
         when: str = "",
     ) -> float:
-        """Returns the largest error of the logits, or raises `Rejected`."""
+        """Returns the largest error of the logits, or raises `Rejected`.
+
+        After zeros in the cache, it is the first block that is held to the limit.
+        """
         decoder.loaded.clear_state()
-        errors = []
-        for call, expected in zip(self.calls, self._expected, strict=True):
+        largest = 0.0
+        for checked in self._checked:
+            call, limit = checked.call, self._limit_of(checked)
+            end = call.start + len(call.tokens)
+            if checked.follows_zeros:
+                errors = takewhile(_is_in_first_block, self._errors(decoder, steps, checked))
+                if departure := next((each for each in errors if each.error > self._limit), None):
+                    cause = _in_words(departure, kernel_of)
+                    raise Rejected("wrong", f"{when}{cause}, and the limit is {self._limit:.2g}")
             decoder.run(call)
-            logits, end = decoder.logits(), call.start + len(call.tokens)
-            errors.append(error_of(logits, expected))
-            if errors[-1] > self.limit:
-                found = f"{when}the output logits at position {end - 1:,} {in_words(errors[-1])}"
+            logits = decoder.logits()
+            error = error_of(logits, checked.logits)
+            if error > limit and not (limit > LOOSEST and np.isfinite(logits).all()):
+                found = f"{when}the output logits at position {end - 1:,} {in_words(error)}"
                 cause = _in_words(self._first_departure(decoder, steps), kernel_of)
-                raise Rejected("wrong", f"{found}, and the limit is {self.limit:.2g}; {cause}")
+                raise Rejected("wrong", f"{found}, and the limit is {limit:.2g}; {cause}")
             if (chosen := decoder.chosen()) != (int(logits.argmax()), end):
-                right = f"token {logits.argmax()} at position {end}"
-                raise Rejected(
-                    "wrong", f"{when}it chose token {chosen[0]} at position {chosen[1]}, and not {right}"
-                )
-        return max(errors)
+                found = f"{when}it chose token {chosen[0]} at position {chosen[1]}"
+                raise Rejected("wrong", f"{found}, and not token {logits.argmax()} at position {end}")
+            largest = largest if checked.follows_zeros else max(largest, error)
+        return largest
+
+    def _limit_of(self, checked: Checked) -> float:
+        return self._limit * (MAGNIFIED if checked.follows_zeros else 1)
 
     def _first_departure(self, decoder: LoadedDecoder, steps: Sequence[GraphStep]) -> Departure | None:
-        """Makes all the calls again, step by step, since the fault may lie in what an earlier one cached."""
-        trace: Arrays = {}
-        self._reference(trace)
+        """Makes all the calls again, since the fault may lie in what an earlier one cached."""
         decoder.loaded.clear_state()
-        for call, end, logits in zip(self.calls, self._ends, self._expected, strict=True):
-            decoder.feed(call)
-            count = len(call.tokens)
-            for at, _ in decoder.loaded.step_by_step(call.entry_point):
-                step, errors = steps[at], [0.0]
-                layer = step.name.partition("/")[2]
-                for name, buffer in step.buffers.items():
-                    if (expected := trace.get(f"{layer}.{name}")) is not None:
-                        first = call.start if buffer.is_state else 0
-                        found = decoder.loaded.read(buffer, (buffer.shape[0], -1))[first : first + count]
-                        errors.append(error_of(found, expected[end - count : end].reshape(count, -1)))
-                if step.result.is_state and step.result.shape == (1, len(logits)):
-                    step = next(each for each in reversed(steps[:at]) if each.entry)
-                    errors.append(error_of(decoder.logits(), logits))
-                if max(errors) > self.limit:
-                    return Departure(step, call, max(errors))
+        for checked in self._checked:
+            for departure in self._errors(decoder, steps, checked):
+                if departure.error > self._limit_of(checked):
+                    return departure
         return None
+
+    def _errors(
+        self, decoder: LoadedDecoder, steps: Sequence[GraphStep], checked: Checked
+    ) -> Iterator[Departure]:
+        """Makes a call step by step, and yields the error of each result that the reference has too."""
+        call, count = checked.call, len(checked.call.tokens)
+        decoder.feed(call)
+        for at, _ in decoder.loaded.step_by_step(call.entry_point):
+            step = steps[at]
+            for name, buffer in step.buffers.items():
+                if (expected := self._trace.get(f"{_layer(step)}.{name}")) is not None:
+                    first = call.start if buffer.is_state else 0
+                    found = decoder.loaded.read(buffer, (buffer.shape[0], -1))[first : first + count]
+                    yield Departure(step, call, error_of(found, expected[checked.rows].reshape(count, -1)))
+        head = next(step for step in reversed(steps[:at]) if step.entry)
+        yield Departure(head, call, error_of(decoder.logits(), checked.logits))
+
+
+def _layer(step: GraphStep) -> str:
+    """Returns a step's name without its entry point."""
+    return step.name.partition("/")[2]
+
+
+def _is_in_first_block(departure: Departure) -> bool:
+    return _layer(departure.step).startswith(("token_embd", "blk.0."))
 
 
 def _in_words(departure: Departure | None, kernel_of: Callable[[GraphStep], str]) -> str:

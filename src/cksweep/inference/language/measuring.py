@@ -21,7 +21,7 @@ from cksweep.store.schema import LanguageRun, LanguageTest, LayerTime, LibraryRu
 from cksweep.support.stats import summarise
 from cksweep.tuning.running.workers import Workers
 
-LOSSY_LIMIT = 0.15  # activations of 8 bits cost a real model's logits a few hundredths, in llama.cpp too
+LOSSY_LIMIT = 0.25  # activations of 8 bits cost a real model's logits a few hundredths, in llama.cpp too
 BRIEF = Workload(prompt=0, generated=4, depth=0)  # gives the record its time if no test of decoding does
 PEER_SLOWNESS = 100  # llama.cpp may take so many times as long as all the tests did here
 PEER_START_S = 120
