@@ -2,15 +2,16 @@
 
 import ctypes
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from cksweep.devices.launch_loop import KernelLaunch, launch_loop
 from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, Reply, detach, serve
 
 BAD_REQUESTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration)
@@ -23,22 +24,20 @@ DEVICE_PROPERTIES = """
 DEVICE_UUID = 0x106A
 
 
-KernelLaunch = tuple[
-    Any, Sequence[int], Sequence[int] | None
-]  # a kernel with its arguments set, and its sizes
-
-
 class BoundLaunches:
-    """Launches that are queued with no events, and with nothing left to convert. The runtime uses it too."""
+    """Launches that are queued with no events, which pyopencl always asks for. The runtime uses it too."""
 
     def __init__(self, queue: Any, launches: Sequence[KernelLaunch]) -> None:
         self.queue, self.launches = queue, launches
-        self._calls = [(_without_event(queue, *launch), launch) for launch in launches]
+        self._loop = launch_loop(_loader().clEnqueueNDRangeKernel, queue, launches)
 
-    def enqueue(self, start: int = 0, end: int | None = None) -> None:
-        for enqueue, launch in self._calls[start:end]:
-            if enqueue():  # it failed, and pyopencl's own call will raise the error
-                cl.enqueue_nd_range_kernel(self.queue, *launch)
+    def enqueue(self, start: int, end: int) -> None:
+        while (failed := self._loop(start, end)) < end:
+            cl.enqueue_nd_range_kernel(self.queue, *self.launches[failed])  # raises the driver's error
+            start = failed + 1
+
+    def enqueue_all(self) -> None:
+        self.enqueue(0, len(self.launches))
 
 
 class Server:
@@ -164,16 +163,18 @@ class Server:
         Replies with the wall time, and then each event's start and end.
         """
         count = len(launches)
+        if max(order) >= 2 * count:
+            raise IndexError("no such launch")
         if order[-1] >= count:
             raise ValueError("the last launch needs an event")
-        eventless = {at: _without_event(self.queue, *launches[at - count]) for at in {*order} if at >= count}
+        eventless = BoundLaunches(self.queue, launches if max(order) >= count else [])
         events = []
         began = time.perf_counter_ns()
         for index in order:
             if index < count:
                 events.append(cl.enqueue_nd_range_kernel(self.queue, *launches[index]))
-            elif status := eventless[index]():
-                raise ValueError(f"clEnqueueNDRangeKernel failed ({status})")
+            else:
+                eventless.enqueue(index - count, index - count + 1)
         cl.wait_for_events(events)
         reply: Reply = [time.perf_counter_ns() - began]
         for event in events:
@@ -197,15 +198,6 @@ class Server:
             else:
                 kernel.set_arg(index, self.objects[value] if isinstance(value, int) else value)
         return kernel, global_size, local_size if all(local_size) else None
-
-
-def _without_event(
-    queue: Any, kernel: Any, global_size: Sequence[int], local_size: Sequence[int] | None
-) -> Callable[[], int]:
-    """Returns a function that queues a launch. pyopencl's own always asks for an event."""
-    handles = [ctypes.c_void_p(each.int_ptr) for each in (queue, kernel)]
-    sizes = [size and (ctypes.c_size_t * len(size))(*size) for size in (global_size, local_size)]
-    return partial(_loader().clEnqueueNDRangeKernel, *handles, len(global_size), None, *sizes, 0, None, None)
 
 
 def _require_ranges(bound: BoundLaunches, ranges: Iterable[tuple[int, int]]) -> None:

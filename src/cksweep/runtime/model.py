@@ -76,7 +76,7 @@ class ExportedModel:
         offsets = executable.weight_offsets()
         for action, at, nbytes, previous in executable.loading():
             if action == "prepare":
-                bind_launches(self.queue, programs, [executable.prepare[at]], self._memory).enqueue()
+                bind_launches(self.queue, programs, [executable.prepare[at]], self._memory).enqueue_all()
                 self.queue.finish()
                 continue
             buffer = executable.buffers[at]

@@ -54,7 +54,7 @@ class Operation:
     def __call__(self, **arrays: DeviceArray) -> Any:
         """Queues the work, and returns the output, or a tuple of several. Outputs left out are allocated."""
         if self._is_repeat(arrays):
-            self._launches.enqueue()
+            self._launches.enqueue_all()
         else:
             self._set_arrays(arrays)
             self._enqueue(self._launches, arrays)
@@ -139,7 +139,7 @@ class Operation:
             cl.enqueue_barrier(self._in_order, foreign)
         if self._images:
             self._copy_pixels(arrays, into_image=True)
-        launches.enqueue()
+        launches.enqueue_all()
         if self._images:
             self._copy_pixels(arrays, into_image=False)
         if self._other_queues:
