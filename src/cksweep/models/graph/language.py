@@ -33,6 +33,10 @@ class Workload(NamedTuple):
 class LanguageReference(Protocol):
     """The model on the host, whose answers are taken for right."""
 
+    @property
+    def library(self) -> str:
+        """Names the package that computes it."""
+
     def logits(
         self, tokens: Array, positions: Array, rows: Sequence[int], trace: Arrays | None = None
     ) -> Array:

@@ -21,6 +21,7 @@ class NumpyDecoder:
 
     decoder: Decoder
     context: int
+    library: str = "numpy"
 
     def logits(
         self, tokens: Array, positions: Array, rows: Sequence[int], trace: Arrays | None = None
