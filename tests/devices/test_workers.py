@@ -170,6 +170,8 @@ def test_it_refuses_bad_requests_and_goes_on(worker):
         (Code.READ, [x, 0]),
         (Code.READ, [x, 0, 4, 4]),
         (Code.WRITE, [x, 64, b"1234"]),
+        (Code.UPLOAD, [x, 62, 4]),
+        (Code.DOWNLOAD, [x, 0, 2**40]),
         (Code.ALLOCATE, [9, b"4"]),
         (Code.IMAGE, [9, 4, 4, 3]),
         (Code.LAUNCH, [1]),

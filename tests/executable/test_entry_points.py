@@ -94,8 +94,8 @@ def test_entry_points_share_weights_and_state_and_run_by_a_handle(worker, monkey
 
     decoded = Executable.model_validate_json(json.dumps(EXECUTABLE.as_json()))
     bound = BoundExecutable(worker, decoded, [worker.build(SOURCE, "")], {"raw": lambda: RAW}, 60)
-    ((raw, _, uploaded),) = sent(Code.WRITE)
-    assert (uploaded, sent(Code.RELEASE)) == (RAW.tobytes(), [(raw,)])
+    ((raw, *_),) = sent(Code.WRITE) + sent(Code.UPLOAD)
+    assert sent(Code.RELEASE) == [(raw,)]
 
     bound.write("x", np.int32([3, 4]))
     assert len(bound.run("add", 2)) == 2

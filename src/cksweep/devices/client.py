@@ -1,18 +1,20 @@
 """The host's side of the worker protocol: one method for each request."""
 
+import fcntl
 import io
 import itertools
+import mmap
 import os
 import sys
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from cksweep.devices.driver_settings import allowed_cores
 from cksweep.devices.link import Link
-from cksweep.devices.protocol import CHUNK, Code, Field, Local
+from cksweep.devices.protocol import CHUNK, WINDOW, Code, Field, Local
 
 # OpenCL's codes for an image's channels: by their number, and by their type and whether they are normalised.
 CHANNEL_ORDERS = {1: 0x10B0, 2: 0x10B2, 4: 0x10B5}
@@ -71,10 +73,15 @@ def pixel_format(channels: int, dtype: str, *, normalized: bool = False) -> tupl
 
 
 class Worker:
-    """Sends requests to one worker process. What it makes goes by integer handles."""
+    """Sends requests to one worker process. What it makes goes by integer handles.
 
-    def __init__(self, link: Link) -> None:
+    Tensors pass through the `window` that it shares with the host, if it has one, and else in frames.
+    """
+
+    def __init__(self, link: Link, window: mmap.mmap | None = None) -> None:
         self.link = link
+        self._window = window and memoryview(window)
+        self._piece = WINDOW if window else CHUNK
         self._handles = itertools.count(1)
         self._held: set[int] = set()
         self._kernels: dict[tuple[int, str], list[Any]] = {}  # the replies to INSPECT
@@ -117,13 +124,23 @@ class Worker:
 
     def write(self, buffer: int, data: memoryview, offset: int = 0) -> None:
         flat = data.cast("B")
-        for at in range(0, len(flat), CHUNK):
-            self.link.call(Code.WRITE, [buffer, offset + at, bytes(flat[at : at + CHUNK])])
+        for at in range(0, len(flat), self._piece):
+            piece = flat[at : at + self._piece]
+            if self._window:
+                self._window[: len(piece)] = piece
+                self.link.call(Code.UPLOAD, [buffer, offset + at, len(piece)])
+            else:
+                self.link.call(Code.WRITE, [buffer, offset + at, bytes(piece)])
 
     def read(self, buffer: int, size: int, offset: int = 0) -> bytes:
         data = io.BytesIO()
-        for at in range(0, size, CHUNK):
-            data.write(self.link.call(Code.READ, [buffer, offset + at, min(CHUNK, size - at)])[0])
+        for at in range(0, size, self._piece):
+            length = min(self._piece, size - at)
+            if self._window:
+                self.link.call(Code.DOWNLOAD, [buffer, offset + at, length])
+                data.write(self._window[:length])
+            else:
+                data.write(self.link.call(Code.READ, [buffer, offset + at, length])[0])
         return data.getvalue()
 
     def fill(self, buffer: int, size: int, word: int, offset: int = 0) -> None:
@@ -191,8 +208,10 @@ class Worker:
     def release_all(self, but: Collection[int] = ()) -> None:
         self.release(*sorted(self._held.difference(but), reverse=True))  # views before their parents
 
-    def close(self) -> None:
-        self.link.close()
+    def close(self, *, wait: bool = True) -> None:
+        """Kills the worker. Without `wait`, it returns before a GPU's driver has freed its memory."""
+        self.link.close(wait=wait)
+        self._window = None
 
     def _stamps(self, wall: int, *ticks: int) -> Stamps:
         stamps = ticks if self.clock == "event" else [int(tick * TICK_NS[self.clock]) for tick in ticks]
@@ -255,4 +274,17 @@ def start_local(library: str, *, driver_cache: bool = True) -> Worker:
     """Starts a worker that loads this one driver."""
     environment = driver_environment(library, driver_cache=driver_cache)
     environment |= {"OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-    return Worker(Link([sys.executable, "-P", "-m", "cksweep.devices.worker"], environment))
+    with _anonymous_file() as file:
+        file.truncate(WINDOW)
+        shared = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)  # never the number of a closed standard stream
+    try:
+        command = [sys.executable, "-P", "-m", "cksweep.devices.worker", str(shared)]
+        return Worker(Link(command, environment, [shared]), mmap.mmap(shared, WINDOW))
+    finally:
+        os.close(shared)
+
+
+def _anonymous_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("cksweep"), "r+b")
+    return tempfile.TemporaryFile()

@@ -41,7 +41,9 @@ class TimedOut(WorkerError):
 class Link:
     """Starts a worker process, and exchanges frames with it under a deadline."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], inherited: Sequence[int] = ()
+    ) -> None:
         # Its own session keeps Ctrl-C from looking like a crashed kernel.
         self.process = subprocess.Popen(
             command,
@@ -49,6 +51,7 @@ class Link:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
+            pass_fds=inherited,
             bufsize=0,
             start_new_session=True,
         )
@@ -101,8 +104,8 @@ class Link:
         self._log = b""
         return text
 
-    def close(self) -> None:
-        self.kill()
+    def close(self, *, wait: bool = True) -> None:
+        self.kill(wait=wait)
         for file in (self._requests, self._replies, self._printed):
             file.close()
 

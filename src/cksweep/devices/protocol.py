@@ -20,6 +20,7 @@ HEADER = struct.Struct("<4sII")
 FIELD = struct.Struct("<cQ")
 MAX_PAYLOAD = 1 << 25
 CHUNK = 1 << 22  # tensors travel in pieces of this size; larger ones are copied into fresh pages each time
+WINDOW = 1 << 24  # bytes of memory that a local worker shares with the host, for tensors to pass through
 PLATFORM_NOT_FOUND = -1001  # how DESCRIBE is refused where there is no OpenCL
 
 Field = int | bytes
@@ -51,6 +52,8 @@ class Code(IntEnum):
     RUN = 19
     BIND = 20
     PROFILE = 21
+    UPLOAD = 22
+    DOWNLOAD = 23
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The local worker: serves the protocol with pyopencl on one driver, and decides nothing."""
 
 import ctypes
+import mmap
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from cksweep.devices.launch_loop import KernelLaunch, launch_loop
-from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, Reply, detach, serve
+from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, WINDOW, Reply, detach, serve
 
 BAD_REQUESTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration)
 DEVICE_PROPERTIES = """
@@ -46,7 +48,8 @@ class Server:
     Buffers and programs go by numbers that the host picks. `client.Worker` says what each request does.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, window: mmap.mmap) -> None:
+        self._window = memoryview(window)
         self.objects: dict[int, Any] = {}
 
     def describe(self) -> Reply:
@@ -97,6 +100,12 @@ class Server:
         data = bytearray(size)
         cl.enqueue_copy(self.queue, data, self.objects[handle], src_offset=offset)
         return [bytes(data)]
+
+    def upload(self, handle: int, offset: int, size: int) -> None:
+        cl.enqueue_copy(self.queue, self.objects[handle], self._start_of_window(size), dst_offset=offset)
+
+    def download(self, handle: int, offset: int, size: int) -> None:
+        cl.enqueue_copy(self.queue, self._start_of_window(size), self.objects[handle], src_offset=offset)
 
     def fill(self, handle: int, offset: int, size: int, word: int) -> None:
         cl.enqueue_fill_buffer(self.queue, self.objects[handle], np.uint32(word), offset, size).wait()
@@ -156,6 +165,11 @@ class Server:
     def release(self, *handles: int) -> None:
         for handle in handles:
             self.objects.pop(handle, None)
+
+    def _start_of_window(self, size: int) -> memoryview:
+        if size > WINDOW:
+            raise ValueError("too long")
+        return self._window[:size]
 
     def _with_events(self, launches: Sequence[KernelLaunch], order: Sequence[int]) -> Reply:
         """Queues launches by their indices, to which their count is added to omit the event.
@@ -247,7 +261,7 @@ def main() -> None:
     replies = detach()
     with suppress(cl.Error):  # the first request will meet the same error
         cl.get_platforms()  # loads the driver while the host is still busy with other things
-    serve(Server(), replies, _refusal)
+    serve(Server(mmap.mmap(int(sys.argv[1]), WINDOW)), replies, _refusal)
 
 
 if __name__ == "__main__":
