@@ -20,8 +20,8 @@ CHOICE_COLUMNS = [
     *("model", "device", "latency", "steady", "cosine", "top-1", "choice", "file", "memory"),
     *("p90", "p99", "first result", "95% interval", "error", "onnxruntime", "against it"),
 ]
-ABOUT = (
-    "A time runs from queueing the first kernel to the end of the last, with the inputs on the device. "
+ABOUT = "A time runs from queueing the first kernel to the end of the last, with the inputs on the device."
+ABOUT_ERRORS = (
     "The error is against onnxruntime's answer for the same file, and its time is that of the host's CPU."
 )
 
@@ -62,7 +62,7 @@ def unbeaten(records: Sequence[ModelRecord]) -> list[ModelRecord]:
 def about(grid: Grid) -> str:
     """Explains the figures that the table of models has for these results."""
     runs = [record.model for record in grid.models if record.best and record.model]
-    notes = [ABOUT]
+    notes = [ABOUT] if runs and all(run.language for run in runs) else [ABOUT, ABOUT_ERRORS]
     if counts := [run.runs for run in runs if run.runs]:
         notes.append(f"p90 and p99 are of {min(counts)} runs{' or more' if len({*counts}) > 1 else ''}.")
     rated = (run.accuracy for run in runs if run.accuracy)
@@ -126,7 +126,8 @@ def language_tests(grid: Grid) -> Table:
     rows: list[list[str]] = []
     for record in (record for row in model_rows(grid) for record in row):
         tests = record.model.language.tests if record.best and record.model and record.model.language else []
-        rows += ([cells.title(record), grid.label(record.task.device), *_test(each)] for each in tests)
+        place = [cells.title(record), grid.label(record.task.device)]
+        rows += ([*place, *_test(each, bandwidth_share(grid, record, each))] for each in tests)
     header = [
         "model",
         "device",
@@ -134,17 +135,27 @@ def language_tests(grid: Grid) -> Table:
         "tokens/s",
         "95% interval",
         "first token",
+        "bandwidth",
         "a token",
         "llama.cpp",
         "against it",
     ]
     note = (
-        "Tests are named as llama-bench names them. llama.cpp's tokens a second are those of the host's CPU."
+        "Tests are named as llama-bench names them. The bandwidth is that of reading the weights once for "
+        "each token, as a share of a copy's on the device."
     )
-    return Table("Language models", header, rows, note, {3, 4, 5, 6, 7})
+    return Table("Language models", header, rows, note, {3, 4, 5, 6, 7, 8})
 
 
-def _test(test: LanguageTest) -> list[str]:
+def bandwidth_share(grid: Grid, record: ModelRecord, test: LanguageTest) -> float | None:
+    """Returns the rate at which decoding reads the weights, over the device's measured bandwidth."""
+    roofline = grid.rooflines.get(record.task.device.id)
+    if not (roofline and test.generated) or roofline.doubt:
+        return None
+    return test.tokens_per_s.median * record.task.problem.bytes_moved / 1e9 / roofline.gbps
+
+
+def _test(test: LanguageTest, share: float | None) -> list[str]:
     def rate(speed: Summary) -> Figure:
         return Figure(cells.figure(speed.median), {"": speed.median})
 
@@ -154,6 +165,7 @@ def _test(test: LanguageTest) -> list[str]:
         rate(ours).noted(*test.doubts),
         Figure(cells.bounds(ours), {"low": ours.low, "high": ours.high}),
         cells.duration(test.tokens / ours.median) if test.prompt else "",
+        "" if share is None else Figure(f"{share:.0%}", {"": share}),
         cells.energy(test.joules_per_token) if test.joules_per_token else "",
         rate(theirs) if theirs else "",
         cells.compared(ours.over(theirs), *test.doubts) if theirs and not test.is_busy else "",
