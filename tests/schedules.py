@@ -3,7 +3,7 @@
 import random
 
 from cksweep.models.codegen import writing
-from cksweep.models.codegen.schedules import default_schedule, neighbours
+from cksweep.models.codegen.schedules import default_schedule, schedule_of, schedule_space
 
 
 def at_random(monkeypatch, seed):
@@ -11,8 +11,9 @@ def at_random(monkeypatch, seed):
 
     def walked(kernel, geometry, device):
         schedule = default_schedule(kernel, geometry, device)
+        space = schedule_space(kernel, geometry, device)
         for _ in range(8):
-            near = neighbours(schedule, kernel, geometry, device)
+            near = [schedule_of(each.config) for each in space.around(schedule.candidate, rng)]
             wider = [each for each in near if each.lanes * each.rows > schedule.lanes * schedule.rows]
             schedule = rng.choice([*near, *wider * 3, schedule])
         return schedule

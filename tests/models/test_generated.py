@@ -29,11 +29,17 @@ CASES = {
     "rows": ("y = ReduceSum(x, last)", (5, 328)),
     "odd rows": ("y = ReduceMax(x, last)", (3, 77)),
     "columns": ("y = ReduceMean(x, first)", (45, 24)),
-    "pool in parts": (f"t = {TO_NCHW}(x) y = GlobalAveragePool(t)", (1, 35, 31, 32)),
+    "pool in parts": (f"t = {TO_NCHW}(x) y = GlobalAveragePool(t)", (1, 47, 45, 16)),
     "row in uneven parts": ("y = ReduceMin(x, last)", (1, 32771)),
     "places": ("y = ArgMax<axis = 1>(x)", (3, 40, 8)),
     "norm": ("y = InstanceNormalization(x, ones, ones)", (2, 2, 200)),
+    "norm with channels last": (GROUP_NORM, (3, 5, 3, 24)),
     "norm in stages": (GROUP_NORM, (1, 20, 16, 12)),
+    "centring": ("m = ReduceMean(x, last) y = Sub(x, m)", (7, 44)),
+    "strided window": (
+        "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)",
+        (1, 2, 6, 40),
+    ),
 }
 
 
@@ -99,6 +105,16 @@ def test_a_norm_reads_its_tensor_in_two_kernels_and_in_memorys_order():
         True,
     ]
     assert not any(geometry_of(kernel).is_transposed for kernel in kernels)
+
+
+def test_a_norm_of_rows_is_one_kernel():
+    (kernel,) = kernels_of("y = InstanceNormalization(x, ones, ones)", (32, 2, 65536))
+    assert kernel.spread
+
+
+def test_totals_that_are_read_across_their_rows_are_stored():
+    nodes = "m = ReduceMean(x, last) t = Transpose(m) y = Sub(x, t)"
+    assert len(kernels_of(nodes, (64, 64))) == 2
 
 
 def test_few_long_rows_are_split_and_many_are_not():

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pydantic import InstanceOf
 
 from cksweep.api import Launch
+from cksweep.catalog.candidate import Candidate
 from cksweep.devices.device import Device
 from cksweep.executable.executable import Allocation, EntryPoint, Executable, Role
 from cksweep.executable.launches import Dispatch, buffers_of
@@ -50,10 +52,20 @@ class _Part(NamedTuple):
     images: dict[str, Buffer]
 
 
-def assemble(steps: Steps, recipes: Mapping[GraphStep, Recipe], device: Device) -> Assembly:
-    """Makes the executable. All the generated kernels are one program, in which equal ones are one kernel."""
+def assemble(
+    steps: Steps,
+    recipes: Mapping[GraphStep, Recipe],
+    device: Device,
+    winners: Mapping[str, Candidate] = MappingProxyType({}),
+) -> Assembly:
+    """Makes the executable. All the generated kernels are one program, in which equal ones are one kernel.
+
+    One that has no winner under its key gets its default schedule.
+    """
     distinct = {step.kernel.source: step.kernel for step in steps.single_steps if step.kernel}
-    by_source = {source: written_for(kernel, device) for source, kernel in distinct.items()}
+    by_source = {
+        source: written_for(kernel, device, winners.get(kernel.key)) for source, kernel in distinct.items()
+    }
     written = {
         step: side_by_side([by_source[each.kernel.source] for each in step.members or [step] if each.kernel])
         for step in (*steps.steps, *steps.prepared)

@@ -20,6 +20,7 @@ from cksweep.models.operators.node import Op
 from cksweep.models.passes import optimised
 from cksweep.models.passes.placing import fits_float16, layout_of
 from cksweep.models.scheduling import constant_steps, with_shared_launches
+from cksweep.models.spreading import with_folds_spread
 from cksweep.models.steps import (
     Builder,
     Content,
@@ -105,7 +106,9 @@ class _Walk:
             result.steps = with_sums_in_place(needed, kept)
             if not self._stores_all:
                 result.prepared = constant_steps(result.steps, kept)
-                varying = [step for step in result.steps if step not in result.prepared]
+                varying = with_folds_spread(
+                    [step for step in result.steps if step not in result.prepared], kept
+                )
                 result.steps = varying if result.entry_points else with_shared_launches(varying)
         return result
 

@@ -16,6 +16,14 @@
 #define EACH_LANE(count) UNROLL for (int lane = 0; lane < count; lane++)
 #endif
 
+// The first or the second float of the pair that starts at p[2 * i].
+#if defined(__x86_64__)
+typedef ulong loose_pair __attribute__((aligned(4), may_alias));
+#define HALF_OF_PAIR(p, i, second) as_float((uint)(((__global const loose_pair *)(p))[i] >> 32 * second))
+#else
+#define HALF_OF_PAIR(p, i, second) (p)[2 * (i) + second]
+#endif
+
 #if PTX  // NVIDIA's compiler may split a vector that is used a word at a time
 static inline uint4 LOAD_16_BYTES(__global const void *p) {
     uint x, y, z, w;

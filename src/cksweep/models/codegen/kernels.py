@@ -219,6 +219,15 @@ class Body:
         return total
 
 
+class Spread(NamedTuple):
+    """A tensor that is stored in place of a kernel's own, of which each of its rows reads one element."""
+
+    formula: Formula
+    reads: Buffer  # which stands for the kernel's own tensor
+    flat: Callable[[Index, Index], Index]  # of the element in a row and a column
+    run: int  # so many columns in a row are neighbours in the result
+
+
 class Generated(NamedTuple):
     """A kernel that stores a tensor. Its parameters are the buffers that it reads, and then the result.
 
@@ -232,6 +241,12 @@ class Generated(NamedTuple):
     dtype: str  # of the result
     folds: list[Fold]
     in_runs: bool  # whether it is for a CPU, whose work-items take long runs of elements
+    spread: Spread | None = None
+
+    @property
+    def key(self) -> str:
+        """Returns what its winner is stored under."""
+        return digest(self.source)
 
 
 def buffer_holding(tensor: Formula) -> Buffer | None:

@@ -22,7 +22,7 @@ ITEM = "item"  # the number of a tile
 MEMBER = "member"  # of a team
 VECTOR_BYTES = 16
 MOST_COMPONENTS = 8
-TERMS_IN_FLIGHT = 32  # of a fold, in one work-item
+TERMS_HELD = 40  # in a work-item's registers, so that a second pass over so few loads nothing
 
 
 class Team(NamedTuple):
@@ -128,13 +128,31 @@ class LaneBody(Body):
         with self._together(f"{hint}for (int {name} = 0; {name} < {count}; {name}++)"):
             yield variable(name, count)
 
+    def hold(self, buffer: Buffer, at: Index, value: str) -> None:
+        """Lets a value take the place of every later load of one element."""
+        self._known[buffer, at] = self.let(buffer.dtype, value)
+
     def load(self, buffer: Buffer, at: Index) -> str:
         if (buffer, at) in self._known:
             return self._known[buffer, at]
-        if self._vectors and (loaded := self._along_lanes(buffer, at) or self._along_rows(buffer, at)):
+        if self._vectors:
+            loaded = self._along_lanes(buffer, at) or self._along_rows(buffer, at)
+        else:
+            loaded = self._every_other(buffer, at)
+        if loaded:
             self._known[buffer, at] = self._known[C_TYPES[buffer.dtype], loaded] = loaded
             return loaded
         return super().load(buffer, at)
+
+    def _every_other(self, buffer: Buffer, at: Index) -> str:
+        """Loads floats that lie two apart as halves of pairs, where a CPU's compiler would gather them."""
+        first, half = at + variable(LANE, self._lanes) * -2, int(at.least > 0)
+        is_inside = at.most - half + 1 < math.prod(buffer.shape)
+        if self._lanes == 1 or buffer.dtype != "float32" or LANE in str(first) or not is_inside:
+            return ""
+        return self.let(
+            buffer.dtype, f"HALF_OF_PAIR({self.parameter(buffer)} + ({first + -half}), {LANE}, {half})"
+        )
 
     def _along_lanes(self, buffer: Buffer, at: Index) -> str:
         """Loads the lanes' elements in vectors, if they are neighbours and aligned."""
@@ -218,15 +236,25 @@ class LaneBody(Body):
                 self.line(f"{total} = {fold.step.format(total, term(at + (fold.length - left_over)))};")
         return total
 
-    def _own_share(self, fold: Fold, length: int, term: Callable[[Index], str]) -> str:
-        """Folds every `team`-th term. A turn past the end reads the last again, so that no load must wait."""
-        team, total = self._team.size, self.variable(fold.dtype, fold.initial)
+    @contextmanager
+    def turns(self, length: int) -> Iterator[tuple[Index, list[str]]]:
+        """Loops over every `team`-th index below `length`. Yields it, and when it is past the end.
+
+        Such a turn gets the last index again, so that no load has to wait for the condition.
+        """
+        team = self._team.size
         turns = ceil_div(length, team)
-        unrolled = min(turns, 8, max(2, TERMS_IN_FLIGHT // self._lanes)) if self._vectors else 0
-        with self.loop(turns, unrolled) as turn:
+        is_held = turns * self._lanes <= TERMS_HELD
+        unrolled = turns if is_held else 4 if self._lanes > 4 else 8
+        with self.loop(turns, unrolled if self._vectors else 0) as turn:
             at = turn * team + variable(MEMBER, team)
-            combined = fold.step.format(total, term(self.clamped(at, length)))
-            guard = f"if ({at} < {length}) " if length % team else ""
+            yield self.clamped(at, length), at.outside(length)
+
+    def _own_share(self, fold: Fold, length: int, term: Callable[[Index], str]) -> str:
+        total = self.variable(fold.dtype, fold.initial)
+        with self.turns(length) as (at, past_the_end):
+            combined = fold.step.format(total, term(at))
+            guard = "".join(f"if (!({condition})) " for condition in past_the_end)
             self.line(f"{guard}{total} = {combined};")
         return total
 

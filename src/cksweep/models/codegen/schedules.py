@@ -6,15 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from cksweep.api import ceil_div
+from cksweep.catalog.candidate import Candidate, Settings
 from cksweep.devices.device import Device
 from cksweep.models.codegen.kernels import Fold, Generated
 from cksweep.models.codegen.lanes import MOST_COMPONENTS, VECTOR_BYTES
 from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
+from cksweep.search.space import SearchSpace
 
+VARIANT = "generated"
 GROUP, MOBILE_GROUP, LARGEST_GROUP = 256, 64, 1024
 BUSY_ITEMS = 256  # for each compute unit. With fewer, work-items take one element each
 SHORTEST_SHARED = 8  # terms of a fold that a team takes
-TURNS = 4  # of a member's loop, where there is work enough for all compute units
+NEIGHBOURS = 4  # teams that take neighbouring columns, so that their loads fill a sector of the cache
+TURNS = 8  # of a member's loop, where there is work enough for all compute units
 CPU_LANES, CPU_FOLD_LANES, CPU_TILE = 256, 32, 16
 MOST_EDGES, LONGEST_SPLIT_ROW = 4, 2048
 CPU_ITEM_WORK = 65536  # operations, beside which it costs little to hand a work-item to a thread
@@ -27,6 +31,16 @@ class Schedule(NamedTuple):
     rows: int = 1  # steps along the axis that a transposed operand has innermost, or else the next axis
     team: int = 1
     group: int = 1  # work-items in a group, or on a CPU the tiles in a work-item
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(
+            variant=VARIANT, config={name.upper(): value for name, value in self._asdict().items()}
+        )
+
+
+def schedule_of(config: Settings) -> Schedule:
+    return Schedule(*(int(config[name.upper()]) for name in Schedule._fields))
 
 
 class Geometry(NamedTuple):
@@ -118,16 +132,18 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
         return Schedule(math.gcd(side, sizes[-1]), math.gcd(side, sizes[across]), group=min(group, 128))
     widest = min(widest, _power_of_two_up_to(size * fold.length // busy))
     if geometry.has_lanes_in_fold:
-        lanes = math.gcd(widest, fold.run)
-        turns, teams, most = fold.length // lanes, size, limit
+        lanes, side_by_side = math.gcd(widest, fold.run), 1
+        turns, teams = fold.length // lanes, size
         team = min(group, _power_of_two_up_to(max(turns // TURNS, min(turns, 4))))
     else:
-        lanes = math.gcd(widest, sizes[-1])
+        lanes = math.gcd(widest, 4, sizes[-1])
         turns, teams, team = fold.length, size // lanes, 1
-        most = max(1, group // min(4, _power_of_two_up_to(teams)))  # neighbours must fill a sector
-    while 2 * team <= min(turns, most) and teams * team < (4 * busy if turns > team * TURNS else busy):
+        side_by_side = min(NEIGHBOURS, _power_of_two_up_to(teams), limit)
+    while 2 * team <= min(turns, limit // side_by_side) and teams * team < busy * (
+        1 + (turns > team * TURNS)
+    ):
         team *= 2
-    return Schedule(lanes, team=team, group=max(group, team))
+    return Schedule(lanes, team=team, group=max(group, team * side_by_side))
 
 
 def _widest_vector(kernel: Generated, device: Device) -> int:
@@ -137,18 +153,17 @@ def _widest_vector(kernel: Generated, device: Device) -> int:
     return min(4 if device.is_mobile_gpu else MOST_COMPONENTS, VECTOR_BYTES // narrowest)
 
 
-def neighbours(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> list[Schedule]:
-    """Returns the valid schedules that have one parameter halved or doubled."""
-    changed = (
-        schedule._replace(**{name: value})
-        for name, own in schedule._asdict().items()
-        for value in (own // 2, own * 2)
-        if value
+def schedule_space(kernel: Generated, geometry: Geometry, device: Device) -> SearchSpace:
+    """Returns the space in which each parameter is its default, or a power of two."""
+    default = default_schedule(kernel, geometry, device).candidate.config
+    powers = {2**exponent for exponent in range(LARGEST_GROUP.bit_length())}
+    values = {name: sorted({*powers, int(value)}) for name, value in default.items()}
+    return SearchSpace(
+        {VARIANT: values}, lambda _, config: _is_valid(schedule_of(config), kernel, geometry, device)
     )
-    return [each for each in changed if is_valid(each, kernel, geometry, device)]
 
 
-def is_valid(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
+def _is_valid(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
     lanes, rows, team, group = schedule
     sizes, across, _, fold, _ = geometry
     along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]

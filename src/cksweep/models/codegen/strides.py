@@ -41,8 +41,11 @@ class _Probe(Body):
     inside = clamped
 
 
-def digits_of(x: Formula, shape: Sequence[int]) -> list[Digit]:
-    """Splits the axes of x, seen in this shape, wherever an index would divide one. They keep their order."""
+def digits_of(x: Formula, shape: Sequence[int], only: Buffer | None = None) -> list[Digit]:
+    """Splits the axes of x, seen in this shape, wherever an index would divide one. They keep their order.
+
+    The strides are those in the largest buffers, or `only` in this one.
+    """
     digits = [Digit(axis, size) for axis, size in enumerate(shape) if size > 1]
     while True:
         probe, sizes = _Probe(), {f"digit{at}": digit.size for at, digit in enumerate(digits)}
@@ -58,9 +61,12 @@ def digits_of(x: Formula, shape: Sequence[int]) -> list[Digit]:
             break
         at = [*sizes].index(name)
         digits[at : at + 1] = [digits[at]._replace(size=sizes[name] // cut), digits[at]._replace(size=cut)]
-    factors = [{atom.text: factor for atom, factor in at.terms} for at in _main_loads(probe.loads.values())]
+    loads = _main_loads(load for load in probe.loads.values() if only in (None, load[0]))
+    factors = [{atom.text: factor for atom, factor in at.terms} for at in loads]
     return [
-        digit._replace(strides=tuple(abs(each.get(name, 0)) for each in factors), edges=_edges(probe, name, sizes))
+        digit._replace(
+            strides=tuple(abs(each.get(name, 0)) for each in factors), edges=_edges(probe, name, sizes)
+        )
         for name, digit in zip(sizes, digits, strict=True)
     ]
 

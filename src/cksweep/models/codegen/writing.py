@@ -8,11 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cksweep.api import ceil_div, round_up
+from cksweep.catalog.candidate import Candidate
 from cksweep.devices.device import Device
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import C_TYPES, FAULT, Generated
 from cksweep.models.codegen.lanes import ITEM, MEMBER, LaneBody, Team
-from cksweep.models.codegen.schedules import Geometry, Schedule, default_schedule, geometry_of
+from cksweep.models.codegen.schedules import (
+    CPU_LANES,
+    Geometry,
+    Schedule,
+    default_schedule,
+    geometry_of,
+    schedule_of,
+    schedule_space,
+)
 from cksweep.models.codegen.strides import divisor_up_to
 
 ACCESSES = Path(__file__).with_name("accesses.h").read_text()
@@ -54,10 +63,16 @@ def program_source(kernels: Mapping[Written, str], device: Device) -> str:
     return "\n".join([*defines, ACCESSES, CPU_MATH * any(kernel.in_runs for kernel in kernels), *functions])
 
 
-def written_for(kernel: Generated, device: Device, schedule: Schedule | None = None) -> Written:
-    """Writes a kernel, by default in its default schedule. Its group shrinks until its local memory fits."""
+def written_for(kernel: Generated, device: Device, winner: Candidate | None = None) -> Written:
+    """Writes a kernel in its winner's schedule, if that is valid on the device, or else in its default one.
+
+    Its group shrinks until its local memory fits.
+    """
     geometry = geometry_of(kernel)
-    schedule = schedule or default_schedule(kernel, geometry, device)
+    is_usable = winner and schedule_space(kernel, geometry, device).holds(winner)
+    schedule = (
+        schedule_of(winner.config) if winner and is_usable else default_schedule(kernel, geometry, device)
+    )
     written = write(kernel, geometry, schedule)
     while written.local_bytes > device.local_bytes // 2:  # a driver may need some itself
         schedule = schedule._replace(team=schedule.team // 2, group=schedule.group // 2)
@@ -83,13 +98,23 @@ def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
         place[-1] = body.clamped(place[-1], geometry.sizes[-1] - lanes + 1)
     edges = geometry.edges if lanes == geometry.sizes[-1] else ()
     for start, end in pairwise([0, *edges, lanes]):
-        with body.scope() if edges else nullcontext(), body.lanes(end - start) as lane, body.rows(rows) as row:
+        with (
+            body.scope() if edges else nullcontext(),
+            body.lanes(end - start) as lane,
+            body.rows(rows) as row,
+        ):
             own = [*place[:-1], place[-1] + lane + start]
             own[geometry.across] = own[geometry.across] * rows + row
             flat = flattened(own, geometry.sizes)
             value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
-            with body.unless([MEMBER, f"number >= {tiles}"] if members > 1 else []):
-                body.store("y", kernel.dtype, flat, value)
+            is_spare = [f"number >= {tiles}"] if members > 1 else []
+            if spread := kernel.spread:
+                own_row = body.index(str(flat), kernel.tensor.size)
+                body.hold(spread.reads, own_row, value)
+                _store_row(body, kernel, own_row, schedule.lanes, is_spare)
+            else:
+                with body.unless([MEMBER, *is_spare] if is_spare else []):
+                    body.store("y", kernel.dtype, flat, value)
 
     if kernel.in_runs:
         statements, items, group = _in_turns(body.lines, tiles, group), ceil_div(tiles, group), 1
@@ -101,6 +126,19 @@ def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
     ]
     parameters.append(f"__global {stored_type(kernel.dtype)} *restrict y")
     return Written((*parameters,), (*statements,), items, group, kernel.in_runs, body.local_bytes)
+
+
+def _store_row(body: LaneBody, kernel: Generated, row: Index, lanes: int, is_spare: list[str]) -> None:
+    """Lets the team store the row of `kernel.spread` that its fold was for."""
+    assert kernel.spread
+    formula, _, flat_at, run = kernel.spread
+    lanes = divisor_up_to(run, CPU_LANES) if kernel.in_runs else math.gcd(run, lanes)
+    columns = formula.size // kernel.tensor.size
+    with body.lanes(lanes) as lane, body.turns(columns // lanes) as (at, past_the_end):
+        flat = flat_at(row, at * lanes + lane)
+        value = body.read(formula, unflattened(flat, formula.shape))
+        with body.unless([*is_spare, *past_the_end]):
+            body.store("y", kernel.dtype, flat, value)
 
 
 def side_by_side(kernels: Sequence[Written]) -> Written:

@@ -15,9 +15,11 @@ from cksweep.models.operators.elementwise import LARGER, SMALLER
 SUM = "{0} + {1}"
 # A fold of neighbours that is longer is done in parts, which more groups share and which round less.
 LONGEST_FOLD, PART = 32768, 8192
-COLUMNS = 32  # a group takes so many folds side by side if their terms lie apart, so those are shorter
-ENOUGH_GROUPS, LONGER_WITH_ENOUGH = 256, 16
+COLUMNS = 16  # a group takes so many folds side by side if their terms lie apart, so those are shorter
+ENOUGH_GROUPS = 64  # of a GPU, with which a fold is done at once though it is up to so many times as long
+LONGER_WITH_ENOUGH = 8
 SHORTEST_RUN = 64  # of neighbours. Shorter runs waste memory's bandwidth, and are folded in a later stage
+CACHED = 3 << 20  # elements, up to which that costs a GPU less than the further launch
 
 
 def neutral(step: str, dtype: str) -> float:
@@ -80,15 +82,16 @@ def plan_fold(x: Formula, axes: Sequence[int], *, is_cpu: bool) -> FoldPlan:
         if at in kept:
             break
         run *= digits[at].size
-    if run < SHORTEST_RUN and terms // run > LONGEST_FOLD // COLUMNS // 4:
+    is_cached = not is_cpu and x.size <= CACHED and 2 * results >= ENOUGH_GROUPS and run > 1
+    if run < SHORTEST_RUN and terms // run > PART // SHORTEST_RUN and not is_cached:
         run, terms, later = 1, terms // run, run
 
     side_by_side = 1 if run > 1 else min(COLUMNS, results * later)
-    has_enough = not is_cpu and results * later >= ENOUGH_GROUPS * side_by_side
+    has_enough = is_cached or (not is_cpu and results >= ENOUGH_GROUPS * side_by_side)
     longest = LONGEST_FOLD // side_by_side * (LONGER_WITH_ENOUGH if has_enough else 1)
     part = PART // side_by_side
-    has_next_stage = later > 1 and not has_enough  # which joins parts at no further cost
-    parts = _parts(terms, part) if terms > (2 * part if has_next_stage else longest) else 1
+    is_split = terms > (part if later > 1 else longest)  # a later stage joins parts at no further cost
+    parts = _parts(terms, part) if is_split else 1
 
     def restore(result: Formula) -> Formula:
         in_order = transposed(reshaped(result, [digits[at].size for at in kept]), np.argsort(kept).tolist())
