@@ -5,7 +5,7 @@ Queries, keys and values are [batch, heads, length, size] here.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -139,6 +139,23 @@ def _simplest(wanted: str, usual: str, shape: Shape) -> str:
     return next(each for each in (usual, *LAYOUTS) if long_axes(each) == long_axes(wanted))
 
 
+def _stored(
+    builder: Builder, given: Mapping[str, Formula], dtype: str, layouts: Sequence[str]
+) -> dict[str, tuple[str, Columns]]:
+    """Returns a layout and a place for q, k and v. k and v share their layout, and few are copied."""
+    found = {name: _in_place(x, dtype) for name, x in given.items()}
+
+    def merit(pair: Sequence[str]) -> tuple[int, bool]:
+        return (pair[0] in found["q"]) + sum(pair[1] in found[name] for name in "kv"), pair[0] == pair[1]
+
+    def place(name: str, layout: str) -> Columns:
+        x = given[name] if layout == AXES else transposed(given[name], _order_of(layout))
+        return found[name].get(layout) or Columns(builder.buffer(x, dtype=dtype))
+
+    of_q, of_kv = max(itertools.product(layouts, repeat=2), key=merit)
+    return {name: (layout, place(name, layout)) for name, layout in (("q", of_q), ("k", of_kv), ("v", of_kv))}
+
+
 def attended(
     builder: Builder,
     q: Formula,
@@ -168,50 +185,38 @@ def attended(
     copies, keys = math.gcd(_copies(k), _copies(v)), k.shape[2]
     k, v = (sliced(each, 1, range(0, each.shape[1], copies)) if copies > 1 else each for each in (k, v))
     entry = entries.attention(q.shape, k.shape[1], keys, causal=causal, mask=bool(mask), cache=has_past)
-    entry.inputs["cache"] = bool(used)
-    is_usual_scale = math.isclose(scale, size**-0.5, rel_tol=1e-6)
-    entry.inputs["scale"] = 0.0 if is_usual_scale else entries.as_written(scale)
-    options: dict[str, Value] = {
-        "window": window if window < keys else 0,
-        "softcap": entries.as_written(softcap),
-    }
-
-    given = {"q": q, "k": k, "v": v}
-    found = {name: _in_place(x, dtype) for name, x in given.items()}
-
-    def merit(pair: Sequence[str]) -> tuple[int, bool]:
-        return (pair[0] in found["q"]) + sum(pair[1] in found[name] for name in "kv"), pair[0] == pair[1]
-
-    layout, kv_layout = max(itertools.product(LAYOUTS if order is None else ["bshd"], repeat=2), key=merit)
+    stored = _stored(builder, {"q": q, "k": k, "v": v}, dtype, [*LAYOUTS] if order is None else ["bshd"])
+    layout = stored["q"][0]
     y_layout = _simplest(y_layout if y_layout and order is None else layout, layout, q.shape)
-    options["layout"] = layout if layout != AXES else ""
-    options |= {
-        name: each for name, each in (("kv_layout", kv_layout), ("y_layout", y_layout)) if each != layout
-    }
-    operands = {}
-    for name, x in given.items():
-        stored_as = layout if name == "q" else kv_layout
-        operands[name], options[f"{name}_pitch"], options[f"{name}_start"] = found[name].get(
-            stored_as
-        ) or Columns(
-            builder.buffer(x if stored_as == AXES else transposed(x, _order_of(stored_as)), dtype=dtype)
-        )
+    operands = {name: columns.buffer for name, (_, columns) in stored.items()}
+
+    # Each of the program's further inputs, with its value and its default.
+    is_usual_scale = math.isclose(scale, size**-0.5, rel_tol=1e-6)
+    options: list[tuple[str, Value, Value]] = [
+        ("layout", layout, AXES),
+        ("kv_layout", stored["k"][0], layout),
+        ("y_layout", y_layout, layout),
+        ("window", window if window < keys else 0, 0),
+        ("softcap", entries.as_written(softcap), 0),
+        ("order", order is not None, False),
+    ]
+    for name, (_, columns) in stored.items():
+        options += [(f"{name}_pitch", columns.pitch, 0), (f"{name}_start", columns.start, 0)]
     if mask:
         mask = _without_repeats(broadcast(mask, (batch, heads, queries, keys)))
-        options |= {
-            "mask_batch": mask.shape[0] if mask.shape[0] < batch else 0,
-            "mask_by_head": mask.shape[1] > 1,
-        }
-        if mask.shape[2] < queries:
-            entry.inputs["mask_by_query"] = False
-        operands["mask"] = builder.buffer(
-            _for_program(builder, mask, dtype, blind_is_nan=blind_is_nan), dtype=dtype
-        )
+        options += [
+            ("mask_batch", mask.shape[0], batch),
+            ("mask_by_head", mask.shape[1] > 1, False),
+            ("mask_by_query", mask.shape[2] == queries, True),
+        ]
+        mask = _for_program(builder, mask, dtype, blind_is_nan=blind_is_nan)
+        operands["mask"] = builder.buffer(mask, dtype=dtype)
     if used:
         operands["used"] = builder.buffer(reshaped(used, (batch,)))
     if order is not None:
-        operands["order"], options["order"] = builder.buffer(constant(order)), True
-    entry.inputs |= {name: value for name, value in options.items() if value}
+        operands["order"] = builder.buffer(constant(order))
+    entry.inputs |= {"cache": bool(used), "scale": 0.0 if is_usual_scale else entries.as_written(scale)}
+    entry.inputs |= {name: value for name, value, default in options if value != default}
     axes = _order_of(y_layout)
     y = builder.run(entry, operands, tuple(q.shape[axis] for axis in axes), own)
     return y if y_layout == AXES else transposed(y, np.argsort(axes).tolist())

@@ -31,6 +31,7 @@ from cksweep.models.passes.views import (
 )
 
 ATTENTIONS = (DECOMPOSED_ATTENTION, "Attention")
+CACHE_OPERANDS = range(4, 7)  # of ONNX's Attention
 
 
 class _Operand(NamedTuple):
@@ -94,33 +95,49 @@ def _is_in_order(rows: Array) -> bool:
 
 def _rows_behind(tensor: GraphTensor, width: int) -> tuple[Boxes, Array]:
     """Traces a tensor that holds the rows of another in some order, and returns that order."""
-    own = rows_of(tensor, width)
-    found = traced(own)
-    require(found.strides == own.strides)
+    found = traced(rows_of(tensor, width))
+    require(found.has_strides(1))
     return found, _permutation(found, width)
 
 
-def _operand(attention: Node, at: int, batch: int) -> _Operand:
-    tensor, is_transposed = attention.reads[at], _is_transposed(attention, at)
-    length, size = tensor.known_sizes[-2:][:: -1 if is_transposed else 1]
-    heads, item = tensor.count // (batch * length * size), tensor.count // batch
-    require(heads * length * size == item and batch * length <= MOST_BOXES)
-    require(size == attention.result.known_sizes[-1])
-    starts = np.add.outer(np.arange(batch) * item, np.arange(length) * (1 if is_transposed else size))
-    found = traced(boxes_of(tensor, starts, (heads, size), (length * size, length if is_transposed else 1)))
-    require(found.strides == boxes_of(tensor, starts, (heads, size), (size, 1)).strides)
+def _projection_into(tensor: GraphTensor) -> Projection:
+    total = tensor.written_by("Add")
+    products = (each.written_by(*PRODUCTS) for each in (total.reads if total else [tensor]))
+    projection = projection_at(needed(next(filter(None, products), None)))
+    require(projection.result is tensor)
+    return projection
 
-    writer = needed(found.tensor.written_by("Add", *PRODUCTS))
-    candidates = (
-        [each.written_by(*PRODUCTS) for each in writer.reads] if writer.operator == "Add" else [writer]
-    )
-    projection = projection_at(needed(next(filter(None, candidates), None)))
+
+def _operand(attention: Node, at: int, batch: int) -> _Operand:
+    """Traces q, k or v, which must have all of each token's heads side by side in a projection's row."""
+    tensor, is_transposed = attention.reads[at], _is_transposed(attention, at)
+    rows, columns = tensor.known_sizes[-2:]
+    length, size = (columns, rows) if is_transposed else (rows, columns)
+    token_stride, element_stride = (1, length) if is_transposed else (size, 1)
+    heads, rest = divmod(tensor.count, batch * length * size)
+    require(not rest and size == attention.result.known_sizes[-1] and batch * length <= MOST_BOXES)
+    starts = np.add.outer(np.arange(batch) * heads * length * size, np.arange(length) * token_stride)
+    found = traced(boxes_of(tensor, starts, (heads, size), (length * size, element_stride)))
+    require(found.has_strides(size, 1))
+
+    projection = _projection_into(found.tensor)
     first = int(found.starts[0]) % projection.width
-    require(projection.result is found.tensor and first + heads * size <= projection.width)
-    rows = _permutation(found._replace(starts=found.starts - first), projection.width)
+    require(first + heads * size <= projection.width)
+    in_product = _permutation(found._replace(starts=found.starts - first), projection.width)
     behind, order = _rows_behind(projection.product.reads[0], projection.channels)
-    columns = range(first, first + heads * size)
-    return _Operand(projection, columns, found.nodes, behind.tensor, order[rows], not _is_in_order(order))
+    taken = range(first, first + heads * size)
+    return _Operand(projection, taken, found.nodes, behind.tensor, order[in_product], not _is_in_order(order))
+
+
+def _tokens_in(mixed: GraphTensor, attention: Node, heads: int) -> Array:
+    """Returns the token that each row of a view of attention's result is, with all its heads side by side."""
+    length, size = _rows_of_result(attention)
+    found = traced(boxes_of(mixed, rows_of(mixed, heads * size).starts, (heads, size), (size, 1)))
+    require(found.tensor is attention.result and found.has_strides(length * size, 1))
+    items, within = np.divmod(found.starts, heads * length * size)
+    require(not (within % size).any() and within.max() < length * size)
+    tokens: Array = items * length + within // size
+    return tokens
 
 
 def _reordered(projection: Projection) -> tuple[GraphTensor, Array]:
@@ -135,54 +152,48 @@ def _reordered(projection: Projection) -> tuple[GraphTensor, Array]:
 
 def _absorb(graph: Graph, attention: Node) -> None:
     op, mixed = Operands(attention), _last_view(attention)
+    has_cache = any(map(op.has, CACHE_OPERANDS)) or op.needs_outputs(1)
     after = projection_at(needed(mixed.read_only_by(*PRODUCTS)))
     length, size = _rows_of_result(attention)
-    require(not (any(map(op.has, range(4, 7))) or op.needs_outputs(1)))
-    heads, batch = after.channels // size, attention.result.count // (length * after.channels)
-    require(heads * size == after.channels and batch * heads * length * size == attention.result.count)
-    require(attention.result.known_sizes[-3] in (heads, batch * heads))
+    heads, batch = after.channels // size, mixed.count // (length * after.channels)
+    require(
+        not has_cache and heads * size == after.channels and batch * length * after.channels == mixed.count
+    )
+    require(op.output_shape()[-3] in (heads, batch * heads))
+
     last, order = _reordered(after)
     operands = [_operand(attention, at, batch) for at in range(3)]
     require(any(each.is_reordered for each in operands) or not _is_in_order(order))
     before = [node for each in operands for node in (*each.projection.nodes, *each.views)]
-    outside = [*attention.reads[3:], *(each.source for each in operands)]
-    require(is_closed([*before, attention]) and not any(each.writer in before for each in outside))
-
-    written = traced(boxes_of(mixed, rows_of(mixed, after.channels).starts, (heads, size), (size, 1)))
-    require(written.strides == boxes_of(mixed, order, (heads, size), (length * size, 1)).strides)
-    items, within = np.divmod(written.starts, heads * length * size)
-    require(
-        written.tensor is attention.result and (within % size == 0).all() and within.max() < length * size
-    )
-    rows = np.argsort((items * length + within // size)[order])  # each token's, in `last`
+    unchanged = [*attention.reads[3:], *(each.source for each in operands)]
+    require(is_closed([*before, attention]) and not any(each.writer in before for each in unchanged))
+    rows = np.argsort(_tokens_in(mixed, attention, heads)[order])  # each token's, in `last`
     tables = [rows, *(each.rows for each in operands)]
-    needs_table = not all(map(_is_in_order, tables))
-    require(not needs_table or all(np.array_equal(rows, each) for each in tables))
-
-    if needs_table:
+    if not all(map(_is_in_order, tables)):
+        require(all(np.array_equal(rows, each) for each in tables))  # the program has one table
         attention.settings = {**attention.settings, "order": rows.reshape(batch, length).astype(np.int32)}
+
     for at, operand in enumerate(operands):
         _feed(graph, attention, at, operand, batch)
     by_heads = add_reshape(graph, after.product, attention.result, (batch, heads, length, size))
     by_tokens = add_transpose(graph, after.product, by_heads, (0, 2, 1, 3))
     after.product.replace_input_with(0, add_reshape(graph, after.product, by_tokens, mixed.known_sizes))
+    changed = [*before, attention]
     if last is not after.result:
-        ordered = add_view(graph, needed(last.writer), "Reshape", after.result, last.known_sizes)
-        graph.substitute(last, ordered)
-    for node in (*before, attention, *(after.nodes if last is not after.result else ())):
+        graph.substitute(
+            last, add_view(graph, needed(last.writer), "Reshape", after.result, last.known_sizes)
+        )
+        changed += after.nodes
+    for node in changed:
         node.result.label = ""  # its rows are no longer in the reference's order
 
 
 def _feed(graph: Graph, attention: Node, at: int, operand: _Operand, batch: int) -> None:
     """Runs an operand's projection on its source, and gives attention its rows as they then lie."""
-    projection, shape, size = (
-        operand.projection,
-        attention.reads[at].known_sizes,
-        attention.result.known_sizes[-1],
-    )
-    product, width = projection.product, len(operand.columns)
+    product, width = operand.projection.product, len(operand.columns)
+    size = attention.result.known_sizes[-1]
     product.replace_input_with(0, add_reshape(graph, product, operand.source, product.reads[0].known_sizes))
-    x = add_columns(graph, attention, projection.result, operand.columns.start, width)
+    x = add_columns(graph, attention, operand.projection.result, operand.columns.start, width)
     x = add_reshape(graph, attention, x, (batch, operand.rows.size // batch, width // size, size))
     x = add_transpose(graph, attention, x, (0, 2, 3, 1) if _is_transposed(attention, at) else (0, 2, 1, 3))
-    attention.replace_input_with(at, add_reshape(graph, attention, x, shape))
+    attention.replace_input_with(at, add_reshape(graph, attention, x, attention.reads[at].known_sizes))

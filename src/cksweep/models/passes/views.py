@@ -27,6 +27,10 @@ class Boxes(NamedTuple):
     strides: Shape  # 0 on an axis of length 1
     nodes: tuple[Node, ...] = ()  # through which they have been traced
 
+    def has_strides(self, *wanted: int) -> bool:
+        axes = zip(self.lengths, self.strides, wanted, strict=True)
+        return all(length == 1 or stride == other for length, stride, other in axes)
+
 
 def boxes_of(tensor: GraphTensor, starts: Array, lengths: Shape, strides: Shape) -> Boxes:
     own = tuple(stride if length > 1 else 0 for length, stride in zip(lengths, strides, strict=True))
