@@ -66,6 +66,13 @@ def test_a_past_winner_goes_ahead_of_later_defaults_only_if_a_search_found_it(sg
     assert order.index(winner) == (len(defaults) if was_default else 2)
 
 
+def test_a_models_layer_takes_more_defaults_of_the_first_variants(sgemm):
+    space, task = sgemm
+    usual, layer = variants(space, task), variants(space, task.model_copy(update={"is_layer": True}))
+    assert sorted(usual) == sorted(layer)
+    assert layer[:3] == [usual[0], usual[0], usual[1]]
+
+
 def test_after_its_starts_a_short_search_steps_around_the_leader():
     space = SearchSpace({"v": {"A": [1, 2, 4, 8, 16], "B": [1, 2, 4, 8, 16]}}, lambda *_: True)
     search = Search(space, "model", 0, [Candidate(variant="v", config={"A": 4, "B": 1})])

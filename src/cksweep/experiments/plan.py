@@ -188,7 +188,8 @@ class Task(BaseTask):
     """One problem to tune on one device, within a budget."""
 
     version: Version | None = None  # a task of an earlier release has none
-    reads_power: bool = Field(default=True, exclude=True)  # of the winner, which takes about 0.4 s
+    # Whether it is tuned only for a model's sake. Then its power is not read, which would take about 0.4 s.
+    is_layer: bool = Field(default=False, exclude=True)
 
     @property
     def variant_digests(self) -> dict[str, str]:

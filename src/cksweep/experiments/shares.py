@@ -5,6 +5,7 @@ import math
 from cksweep.experiments.plan import AnyTask, Plan, Task, layer_paths
 
 SLIGHT = 0.01  # of a model's time
+TUNABLE_LAUNCH = 0.25  # what a better kernel might save of the least time that a launch takes
 FOR_THE_WHOLE = 22  # trials: 3 for a fiftieth of the time, and 5 for a twentieth
 # Rough figures of a device, which need only rank layers: its flops for each byte, and a launch in bytes.
 CPU, GPU = (10, 1e5), (60, 3e6)
@@ -23,7 +24,7 @@ def with_trials_by_share(plan: Plan) -> Plan:
             own = [layers[path] for path in model.layers.values()]
             total = sum(map(_cost, own))
             for task in own:
-                shares[task.key] = max(_cost(task) / total, shares.get(task.key, 0))
+                shares[task.key] = max(_cost(task, TUNABLE_LAUNCH) / total, shares.get(task.key, 0))
 
     cut = {path: _cut(task, shares.get(task.key, 1.0)) for path, task in layers.items()}
 
@@ -37,17 +38,17 @@ def with_trials_by_share(plan: Plan) -> Plan:
     return plan.model_copy(update={"tasks": [*map(revised, plan.tasks)]})
 
 
-def _cost(task: Task) -> float:
+def _cost(task: Task, launches: float = 1) -> float:
     """Guesses the time of all a layer's runs by a roofline, in the bytes that could move meanwhile."""
     flops_a_byte, launch = CPU if task.device.type == "cpu" else GPU
     problem = task.problem
-    return problem.repeats * (max(problem.flops / flops_a_byte, problem.bytes_moved) + launch)
+    return problem.repeats * (max(problem.flops / flops_a_byte, problem.bytes_moved) + launches * launch)
 
 
 def _cut(task: Task, share: float) -> Task:
     """A trial gains less than the one before it, so the trials grow with the root of the share."""
     trials = min(round(FOR_THE_WHOLE * math.sqrt(share)), task.budget.trials)
     if share < SLIGHT:
-        trials = 1 if task.device.type == "cpu" else 2  # a GPU's second start may be ten times its first
+        trials = 1 if task.device.type == "cpu" else 2  # a GPU's second start costs little
     budget = task.budget.model_copy(update={"trials": trials})
-    return task.model_copy(update={"budget": budget, "reads_power": False})
+    return task.model_copy(update={"budget": budget, "is_layer": True})

@@ -326,7 +326,6 @@ class ModelRunner:
             loaded.sample(1)
             self._check(loaded, other, f"with {other.sample.name}, ")
         loaded.feed(first.sample.inputs)
-        self._workers.wait_for_references()
         conditions = thermostat.cool()
         peer = self._sample_reference if self._races else None
         times = time_model(loaded.sample, peer, task.device, briefly=self._is_first_answer)

@@ -17,6 +17,11 @@ STRAY = "wrote far outside its buffers, into the data that it is checked against
 SOME_NUMBER = 0x3C003C00  # finite as one float and as two halves
 
 
+def _has_same_bytes(first: Array, second: Array) -> bool:
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.ravel().view(bits), second.ravel().view(bits))
+
+
 class Buffers:
     """Holds the tensors' buffers, and beside them the reference and the limits of each output."""
 
@@ -126,10 +131,14 @@ class Buffers:
         """Makes the same check without trusting the device, and returns the error and the outputs."""
         outputs = self.outputs()
         for name in self.case.inputs.keys() - outputs.keys():
-            buffer = self.by_name[name]
-            if self.worker.read(buffer.handle, buffer.size) != self.case.inputs[name].tobytes():
+            if not _has_same_bytes(self._download(name), self.case.inputs[name]):
                 raise Rejected("wrong", f"changed its input {name}")
         return self.case.check(outputs, looseness), outputs
+
+    def recheck_on_host(self, looseness: float, right: Arrays) -> None:
+        """Checks a later run on the same case. Outputs that equal those found `right` need no comparison."""
+        if not all(_has_same_bytes(output, right[name]) for name, output in self.outputs().items()):
+            self.check_on_host(looseness)
 
     def outputs(self) -> Arrays:
         """Fetches the outputs as they are now."""

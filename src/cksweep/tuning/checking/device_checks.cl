@@ -6,16 +6,23 @@
     for (uint run = (first) + get_global_id(0) * RUN; run < (end); run += get_global_size(0) * RUN) \
         for (uint i = run, stop = min(run + RUN, (end)); i < stop; i++)
 
-// Adds to sums[slot] a hash of words[first..end), which any change to a single word alters.
-// The mask drops the bytes of the first word that belong to a tensor.
-__kernel void fingerprint(__global const uint *words, uint first, uint end, uint first_mask,
-                          __global uint *sums, uint slot) {
-    uint sum = 0;
-    FOR_EACH(i, first, end) {
-        uint h = ((words[i] & (i == first ? first_mask : ~0u)) ^ (i * 0x9E3779B1u)) * 0x85EBCA6Bu;
-        sum += (h ^ (h >> 15)) * 0xC2B2AE35u;
+// Adds to sums[slot + z] a hash of the words firsts[z]..ends[z] of buffer z, which any change to a single word alters.
+// Its mask drops the bytes of the first word that belong to a tensor. A launch takes eight zones, as it costs more than most do.
+typedef __global const uint *words_of;
+#define OF_ZONE(v) (z == 0 ? v##0 : z == 1 ? v##1 : z == 2 ? v##2 : z == 3 ? v##3 : z == 4 ? v##4 : z == 5 ? v##5 : z == 6 ? v##6 : v##7)
+
+__kernel void fingerprint(words_of w0, words_of w1, words_of w2, words_of w3, words_of w4, words_of w5, words_of w6, words_of w7,
+                          uint8 firsts, uint8 ends, uint8 masks, uint zones, __global uint *sums, uint slot) {
+    for (uint z = 0; z < zones; z++) {
+        const words_of words = OF_ZONE(w);
+        const uint first = OF_ZONE(firsts.s), end = OF_ZONE(ends.s), first_mask = OF_ZONE(masks.s);
+        uint sum = 0;
+        FOR_EACH(i, first, end) {
+            uint h = ((words[i] & (i == first ? first_mask : ~0u)) ^ (i * 0x9E3779B1u)) * 0x85EBCA6Bu;
+            sum += (h ^ (h >> 15)) * 0xC2B2AE35u;
+        }
+        if (sum) atomic_add(sums + slot + z, sum);
     }
-    if (sum) atomic_add(sums + slot, sum);
 }
 
 #ifdef INTEGER

@@ -22,6 +22,7 @@ LEAST_FLUSH_BYTES, CACHES_FLUSHED = 64 << 20, 3
 HOLD_STEPS = 10_000  # for each queued launch: 35 microseconds on an H100, where queueing one takes 15
 YARDSTICK_STEPS = 400_000  # about half a millisecond on a CPU. Stored times depend on it, so it never changes
 SHORT_LOOP_ITEMS = 1 << 15  # with so many, the loops over the largest tensor stay within llvmpipe's limit
+ZONES = 8  # that one launch of the kernel `fingerprint` takes
 MOST_QUEUED = 16  # launches in one request; a phone's driver can run out of memory on more
 ELEMENTS = {
     "float32": "-DHALF=0",
@@ -119,12 +120,8 @@ class DeviceChecks:
         """Hashes each zone on the device, so that a change shows without reading the zone back."""
         if not zones:
             return []
-        calls = []
-        for slot, zone in enumerate(zones):
-            tensor_bits = 8 * (zone.start % 4)  # a tensor may end inside the zone's first word
-            first_mask = (0xFFFFFFFF << tensor_bits) & 0xFFFFFFFF
-            bounds = _uints(zone.start // 4, zone.end // 4, first_mask)
-            calls.append(self._call("fingerprint", zone.buffer, *bounds, self._results, *_uints(slot)))
+        step = 1 if self.device.cuts_loops else ZONES
+        calls = [self._fingerprint(zones[slot : slot + step], slot) for slot in range(0, len(zones), step)]
         return list(np.frombuffer(self._run(calls, 4 * len(zones)), np.uint32).tolist())
 
     def compare(
@@ -157,7 +154,7 @@ class DeviceChecks:
         words = min(most, self.device.max_buffer_bytes, self.device.global_bytes // 16) // 4
         buffer = self._worker.allocate(4 * words)
         self._worker.fill(buffer, 4 * words, POISON)
-        return self._call("fingerprint", buffer, *_uints(0, words, 0), self._results, *_uints(0))
+        return self._fingerprint([Zone(buffer, 0, 4 * words)], 0)
 
     def hold(self, launches: int) -> list[Call]:
         """Returns a launch that keeps a GPU busy while the host queues this many. A CPU gets none."""
@@ -178,6 +175,18 @@ class DeviceChecks:
         wanted = round_up(min(max(size, shortest), longest), GUARD_BYTES)
         fits = round_up(size, 4) + 2 * wanted <= self.device.max_buffer_bytes
         return wanted if fits else GUARD_BYTES
+
+    def _fingerprint(self, zones: Sequence[Zone], slot: int) -> Call:
+        padded = [*zones, *[zones[0]] * (ZONES - len(zones))]
+        firsts = [zone.start // 4 for zone in padded]
+        ends = [zone.end // 4 for zone in padded]
+        # A tensor may end inside a zone's first word.
+        masks = [(0xFFFFFFFF << 8 * (zone.start % 4)) & 0xFFFFFFFF for zone in padded]
+        vectors = [b"".join(_uints(*each)) for each in (firsts, ends, masks)]
+        buffers = [zone.buffer for zone in padded]
+        return self._call(
+            "fingerprint", *buffers, *vectors, *_uints(len(zones)), self._results, *_uints(slot)
+        )
 
     def _call(self, kernel: str, *args: int | bytes) -> Call:
         return Call(self.program, kernel, args, [self._items], [self._group])

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -155,13 +155,11 @@ class Finalists:
 
         Returns the stage's result, and whether other load can have changed it.
         """
-        race = Race(self.turn, patience_s)
-        try:
-            result = stage(race)
-        except ClockChanged:  # it does so only once
-            result = stage(race)
-        needed = cores_needed(self._session.task.device, by_host_clock=self._timer.clock == "wall")
-        return result, race.was_busy(needed)
+        while True:
+            needed = cores_needed(self._session.task.device, by_host_clock=self._timer.clock == "wall")
+            race = Race(self.turn, patience_s, watches_load=bool(needed))
+            with suppress(ClockChanged):  # it does so only once
+                return stage(race), race.was_busy(needed)
 
     def check(self, at: int) -> tuple[float | None, dict[str, str]]:
         """Checks on the host, after the timed runs.
@@ -183,8 +181,10 @@ class Finalists:
         with self.blaming(at):
             operation.check_on_new_data(buffers, seeded, fresh)
             with on_fresh_data():
-                buffers.check_on_host(operation.recipe.looseness)
-                _check(operation, [buffers], operation.run_clean)
+                _, outputs = buffers.check_on_host(operation.recipe.looseness)
+                operation.run_clean(buffers)
+                operation.check(buffers)
+                buffers.recheck_on_host(operation.recipe.looseness, outputs)
             run_s = self._session.task.timeout_s + self._session.transfer_s
             _reject_if_it_remembers(operation, buffers, [seeded, fresh], run_s)
 
@@ -209,8 +209,9 @@ class Finalists:
         buffers = self.buffer_sets[-1]
         if self._session.task.device.is_simulator:
             return []
+        count = 1 if self._session.task.is_layer else YARDSTICK_RUNS
         with self.blaming(0):
-            runs = [buffers.worker.launch([buffers.checks.yardstick()]) for _ in range(1 + YARDSTICK_RUNS)]
+            runs = [buffers.worker.launch([buffers.checks.yardstick()]) for _ in range(1 + count)]
         return [*map(Timer().once, runs[1:])]
 
     def blaming(self, at: int) -> AbstractContextManager[None]:
@@ -280,7 +281,7 @@ def run_finals(session: Session, timer: Timer, finalists: Sequence[Trial], patie
     buffers = loaded.buffer_sets[-1]
     with loaded.blaming(best):
         launches_s = _each_launch(operation, buffers, median) if timer.clock != "wall" else []
-        power_w = operation.power(buffers, median) if session.task.reads_power else None
+        power_w = operation.power(buffers, median) if not session.task.is_layer else None
     error, output_digests = loaded.check(best)
     loaded.check_on_fresh_data(best)
     loaded.check_on_hard_data(best)

@@ -1,4 +1,4 @@
-"""Does the host's work for many tasks at once, on all cores, while nothing is being timed."""
+"""Does the host's work for many tasks at once, on all cores, so that the device need not wait for it."""
 
 import os
 import time
@@ -33,27 +33,38 @@ START_COSTS_S = 1.0  # at most, as a rule, so that a short budget is not spent o
 def prepared(
     catalog: Catalog, tasks: Sequence[AnyTask], results: Path, workers: Workers
 ) -> Iterator[AnyTask]:
-    """Yields a device's tasks in order, each problem once its references and its starts' builds are there.
+    """Yields a device's tasks in order, each new problem once its starts have been built.
 
-    A model is yielded while the references of later problems are still being computed. Whatever goes wrong
-    here is left for the task itself to meet and report.
+    References go on being computed beside a problem whose times the host's load cannot change. Whatever goes
+    wrong here is left for the task itself to meet and report.
     """
     prepared_until = 0
     waiting: list[Session] = []  # for their starts to be built
     with ExitStack() as computing:
         for at, task in enumerate(tasks):
-            with suppress(CksweepError):
-                if at >= prepared_until:
-                    prepared_until = at + MOST_TASKS
-                    waiting, count = _batch(catalog, tasks[at:prepared_until], results, workers)
-                    prepared_until = at + count
-                    computing.enter_context(_computing_references(waiting, workers))
-                if waiting and waiting[0].task is task:
-                    _build_wave(waiting, workers)
             if isinstance(task, Task):
+                with suppress(CksweepError):
+                    if at >= prepared_until:
+                        workers.wait_for_references()
+                        computing.close()
+                        prepared_until = at + MOST_TASKS
+                        waiting, count = _batch(catalog, tasks[at:prepared_until], results, workers)
+                        prepared_until = at + count
+                        computing.enter_context(_computing_references(waiting, workers))
+                    if waiting and waiting[0].task is task:
+                        _build_wave(waiting, workers)
+            if not _is_immune_to_load(task, workers):
                 workers.wait_for_references()
                 computing.close()
             yield task
+
+
+def _is_immune_to_load(task: AnyTask, workers: Workers) -> bool:
+    """A whole model and a library are timed by the host, and so may a user's own program be."""
+    if task.key not in workers.prepared or task.libraries:
+        return False
+    has_good_events = workers.worker and workers.worker.opened and workers.worker.clock != "wall"
+    return bool(task.device.remote or (task.device.type == "gpu" and has_good_events))
 
 
 def _batch(
@@ -81,16 +92,18 @@ def _batch(
 
 @contextmanager
 def _computing_references(batch: Sequence[Session], workers: Workers) -> Iterator[None]:
-    """Computes the seeded and the fresh references on threads, the largest first, while the block runs."""
+    """Computes the seeded and the fresh references on threads, while the block runs."""
     if not batch:
         yield
         return
     workers.reserve()
     cores = os.cpu_count() or 1
+    if workers.device.is_local_gpu:
+        cores = max(1, cores // 2)  # the others drive the GPU, and build for it
     pool = ThreadPoolExecutor(cores)
     try:
         with threadpool_limits(max(1, cores // (2 * len(batch))), "blas"):
-            for session in sorted(batch, key=lambda each: -each.task.problem.bytes_moved):
+            for session in batch:
                 program, problem = session.program, session.task.problem
                 cache = session.results / layout.CACHE
                 workers.prepared[session.task.key] = Prepared(

@@ -12,7 +12,7 @@ LEADING = 2  # defaults, ahead of any past winner
 MOST = 3  # past winners
 UNLIKE = 6.0  # what another dtype, device or choice counts for; twice the size in one input counts 1
 NEAR = 14.0  # a problem within this distance says something about this one
-OUTCLASSED = 2.5  # times the winner's time
+OUTCLASSED = 2.0  # times the winner's time
 
 
 def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
@@ -30,6 +30,8 @@ def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
 
     outclassed = _outclassed(near, {step.variant for step in defaults}, task)
     promising = [step for step in defaults if step.variant not in outclassed]
+    if task.is_layer:
+        promising = _diagonally(promising)
     steps: dict[str, Step] = {}
     found: list[Step] = []
     carried: list[Step] = []
@@ -46,6 +48,17 @@ def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
     for step in (*promising[:LEADING], *found, *promising[LEADING:], *carried, *defaults):
         distinct.setdefault(step.name, step)
     return [*distinct.values()]
+
+
+def _diagonally(defaults: list[Step]) -> list[Step]:
+    """Lets each variant begin one turn later than the one before it, since a program lists its best first."""
+    turns = {variant: at for at, variant in enumerate(dict.fromkeys(step.variant for step in defaults))}
+    placed = []
+    for step in defaults:
+        placed.append((turns[step.variant], step))
+        turns[step.variant] += 1
+    order = [*turns]
+    return [step for _, step in sorted(placed, key=lambda pair: (pair[0], order.index(pair[1].variant)))]
 
 
 def _outclassed(near: list[PastWinner], offered: set[str], task: Task) -> set[str]:

@@ -337,7 +337,8 @@ class _Tuner:
 
         Past the blind steps, no more wait than have run, so that proposals have results to go by.
         """
-        blind_left = (len(self._starts) or BLIND) - len(self._taken)
+        blind = 1 if self._task.is_layer else BLIND  # a layer has no trials to spare for random draws
+        blind_left = max(blind, len(self._starts)) - len(self._taken)
         depth = min(depth, max(len(self._taken), blind_left))
         began = time.monotonic()
         self._space.deadline = began + min(max(seconds, LOOKING_S[0]), LOOKING_S[1])

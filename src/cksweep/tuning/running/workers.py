@@ -23,7 +23,7 @@ from cksweep.tuning.checking.rejection import Rejected
 from cksweep.tuning.checking.tolerance import Quirk
 from cksweep.tuning.running.builders import Build, Builders, Builds, builder_count
 
-USES_PER_WORKER = 200  # drivers keep some memory for every program they have built
+USES_PER_WORKER = 400  # drivers keep some memory for every program they have built
 
 Starter = Callable[[Device, bool], Worker]
 

@@ -34,11 +34,17 @@ class Race:
     """
 
     def __init__(
-        self, turn: Callable[[int], float], patience_s: float, now: Callable[[], float] = time.monotonic
+        self,
+        turn: Callable[[int], float],
+        patience_s: float,
+        now: Callable[[], float] = time.monotonic,
+        *,
+        watches_load: bool = True,
     ) -> None:
         self._turn, self._patience_s, self._now = turn, patience_s, now
         self._order = random.Random(0)
-        self._watches = [LoadWatch()]  # since the start, and since the start of the last final
+        # Since the start, and since the start of the last final.
+        self._watches = [LoadWatch()] if watches_load else []
 
     def was_busy(self, cores_needed: Needed) -> bool:
         """Says whether other load can have changed times that need these cores. Ask right after the race.
@@ -67,7 +73,7 @@ class Race:
     def final(self, field: Iterable[int], rounds: int = FINAL_ROUNDS) -> Times:
         """Times these contestants for so many rounds, or for fewer if time is short."""
         times: Times = {at: [] for at in field}
-        self._watches[1:] = [LoadWatch()]
+        self._watches[1:] = [LoadWatch()] if self._watches else []
         deadline = self._now() + self._patience_s
         for done in range(rounds):
             if done >= SURE_ROUNDS and self._now() > deadline:
