@@ -74,6 +74,7 @@ GPU_SHAPES = [
     conv(3, 64, 13, 15, 136, kernel=1, residual=True, relu=True, **NHWC, **HALF),
     conv(3, 48, 13, 15, 72, pad=1, residual=True, activation="silu", **NHWC),
     ip(200, 136, 264, activation="gelu_tanh", **HALF),
+    ip(2100, 200, 2312, sum=0.5, activation="gelu", **HALF),
     conv(1, 200, 16, 16, 136, kernel=1, **HALF),
     conv(3, 20, 9, 9, 24, kernel=1, stride=2, **HALF),
     conv(2, 3, 33, 31, 40, kernel=7, stride=2, pad=3, **HALF),
@@ -205,6 +206,10 @@ SHAPES = [
     attention(2, 19, 77, 48, kv_heads=1, causal=True, mask=True, cache=True, layout="bshd", **HALF),
     attention(1, 40, 70, 16, batch=2),
     conv(1, 16, 5, 6, 12, pad=1, residual=True, activation="silu", **NHWC, **HALF),
+    conv(2, 20, 7, 3, 20, groups=20, kernel=5, pad=2, activation="hard_swish"),  # rows shorter than a vector
+    conv(1, 8, 9, 15, 8, groups=8, kernel=5, pad=2, activation="silu", **NHWC, **HALF),
+    conv(2, 3, 5, 70, 4, stride=2, pad=1),  # every other pixel of a row fills whole vectors
+    ip(21, 24, 70, sum=1.0, **HALF),
     qgemm(7, 37, 352, "q5_0", **HALF),
     ("embed", {"m": 5, "n": 7, "k": 512, "format": "q3_k"}),
 ]

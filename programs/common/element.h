@@ -39,6 +39,13 @@ typedef PASTE(int, VW) intv;
 #define PREFETCH(p)
 #endif
 
+// Tells a CPU's compiler that the turns of the next loop touch different memory, so that it vectorises them as they are.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT
+#endif
+
 // A vector at any address. PoCL 3.0's compiler dies on calls that pass 16 floats, vload16 among them.
 typedef floatv loose_floatv __attribute__((aligned(4)));
 
@@ -116,12 +123,7 @@ INLINE float2 widen(uint pair) {
         : "=f"(first), "=f"(second) : "r"(pair));
     return (float2)(first, second);
 }
-INLINE uint narrow(float first, float second) {
-    uint pair;
-    asm("{.reg .b16 lo, hi; cvt.rn.f16.f32 lo, %1; cvt.rn.f16.f32 hi, %2; mov.b32 %0, {lo, hi};}"
-        : "=r"(pair) : "f"(first), "f"(second));
-    return pair;
-}
+INLINE uint narrow(float first, float second) { return two_to_word((float2)(first, second)); }
 INLINE float8 widen8(uint4 v) { return (float8)(widen(v.x), widen(v.y), widen(v.z), widen(v.w)); }
 INLINE uint4 narrow8(float8 v) {
     return (uint4)(narrow(v.s0, v.s1), narrow(v.s2, v.s3), narrow(v.s4, v.s5), narrow(v.s6, v.s7));
@@ -133,6 +135,9 @@ INLINE float8 eight_from_words(uint4 words) { return (float8)(four_from_words(wo
 INLINE uint4 eight_to_words(float8 eight) { return (uint4)(four_to_words(eight.lo), four_to_words(eight.hi)); }
 #define LOADV(p, i) eight_from_words(load_16_bytes((p) + (i)))
 #define STOREV(p, i, x) (*(__global uint4 *)((p) + (i)) = eight_to_words(x))
+#elif VW == 2 && HALVES_AS_WORDS
+#define LOADV(p, i) two_from_word(*(__global const uint *)((p) + (i)))
+#define STOREV(p, i, x) (*(__global uint *)((p) + (i)) = two_to_word(x))
 #elif VW == 4
 #define LOADV LOAD4
 #define STOREV STORE4

@@ -10,10 +10,10 @@ from ..common.products.matrix import in_parts
 from .definition import axes
 from .products import as_product
 
-
-def _one_launch(p: Inputs, kernel: str, items_for_a_plane: int, group: int) -> Schedule:
-    product, items = as_product(p), p.batch * p.out_channels * items_for_a_plane
-    return Schedule([flat(kernel, [product.a, *product.operands], items, group)], product.all_defines)
+ITEMS_FOR_A_CORE = 8
+# VW, TH, TW and ROLLED of depthwise_nhwc.cl, the fastest on an H200 first.
+SMALL_FILTERS = [(4, 4, 4, 0), (8, 2, 2, 0), (4, 2, 2, 0)]
+LARGE_FILTERS = [(4, 2, 7, 1), (2, 4, 7, 0), (4, 1, 7, 1), (4, 2, 2, 0)]
 
 
 class InBlocks:
@@ -35,25 +35,36 @@ class InBlocks:
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
         down, across = axes(p)
         blocks = ceil_div(down.outputs, config["TH"]) * ceil_div(across.outputs, config["TW"])
-        return _one_launch(p, "depthwise", blocks, config["WG"])
+        product, items = as_product(p), p.batch * p.out_channels * blocks
+        launch = flat("depthwise", [product.a, *product.operands], items, config["WG"])
+        return Schedule([launch], product.all_defines)
 
 
 class InBands:
     """depthwise_cpu.cl."""
 
+    def _block(self, p: Inputs, config: Config) -> int:
+        rows = min(config["ROWS"], axes(p)[0].outputs)
+        return min(rows, 4 if rows % 7 else 7)
+
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         down, across = axes(p)
         line = p.stride_w * (round_up(across.outputs, config["VW"]) + (across.span(1) - 1) // p.stride_w)
-        band = 4 * line * down.span(min(config["ROWS"], down.outputs))
+        band = 4 * line * down.span(round_up(min(config["ROWS"], down.outputs), self._block(p, config)))
         return bool(p.stride_w <= 8 and band <= device.local_bytes and config["ROWS"] < 2 * down.outputs)
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         height, width = (axis.outputs for axis in axes(p))
-        vw = min(cpu_vector_width(device), 16 if width >= 16 else 8 if width >= 8 else 4)
+        vw = min(cpu_vector_width(device), max(4, power_of_two(width)))
         return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
-        return _one_launch(p, "depthwise_cpu", ceil_div(axes(p)[0].outputs, config["ROWS"]), 1)
+        product, bands = as_product(p), ceil_div(axes(p)[0].outputs, config["ROWS"])
+        planes = p.batch * p.out_channels
+        own = ceil_div(planes * bands, ITEMS_FOR_A_CORE * device.compute_units)
+        launch = flat("depthwise_cpu", [product.a, *product.operands], ceil_div(planes, own) * bands, 1)
+        defines = {"PLANES": own, "BLOCK": self._block(p, config), "NATIVE_VW": device.vector_width}
+        return Schedule([launch], product.all_defines | defines)
 
 
 class ChannelsLast:
@@ -70,12 +81,20 @@ class ChannelsLast:
         )
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
-        widest, widths = 8 if device.type == "cpu" or p.dtype == "float16" else 4, [4, 2, 1]
+        """A GPU starts with large blocks, which share the most loads, if those still fill it."""
+        widest = 8 if device.type == "cpu" or p.dtype == "float16" else 4
+        blocks = [(widest, 1, 4, 0), (widest, 1, 2, 0), (widest, 1, 1, 0)]
         if device.is_mobile_gpu:
-            widest, widths = mobile.VECTOR, [2, 1]
-        vw = math.gcd(widest, p.groups) if p.out_channels == p.groups else 1
+            blocks = [(mobile.VECTOR, 1, 2, 0), (mobile.VECTOR, 1, 1, 0)]
+        elif device.type != "cpu":
+            outputs = p.batch * p.out_channels * math.prod(axis.outputs for axis in axes(p))
+            large = LARGE_FILTERS if p.kernel_h * p.kernel_w > 9 else SMALL_FILTERS
+            filling = [each for each in large if outputs >= math.prod(each[:3]) * 128 * device.compute_units]
+            blocks = [*filling, (4, 1, 1, 0), (4, 1, 2, 0)]
+        channels, group = p.groups if p.out_channels == p.groups else 1, min(128, group_limit(device))
         return [
-            {"VW": vw, "TH": 1, "TW": tw, "ROLLED": 0, "WG": min(128, group_limit(device))} for tw in widths
+            {"VW": math.gcd(min(vw, widest), channels), "TH": th, "TW": tw, "ROLLED": rolled, "WG": group}
+            for vw, th, tw, rolled in blocks
         ]
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:

@@ -16,6 +16,8 @@
 #define LOAD_IF(inside, p) widen8((inside) ? load_16_bytes(p) : (uint4)0)
 #elif CK_FLOAT16 && HALVES_AS_WORDS && VW == 4
 #define LOAD_IF(inside, p) four_from_words((inside) ? *(__global const uint2 *)(p) : (uint2)0)
+#elif CK_FLOAT16 && HALVES_AS_WORDS && VW == 2
+#define LOAD_IF(inside, p) two_from_word((inside) ? *(__global const uint *)(p) : 0)
 #else
 #define LOAD_IF(inside, p) ((inside) ? LOADV(p, 0) : (floatv)0.0f)
 #endif
@@ -37,7 +39,7 @@ __kernel void depthwise_nhwc(__global const real *restrict taps, MATRIX_ARGUMENT
 
     floatv sum[TH][TW];
     FOR_BLOCK(i, j) sum[i][j] = HAS_BIAS ? LOADV(bias, channel) : (floatv)0.0f;
-#if ROLLED
+#if ROLLED  // which takes fewer registers, and skips the rows of padding
     _Pragma("unroll 1") for (int r = 0; r < SPAN_H; r++) {
         if ((uint)(top * SH - PH + r) >= H) continue;
 #else

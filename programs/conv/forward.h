@@ -46,6 +46,7 @@
 #else
 #define B_AT(g, k, n) ((PLANE(g, k, n) * H + ROW(k, n)) * W + COLUMN(k, n))
 #define B_N_RUN 1
+#define B_N_STEP SW
 #endif
 #define TEXEL_AT(x, y) (((y) / H * CG * H + (y) % H) * W + (x) % W)
 #endif

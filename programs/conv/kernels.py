@@ -13,6 +13,10 @@ from .definition import axes
 from .products import Reading, as_product, is_pointwise, phases
 from .variants import is_depthwise, traits
 
+LEAST_WORK_FOR_A_COPY = (
+    1 << 25
+)  # multiply-adds. With fewer, the copy's launch costs more than matrix units save
+
 
 class Baseline(variants.Baseline):
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
@@ -46,7 +50,11 @@ class OnCore:
         has_own_kernels = p.direction == "forward" and p.out_channels == p.groups and not p.residual
         if is_only_a_fallback and (has_own_kernels or self.reading != Reading.WINDOWS):
             return []
-        starts = self.core.defaults(as_product(p, self.reading), device)
+        product = as_product(p, self.reading)
+        is_short = product.matrices * product.m * product.n * product.k < LEAST_WORK_FOR_A_COPY
+        if product.b == "x_copy" and is_short and p.dtype == "float16" and device.type == "gpu":
+            return []
+        starts = self.core.defaults(product, device)
         return starts[:1] if is_only_a_fallback else starts
 
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:

@@ -11,6 +11,11 @@
 #define DEPTH CEIL_DIV(K, SLICES)
 #define ROWS_AHEAD 12
 #define LINE 16  // floats in a cache line
+#if B_N_STEP == 2  // every other lane of two vectors is still far cheaper than a gather
+#define STEP 2
+#else
+#define STEP 1
+#endif
 #define COLUMN_BLOCKS CEIL_DIV(N, NR)
 #define ROW_BLOCKS CEIL_DIV(M, MC)
 #define LAST_NV CEIL_DIV(N - (COLUMN_BLOCKS - 1) * NR, VW)
@@ -40,19 +45,20 @@ __kernel void pack_b(__global const real *restrict b, __global float *restrict p
 // Packs `count` rows of B from row k on, all within one of its runs.
 INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k, int count, int n0) {
     IntLanes at[NV], inside[NV];
-    int first[NV];  // where the whole vector can be loaded from, or -1 if it must be gathered
+    int first[NV];  // where the whole vector can be loaded from; negative if it must be gathered
     UNROLL for (int v = 0; v < NV; v++) {
         IntLanes column;
         UNROLL for (int i = 0; i < VW; i++) column.lane[i] = n0 + v * VW + i;
         const intv n = column.all < N ? column.all : 0;
         inside[v].all = (column.all < N) & (B_INSIDE(k, n));
-        at[v].all = inside[v].all ? B_AT(g, k, n) : 0;
-        int low = INT_MAX, high = INT_MIN;
-        UNROLL for (int i = 0; i < VW; i++) {
-            low = inside[v].lane[i] && at[v].lane[i] - i < low ? at[v].lane[i] - i : low;
-            high = inside[v].lane[i] && at[v].lane[i] - i > high ? at[v].lane[i] - i : high;
-        }
-        first[v] = low == high && low + (count - 1) * B_K_STRIDE + VW <= B_SIZE ? low : -1;
+        IntLanes wanted, is_apart;
+        wanted.all = B_AT(g, k, n);
+        at[v].all = inside[v].all ? wanted.all : 0;
+        const int low = wanted.lane[0];
+        is_apart.all = inside[v].all & (wanted.all != low + (column.all - column.lane[0]) * STEP);
+        int any_apart = 0;
+        UNROLL for (int i = 0; i < VW; i++) any_apart |= is_apart.lane[i];
+        first[v] = !any_apart && low + (count - 1) * B_K_STRIDE + STEP * VW <= B_SIZE ? low : -1;
     }
     if (B_K_STRIDE == 1 && N > 1) {  // B is transposed: read along k, a cache line at a time
         for (int j0 = 0; j0 < count; j0 += 16)
@@ -67,7 +73,12 @@ INLINE void pack_run(__global const real *b, __local floatv *panel, int g, int k
             Lanes x;
             if (first[v] >= 0) {
                 x.all = LOADV_ANY(b, first[v] + j * B_K_STRIDE);
-                PREFETCH(b + first[v] + (size_t)(j + ROWS_AHEAD) * B_K_STRIDE + VW - 1);
+                if (STEP == 2) {
+                    const floatv second = LOADV_ANY(b, first[v] + j * B_K_STRIDE + VW);
+                    x.all = (floatv)(x.all.even, second.even);
+                }
+                UNROLL for (int i = 1; i <= STEP; i++)
+                    PREFETCH(b + first[v] + (size_t)(j + ROWS_AHEAD) * B_K_STRIDE + i * VW - 1);
             } else {
                 UNROLL for (int i = 0; i < VW; i++) x.lane[i] = LOAD(b + j * B_K_STRIDE, at[v].lane[i]);
             }
@@ -129,7 +140,10 @@ HOT void block(__global const a_element *a, MATRIX_OPERANDS, __local floatv *pan
 
             if (k0 + depth == K)
                 UNROLL for (int i = 0; i < MR; i++)
-                    UNROLL for (int v = 0; v < NV; v++) PREFETCH(c + C_AT(g, m + i, n0) + v * VW);
+                    UNROLL for (int v = 0; v < NV; v++) {
+                        PREFETCH(c + C_AT(g, m + i, n0) + v * VW);
+                        if (EPILOGUE) PREFETCH_OPERANDS(c, C_AT(g, m + i, n0) + v * VW);
+                    }
             if (LAST_NV == NV || n0 + NR <= N) {
                 MULTIPLY(NV)
             } else {

@@ -1,6 +1,7 @@
 """The host side of packed.cl: which blockings are valid, where to start, and the launches."""
 
 from dataclasses import replace
+from functools import partial
 
 from cksweep.api import Config, Device, Schedule, ceil_div, round_up
 
@@ -28,23 +29,44 @@ def valid(product: Product, config: Config, device: Device) -> bool:
     )
 
 
+def _cycles(product: Product, config: Config, device: Device) -> float:
+    """Estimates the time for one k, well enough to choose where the search starts."""
+    rows, mr, nv = _rows_per_item(product, config), config["MR"], config["NV"]
+
+    def item(rows: int, vectors: int) -> float:
+        multiplying = (
+            max(mr * vectors / 2, 4) + (mr + vectors) / 8
+        )  # an addition takes 4 cycles; loads cost too
+        return ceil_div(rows, mr) * multiplying + vectors * (1 if product.constant_b else 6)
+
+    def parts(size: int, step: int) -> list[tuple[int, int]]:
+        return [(each, count) for each, count in ((step, size // step), (size % step, 1)) if each and count]
+
+    items = [
+        (item(height, width), product.matrices * down * across)
+        for height, down in parts(product.m, rows)
+        for width, across in parts(ceil_div(product.n, config["VW"]), nv)
+    ]
+    longest, total = max(items)[0], sum(cycles * count for cycles, count in items)
+    return max(total / device.compute_units, longest) + longest / 2  # the cores do not end together
+
+
 def defaults(product: Product, device: Device) -> list[Config]:
     """Blocks for the native vector width, and for 8 floats: a driver may report more than it uses."""
     width = cpu_vector_width(device)
     blocks = [(16, 6, 4), (16, 5, 5), (16, 8, 3), (8, 6, 2), (16, 12, 2)] if width == 16 else []
+    cycles = partial(_cycles, product, device=device)
     configs = []
     for vw, mr, nv in blocks or [(width, 6, 2), (width, 4, 3), (width, 6, 4), (width, 8, 3)]:
-        columns = product.matrices * ceil_div(product.n, vw * nv)
         fitting = [
             config
-            for split in (1, 2, 4, 8, 16, 32, 64)
             for kc in (1024, 512, 256, 128)
+            for split in (1, 2, 4, 8, 16, 32, 64)
             if valid(product, config := {"VW": vw, "MR": mr, "NV": nv, "KC": kc, "MSPLIT": split}, device)
         ]
-        # Split the rows only as far as it takes to keep every core busy to the end.
-        balanced = [config for config in fitting if columns * config["MSPLIT"] >= 4 * device.compute_units]
-        most = [config for config in fitting if config["MSPLIT"] == fitting[-1]["MSPLIT"]]
-        configs += (balanced or most)[:1]
+        configs += sorted(fitting, key=cycles)[:1]
+    # Only AVX-512 is known to have the registers for more than 12 sums.
+    configs.sort(key=lambda config: (width < 16 and config["MR"] * config["NV"] > 12, cycles(config)))
     if not product.a_runs.plain:  # such an A is always packed
         return configs
     rereads_halves = product.element_bytes == 2 and product.n >= 256  # packing converts each only once

@@ -22,6 +22,8 @@ def valid(product: Product, config: Config, device: Device) -> bool:
 
 def defaults(product: Product, device: Device) -> list[Config]:
     """Long runs of b for each work-item, and K split only as far as it takes to keep the cores busy."""
+    if product.constant_b and product.m > 4:
+        return []  # the packed core is faster once it need not pack b
     starts, along_k = [], product.defines["TRANS_B"]
     for rows, widest in ((8, 16384), (4, 4096), (2, 4096)):
         wanted = 2**16 // product.k if along_k else min(4 * product.n - 1, widest)

@@ -59,6 +59,11 @@ class Skinny:
                 {"LANES": 1, "COLUMNS": 1, "VW": vector_width(product, cpu_vector_width(device)), "SPLIT": 1}
             ]
         along_k = [(32, 4, 1), (64, 2, 1), (128, 1, 1)]
+        # A product too small to fill the device ends soonest with one load for each work-item.
+        lanes = min(128, max(2, power_of_two(product.k // gpu_vector_width(product, device))))
+        items = product.matrices * ceil_div(product.m, _rows(product)) * product.n * lanes
+        if items <= 2048 * device.compute_units and not device.is_mobile_gpu:
+            along_k.insert(0, (lanes, 128 // lanes, 1))
         shapes = along_k if _along_k(product) else [(128, 4, 1), (128, 8, 1), (32, 16, 16)]
         if device.is_mobile_gpu and not _along_k(product):
             shapes = [(8, 16, 1), (32, 4, 1), (4, 32, 4)]

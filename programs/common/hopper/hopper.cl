@@ -73,7 +73,7 @@ INLINE void store_run(MATRIX_OPERANDS, int at, result_run run) {
 #if !EPILOGUE
     *(__global result_run *)(c + at) = run;
 #elif C_RUN == 8
-    OUTPUT8(c, at, (float8)(vload_half4(0, (const half *)&run), vload_half4(1, (const half *)&run)));
+    OUTPUT8(c, at, (float8)(four_from_words(run.lo), four_from_words(run.hi)));
 #elif RESULT_BYTES == 2
     UNROLL for (int i = 0; i < C_RUN; i++) OUTPUT(c, at + i, vload_half(i, (const half *)&run));
 #elif C_RUN == 4
@@ -97,23 +97,62 @@ INLINE void store_box(MATRIX_OPERANDS, __local const uchar *box, int g, int top,
     }
 }
 
+// Old values of C come in through the box too, since a load in the sums' own order touches eight lines.
+#define OLD_IN_BOX (READS_C && RESULT_BYTES == 2 && C_RUN == 8)
+#define FOR_OLD_RUNS(i, row) UNROLL for (int i = 0, row = lane / 8; i < 4; i++, row += 4)
+
+// Loads a lane's share of the box that starts at column `first` of the tile.
+INLINE void fetch_old(uint4 *old, __global const uint4 *c, Job job, int top, int first) {
+    const int lane = get_local_id(0) % 32, column = first + lane % 8 * 8;
+    const bool has_column = column < BN && (COLUMNS % BN == 0 || job.column + column < COLUMNS);
+    FOR_OLD_RUNS(i, row) {
+        const bool inside = has_column && (ROWS % 16 == 0 || top + row < ROWS);
+        old[i] = inside ? c[(uint)RESULT_AT(job.g, top + row, job.column + column) / 8] : (uint4)0;
+    }
+}
+
+// Completes two adjacent sums into their place in a box.
+INLINE void put_pair(MATRIX_OPERANDS, __local uchar *to, int g, int row, int column, const accumulator *pair) {
+#if OLD_IN_BOX
+    const float2 old = two_from_word(*(__local const uint *)to);
+    PUT_PAIR(to, completed_with(MATRIX_NAMES, g, M_AND_N(row, column), pair[0], old.x),
+             completed_with(MATRIX_NAMES, g, M_AND_N(row, column + 1), pair[1], old.y));
+#else
+    PUT_PAIR(to, COMPLETED(g, row, column, pair[0]), COMPLETED(g, row, column + 1, pair[1]));
+#endif
+}
+
+// Asks the cache for what `deliver` will read beside the sums, while those are still being multiplied.
+INLINE void prefetch_operands(MATRIX_OPERANDS, Job job, int top) {
+    const int lane = get_local_id(0) % 32, row = min(top + lane % 16, ROWS - 1);
+    UNROLL for (int first = 0; first < BN; first += 2 * BOX_COLUMNS) {
+        const int column = min(job.column + min(first + lane / 16 * BOX_COLUMNS, BN - 1), COLUMNS - 1);
+        PREFETCH_OPERANDS(c, RESULT_AT(job.g, row, column));
+    }
+}
+
 // Completes and stores a warp's sums, whose first row is `top`.
 INLINE void deliver(MATRIX_OPERANDS, const accumulator *sums, __local uchar *boxes, __global const uchar *c_map,
                     Job job, int top) {
     const int lane = get_local_id(0) % 32;
-    UNROLL for (int i = 0; i < BN / 2; i += 2) {
-        const int turn = 2 * i / BOX_COLUMNS, first = turn * BOX_COLUMNS, count = MIN(BOX_COLUMNS, BN - first);
+    uint4 old[4];
+    if (OLD_IN_BOX) fetch_old(old, (__global const uint4 *)c, job, top, 0);
+    UNROLL for (int turn = 0; turn < CEIL_DIV(BN, BOX_COLUMNS); turn++) {
+        const int first = turn * BOX_COLUMNS, count = MIN(BOX_COLUMNS, BN - first);
         __local uchar *box = boxes + turn % OUTBOXES * BOX_BYTES;
-        if (2 * i == first) {  // the box must be free again
-            if (ASYNC_STORES && turn == 0) AWAIT_BOXES_OUT(0);
-            if (ASYNC_STORES && turn >= OUTBOXES) AWAIT_BOXES_OUT(OUTBOXES - 1);
+        if (ASYNC_STORES && turn == 0) AWAIT_BOXES_OUT(0);  // the box must be free again
+        if (ASYNC_STORES && turn >= OUTBOXES) AWAIT_BOXES_OUT(OUTBOXES - 1);
+        sync_warp();
+        if (OLD_IN_BOX) {
+            FOR_OLD_RUNS(i, row) *(__local uint4 *)(box + SWIZZLED(row, lane % 8 * 16)) = old[i];
+            if (first + count < BN) fetch_old(old, (__global const uint4 *)c, job, top, first + count);
             sync_warp();
         }
-        const int row = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2;
-        PUT_PAIR(box + SWIZZLED(row, (column - first) * RESULT_BYTES),
-                 COMPLETED(job.g, top + row, job.column + column, sums[i]),
-                 COMPLETED(job.g, top + row, job.column + column + 1, sums[i + 1]));
-        if (2 * (i + 2) < first + count) continue;
+        UNROLL for (int i = 0; i < BOX_COLUMNS / 2; i += 2) {
+            const int row = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2;
+            __local uchar *to = box + SWIZZLED(row, column * RESULT_BYTES);
+            if (2 * i < count) put_pair(MATRIX_NAMES, to, job.g, top + row, job.column + first + column, sums + first / 2 + i);
+        }
         if (ASYNC_STORES && count == BOX_COLUMNS) {
             publish_local_writes();
             sync_warp();
@@ -149,6 +188,7 @@ void matrix(__global const uchar *restrict a, MATRIX_ARGUMENTS, __global uint4 *
 
     Ring ring = {0, 0};
     FOR_OWN_JOBS(number) {
+        if (SPLIT == 1) prefetch_operands(MATRIX_NAMES, job_number(number), job_number(number).row + 16 * warp);
         accumulator sums[BN / 2];
         UNROLL for (int i = 0; i < BN / 2; i++) sums[i] = 0;
         Ring previous = ring;

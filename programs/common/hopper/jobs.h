@@ -17,11 +17,15 @@ typedef uint accumulator;
 typedef float accumulator;
 #define SUM_CONSTRAINT "+f"
 
-// The value to store for a sum.
-INLINE float completed(MATRIX_OPERANDS, int g, int m, int n, float sum) {
+// The value to store for a sum, given the old one at its place or else reading that.
+INLINE float completed_with(MATRIX_OPERANDS, int g, int m, int n, float sum, float old) {
     float x = SCALED(sum, g, m, n, LOAD);
-    if (READS_C) x += beta * LOAD(c, C_AT(g, m, n));
+    if (READS_C) x += beta * old;
     return ACTIVATED_FLOAT(x);
+}
+
+INLINE float completed(MATRIX_OPERANDS, int g, int m, int n, float sum) {
+    return completed_with(MATRIX_NAMES, g, m, n, sum, READS_C ? LOAD(c, C_AT(g, m, n)) : 0.0f);
 }
 #endif
 #include "instructions.h"
@@ -62,9 +66,8 @@ INLINE Job job_number(uint number) {
     _Pragma("unroll 1") for (uint number = get_group_id(0); number < JOBS; number += get_num_groups(0))
 
 // As `completed`, at a place in a tile. Places past the edge repeat the last ones, and are never stored.
-#define COMPLETED(g, row, column, sum)                                                      \
-    completed(MATRIX_NAMES, g, M_OF(ROW_WITHIN(row), COLUMN_WITHIN(column)),                \
-              N_OF(ROW_WITHIN(row), COLUMN_WITHIN(column)), sum)
+#define COMPLETED(g, row, column, sum) completed(MATRIX_NAMES, g, M_AND_N(row, column), sum)
+#define M_AND_N(row, column) M_OF(ROW_WITHIN(row), COLUMN_WITHIN(column)), N_OF(ROW_WITHIN(row), COLUMN_WITHIN(column))
 #define ROW_WITHIN(row) (ROWS % BM ? min(row, ROWS - 1) : (row))
 #define COLUMN_WITHIN(column) (COLUMNS % BN ? min(column, COLUMNS - 1) : (column))
 

@@ -12,6 +12,8 @@
 #define ACTIVATED(x) ((x) > 6.0f ? 6.0f : RECTIFY(x))
 #elif ACTIVATION == 2  // hard_swish
 #define ACTIVATED(x) ((x) < -3.0f ? 0.0f : (x) > 3.0f ? (x) : (x) * ((x) * (1.0f / 6) + 0.5f))
+#elif ACTIVATION == 3 && PTX  // silu, by two instructions that NVIDIA keeps within 2 ulp
+#define ACTIVATED(x) ((x) < -17.0f ? 0.0f : (x) * native_recip(1.0f + native_exp2((x) * -M_LOG2E_F)))
 #elif ACTIVATION == 3  // silu
 #define EDGE 17.0f
 #define GATE_P(t) QUINTIC(t, 0.25f, 8.82204063e-3f, 6.94907576e-5f, 1.67313871e-7f, 1.11767824e-10f, 9.48629382e-15f)

@@ -11,8 +11,15 @@
 #define ON_CPU 1
 #endif
 
+#if PTX
+#define PREFETCH_OPERAND(p) asm volatile("prefetch.global.L2 [%0];" ::"l"(p))
+#else
+#define PREFETCH_OPERAND PREFETCH
+#endif
+
 // The generated code defines EPILOGUE, EPILOGUE_ROW, the two macros above, and the functions epilogue1, epilogue4 and
 // epilogue8, which finish and store that many aligned sums. They take a row, and the number of a vector in it.
+// Its prefetch_epilogue is for PREFETCH_OPERANDS, which asks the cache for what a place of the output will read.
 // <epilogue>
 
 #ifndef EPILOGUE
@@ -23,6 +30,7 @@
 #define OUTPUT4 STORE4
 #define OUTPUTV STOREV
 #define OUTPUTV_ANY STOREV_ANY
+#define PREFETCH_OPERANDS(c, at) if (READS_C) { PREFETCH_OPERAND((c) + (at)); }
 #else
 #undef READS_C
 #undef RELU
@@ -37,6 +45,7 @@
 
 #define EPILOGUE_CALL(width, c, at, x, lane) \
     epilogue##width(x, c, (uint)(at) / EPILOGUE_ROW, (uint)(at) % EPILOGUE_ROW / width + (lane) EPILOGUE_NAMES)
+#define PREFETCH_OPERANDS(c, at) prefetch_epilogue((uint)(at) / EPILOGUE_ROW, (uint)(at) % EPILOGUE_ROW EPILOGUE_NAMES)
 #define OUTPUT(c, at, x) EPILOGUE_CALL(1, c, at, x, 0)
 #define OUTPUT4(c, at, x) EPILOGUE_CALL(4, c, at, x, 0)
 #define OUTPUT8(c, at, x) EPILOGUE_CALL(8, c, at, x, 0)

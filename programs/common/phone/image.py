@@ -27,6 +27,8 @@ class Images:
 
     def defaults(self, product: Product, device: Device) -> list[Config]:
         """Groups of at most 128: Adreno's limit for a kernel falls to that when it uses many registers."""
+        if device.is_nvidia and not self.half_sums:
+            return []  # there it is 3 to 6 times slower than `tiled`
         blocks = [(8, 4, 64), (4, 4, 128), (8, 8, 64)]
         if self.half_sums and device.is_mobile_gpu:  # whose two sets of sums leave a larger block few waves
             blocks = [(4, 4, 128), (8, 4, 64)]
@@ -35,7 +37,7 @@ class Images:
             items = min(items, group_limit(device))
             rows = min(4, power_of_two(product.matrices * ceil_div(product.m, tm)))
             configs.append({"TM": tm, "TN": tn, "WX": items // rows, "WY": rows})
-        return configs[:1] if device.is_nvidia else configs
+        return configs
 
     def schedule(self, product: Product, config: Config, device: Device) -> Schedule:
         images, group = _images(product), (config["WX"], config["WY"])

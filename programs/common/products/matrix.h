@@ -11,6 +11,7 @@
 //     B_SIZE                                        the elements of B
 // It may also define:
 //     B_K_RUNS_ALIGNED              1 if B's runs along k start at multiples of B_K_RUN
+//     B_N_STEP                      how far apart consecutive n mostly are, if not adjacent
 //     A_INSIDE(g, m, k)             false where A is zero; only for an A that is packed
 //     C_INSIDE(g, m, n)             false for sums that have no place in C; only where C_N_RUN is 1
 //     C_M_RUN                       consecutive m are adjacent within runs of this many

@@ -3,6 +3,7 @@
 programs/common/layers/epilogue.h is the other side of this.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -104,6 +105,13 @@ def generate_epilogue(hook: Hook, dtype: str) -> GeneratedEpilogue:
         ACCESSES,
         f"#if ON_CPU\n{CPU_MATH}#endif",
         *_function(1, [f"    const int {LANE} = 0;", *single.lines]),
+        "INLINE void prefetch_epilogue(int line, int vector EPILOGUE_PARAMETERS()) {",
+        *(
+            f"    PREFETCH_OPERAND({single.parameter(buffer)} + ({at}));"
+            for buffer, at in single.loads.values()
+            if at.variables == {"line", "vector"} and math.prod(buffer.shape) >= hook.own.size
+        ),
+        "}",
     ]
     for width in WIDTHS:
         is_called = hook.row % width == 0
