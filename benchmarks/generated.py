@@ -8,7 +8,9 @@ as many bytes.
 import argparse
 import json
 import math
+import os
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -22,11 +24,13 @@ from cksweep.devices.device import matching
 from cksweep.devices.discovery import discover
 from cksweep.inference.answers import LIMITS, error_of
 from cksweep.inference.assembly import assemble
+from cksweep.inference.generated import tune_steps
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.importers.onnx.importer import model_of
 from cksweep.models.lowering import lower
 from cksweep.models.steps import Target
 from cksweep.problems.network import Reading
+from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.workers import Workers
 
 ROUNDS = 15
@@ -47,7 +51,7 @@ CASES = {
     "windows": ("y = Transpose<perm = [0, 1, 3, 2, 4, 5]>(x)", (8, 7, 8, 7, 96)),
     "sum of rows": ("y = ReduceSum(x, last)", (1024,)),
     "sum of columns": ("y = ReduceSum(x, first)", (1024,)),
-    "sum of all": ("y = ReduceSum(x)", (1024,)),
+    "mean of all": ("y = ReduceMean(x)", (1024,)),
     "pool nchw": ("y = GlobalAveragePool(x)", (144, 56, 56)),
     "pool nhwc": ("t = Transpose<perm = [0, 3, 1, 2]>(x) y = GlobalAveragePool(t)", (56, 56, 144)),
     "group norm nchw": (f"{GROUP_NORM.format('x')} {SILU}", (256, 64, 64)),
@@ -67,7 +71,11 @@ def case_model(name, nbytes, dtype):
     model = parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> net () => () {{ {nodes} }}')
     graph = model.graph
     used = {operand for node in graph.node for operand in node.input}
-    inputs = {key: rng.random(shape, np.float32).astype(dtype) - 0.5 for key in ("x", "other") if key in used}
+    inputs = {
+        key: np.resize(rng.uniform(-0.5, 1, 65521).astype(dtype), shape)
+        for key in ("x", "other")
+        if key in used
+    }
     row = rng.random(256).astype(dtype)
     constants = {"row": row, "scale": row, "first": np.array([0]), "last": np.array([-1])}
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -78,55 +86,62 @@ def case_model(name, nbytes, dtype):
 
 
 def copy_seconds(workers, nbytes):
-    worker, _ = workers.open("float32")
-    run, group = (1024, 1) if workers.device.type == "cpu" else (1, min(256, workers.device.max_group_size))
-    items = nbytes // 2 // 16 // (run * group) * group
+    """Times a copy that reads and writes so many bytes in all."""
+    worker, device = workers.worker, workers.device
+    run, group = (1024, 1) if device.type == "cpu" else (1, min(256, device.max_group_size))
     buffers = [worker.allocate(nbytes // 2) for _ in range(2)]
-    worker.write(buffers[0], memoryview(np.random.default_rng(0).bytes(nbytes // 2)))
-    call = Call(worker.build(COPY, f"-DRUN={run}"), "copy", buffers, [items], [group])
+    worker.fill(buffers[0], nbytes // 8 * 4, 0x3C013F80)
+    program = workers.builds.program(Build(COPY, f"-DRUN={run}"))
+    call = Call(program, "copy", buffers, [nbytes // 2 // 16 // (run * group) * group], [group])
     events = [worker.launch([call]).events[0] for _ in range(ROUNDS + 1)]
     return statistics.median(end - start for start, end in events[1:]) / 1e9
 
 
-def measure(name, nbytes, dtype, workers):
+def measure(name, nbytes, dtype, workers, trials):
+    """Returns a case's figures, and a function that gives its error."""
     device = workers.device
     proto, inputs = case_model(name, nbytes, dtype)
     target = Target(is_cpu=device.type == "cpu")
     steps = lower(model_of(Path("case.onnx"), proto, Reading()), target, Catalog()).steps
-    loaded = LoadedModel(steps, assemble(steps, {}, device), workers, 60)
+    winners = tune_steps([step for step in steps.steps if step.kernel and trials > 1], workers, trials, 60)
+    loaded = LoadedModel(steps, assemble(steps, {}, device, winners), workers, 60)
     loaded.feed(inputs)
     loaded.first_run()
-    seconds = loaded.step_times(ROUNDS)
-    expected = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
-    error = max(map(error_of, loaded.outputs().values(), expected))
-    if error > LIMITS[dtype]:
-        raise SystemExit(f"{name} in {dtype} is off by {error:.2g}")
-    moved = sum(buffer.nbytes for buffer in steps.inputs_and_outputs)
-    share = copy_seconds(workers, moved) / sum(seconds)
+    seconds, outputs = loaded.step_times(ROUNDS), loaded.outputs()
+    copy_s = copy_seconds(workers, sum(buffer.nbytes for buffer in steps.inputs_and_outputs))
     workers.vacate()
-    return {
-        "us": [round(each * 1e6, 1) for each in seconds],
-        "gbps": round(moved / sum(seconds) / 1e9),
-        "of_copy": round(share, 2),
-    }
+
+    def error():
+        expected = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+        return max(map(error_of, outputs.values(), expected))
+
+    times = {"us": [round(each * 1e6, 1) for each in seconds], "copy_us": round(copy_s * 1e6, 1)}
+    return times | {"of_copy": round(copy_s / sum(seconds), 2)}, error
 
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("cases", nargs="*", default=[*CASES])
     arguments.add_argument("--device", default="gpu")
-    arguments.add_argument("--mib", type=float, nargs="+", default=[16, 64], help="of the first input")
-    arguments.add_argument("--dtype", nargs="+", default=["float16", "float32"])
+    arguments.add_argument("--mib", type=float, default=32, help="of the first input")
+    arguments.add_argument("--dtype", choices=[*LIMITS], help="by default, both")
+    arguments.add_argument("--trials", type=int, default=1, help="schedules to race for each kernel")
     args = arguments.parse_args()
     devices = discover().devices
     device = next(each for each in devices if each.id in matching(devices, args.device))
+    checks = {}
     with closing(Workers(device)) as workers:
         workers.reserve()
-        for mib in args.mib:
-            for dtype in args.dtype:
-                for name in args.cases:
-                    found = measure(name, int(mib * 2**20), dtype, workers)
-                    print(json.dumps({"case": name, "mib": mib, "dtype": dtype, **found}), flush=True)
+        for dtype in [args.dtype] if args.dtype else LIMITS:
+            for name in args.cases:
+                found, checks[name, dtype] = measure(name, int(args.mib * 2**20), dtype, workers, args.trials)
+                print(json.dumps({"case": name, "dtype": dtype, **found}), flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        errors = dict(zip(checks, pool.map(lambda error: error(), checks.values()), strict=True))
+    wrong = {case: error for case, error in errors.items() if error > LIMITS[case[1]]}
+    if wrong:
+        raise SystemExit(f"wrong: {wrong}")
+    print(f"All agree with onnxruntime on {device.name}; the largest error is {max(errors.values()):.2g}.")
 
 
 if __name__ == "__main__":
