@@ -237,6 +237,7 @@ class Description(Section):
     inputs: dict[InputName, InputSpec] = Field(default_factory=dict)
     variants: dict[Name, VariantSpec] = Field(min_length=1)
     solves: str = ""  # another program, whose inputs, tensors and reference it takes
+    implements: str = ""  # an ONNX operator, as DOMAIN.Operator, which it computes in a whole model
     integer_data: bool = False  # whether its functions get integer tensors as integers, and not as float64
     check: Check = Check()
     metrics: dict[InputName, Metric] = Field(default_factory=dict)

@@ -76,6 +76,16 @@ class Catalog:
             self._descriptions[name] = description
         return self._descriptions[name]
 
+    @cached_property
+    def own(self) -> dict[str, Description]:
+        """Returns the descriptions that load of the user's own programs."""
+        result = {}
+        for name, folder in self.folders.items():
+            if folder.parent == self._roots[0]:
+                with suppress(BadInput):
+                    result[name] = self.description(name)
+        return result
+
     def readable(self) -> dict[str, Description]:
         """Returns the descriptions that load, since one broken folder must not stop the other programs."""
         result = {}
