@@ -257,13 +257,21 @@ class Graph:
             y = self.add("Gemm", flat, weights.T, self.floats(width), transB=1, shape=shape)
             return self.shaped(y, *rows, width)
         y = self.add("MatMul", x, weights, shape=(*rows, width))
-        return self.add("Add", y, self.floats(width)) if self.rng.random() < 0.7 else y
+        bias = self.floats(*rows[-1:] * (self.rng.random() < 0.1), width)
+        return self.add("Add", y, bias) if self.rng.random() < 0.7 else y
 
     def projections(self, x, width):
         """Returns three projections of x, which may be one packed product."""
-        kind, rows = self.rng.choice(["apart", "slices", "split", "gathers"]), self.shapes[x][:-1]
+        kind, rows = (
+            self.rng.choice(["apart", "positions", "slices", "split", "gathers"]),
+            self.shapes[x][:-1],
+        )
         if kind == "apart":
             return [self.projected(x, width) for _ in "qkv"]
+        if kind == "positions":  # as in DETR
+            x = self.add("LayerNormalization", x, self.floats(self.shapes[x][-1]), epsilon=0.1)
+            placed = self.add("Add", x, self.floats(*self.shapes[x][1:]))
+            return [self.projected(each, width) for each in (placed, placed, x)]
         packed = self.projected(x, 3 * width)
         if kind == "slices":
             return [

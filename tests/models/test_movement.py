@@ -115,6 +115,22 @@ def test_products_of_one_input_are_joined_only_for_readers_that_take_columns():
     assert kinds(three_products("y = Mul(k, v)")[0]).count("ip") == 2
 
 
+def with_positions():
+    inputs = {"x": floats(2, 5, 16)}
+    weights = {name: floats(16, 16, seed=seed) for seed, name in enumerate(["wq", "wk", "wv"])}
+    nodes = """normal = LayerNormalization(x, scale) placed = Add(positions, normal)
+        bare = MatMul(placed, wq) q = Add(bare, bias) k = MatMul(placed, wk) v = MatMul(normal, wv)
+        y = Attention<q_num_heads = 2, kv_num_heads = 2>(q, k, v)"""
+    return parsed(
+        nodes, inputs, 23, **weights, scale=floats(16), bias=floats(16), positions=floats(5, 16)
+    ), inputs
+
+
+def test_constant_positions_become_the_bias_of_one_product(oclgrind):
+    assert kinds(with_positions()[0])[1:] == ["ip", "attention"]
+    agreeing([with_positions()], oclgrind, limit=1e-5)
+
+
 def packed_products():
     rng, inputs = np.random.default_rng(0), {"x": floats(1, 5, 48)}
     nodes, constants = "", {"bias": floats(8)}

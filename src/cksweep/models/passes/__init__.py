@@ -11,7 +11,7 @@ from cksweep.models.passes.attention import recognise_attention
 from cksweep.models.passes.epilogues import fuse_epilogues
 from cksweep.models.passes.folding import fold_constants
 from cksweep.models.passes.int8 import run_in_int8
-from cksweep.models.passes.joining import join_products
+from cksweep.models.passes.joining import join_products, move_shifts_past_products
 from cksweep.models.passes.marking import mark_obstacles, mark_quantised, mark_state
 from cksweep.models.passes.norms import recognise_norms
 from cksweep.models.passes.ordering import absorb_row_orders, choose_result_orders
@@ -46,6 +46,7 @@ def optimised(model: Model, target: Target, catalog: Catalog) -> Graph:
         absorb_row_orders(graph)
         remove_dead_nodes(graph)
         choose_result_orders(graph)
+        move_shifts_past_products(graph)
         join_products(graph, halves=target.halves)
         fuse_epilogues(graph, catalog, halves=target.halves)
         remove_dead_nodes(graph)

@@ -1,29 +1,32 @@
 """Makes one product of those that share their input, such as the three before attention."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cksweep.api import Array
+from cksweep.formats.entries import Shape
 from cksweep.models.graph.graph import Graph, GraphTensor, Node
 from cksweep.models.graph.operands import Operands
 from cksweep.models.layers.products import is_fully_connected
+from cksweep.models.layers.transformers import NORMS
 from cksweep.models.operators import OPERATORS
 from cksweep.models.passes.matching import require, rewrite_each
 from cksweep.models.passes.placing import fits_float16
-from cksweep.models.passes.views import RESHAPES, add_columns, add_reshape
+from cksweep.models.passes.views import RESHAPES, add_columns
 
 PACKED = "MatMulNBits"  # whose weights, scales and zero points each have a row for each column
 PRODUCTS = ("Gemm", "MatMul", PACKED)
 READ_IN_PLACE = ("Attention", "GroupQueryAttention", "RotaryEmbedding", "cksweep.Attention")
 MOST_ELEMENTS = 1 << 26  # of the joined weights, and of their result
+MOST_SHIFT_WORK = 1 << 30  # multiply-adds that the host does for a constant
 
 
 class Projection(NamedTuple):
-    """A product by a constant matrix, with any sum of a constant bias after it."""
+    """A product by a constant matrix, with any sum with a constant after it."""
 
     product: Node
     sum: Node | None
@@ -55,6 +58,11 @@ class Projection(NamedTuple):
             [self.sum.other_than(self.product.result)] if self.sum else []
         )
 
+    @property
+    def bias_rows(self) -> Shape:
+        """Returns the axes of the biases' sum, all but the last."""
+        return np.broadcast_shapes((1,), *(each.known_sizes for each in self.biases))[:-1]
+
 
 def projection_at(product: Node) -> Projection:
     """Returns the projection that starts at one of PRODUCTS, or raises `Mismatch`."""
@@ -65,28 +73,65 @@ def projection_at(product: Node) -> Projection:
         require(is_fully_connected(op) and not op.number("transA", 0))
     require(product.result.count)
     total = product.result.read_only_by("Add")
-    if total and total.result.sizes == product.result.sizes:
-        bias = total.other_than(product.result)
-        if bias.load and bias.count == math.prod(bias.known_sizes[-1:]):
-            return Projection(product, total)
-    return Projection(product, None)
+    adds_bias = total and total.result.sizes == product.result.sizes and total.other_than(product.result).load
+    return Projection(product, total if adds_bias else None)
+
+
+def move_shifts_past_products(graph: Graph) -> None:
+    rewrite_each(graph, ["Add"], _move_shift)
+
+
+def _move_shift(graph: Graph, shifting: Node) -> None:
+    """Makes x w + c w of (x + c) w for a constant c, such as an embedding of the positions.
+
+    The sum then needs no kernel, and the products can join those of x itself. x must be a norm's result:
+    that has been rounded already, so no exact cancellation with c is lost.
+    """
+    shift, x = sorted(shifting.reads, key=lambda tensor: not tensor.load)
+    require(shift.load and x.written_by(*NORMS) and x.sizes == shifting.result.sizes)
+    require(shift.known_sizes[-1:] == x.known_sizes[-1:] and not shifting.result.is_graph_output())
+    require(all(each.operator == "MatMul" and not each.obstacle for each in shifting.result.readers))
+    projections = [*map(projection_at, shifting.result.readers)]
+    require(all(_is_plain(each) and shift.count * each.width <= MOST_SHIFT_WORK for each in projections))
+    for each in projections:
+        product, rows = each.product, np.broadcast_shapes(shift.known_sizes[:-1], each.bias_rows)
+        load = partial(_shifted_bias, shift, product.reads[1], each.biases)
+        bias = GraphTensor("", (*rows, each.width), x.element, load)
+        product.replace_input_with(0, x)
+        result = GraphTensor("", each.result.sizes, x.element)
+        graph.substitute(each.result, result)
+        graph.insert_after(product, Node("Add", [product.result, bias], [result], {}, product.origin))
+        graph.remove(each.nodes[1:], safe=True)
+        product.result.label = ""  # it no longer has the reference's values
+    graph.remove(shifting, safe=True)
+
+
+def _shifted_bias(shift: GraphTensor, weights: GraphTensor, biases: Sequence[GraphTensor]) -> Array:
+    product = _value(shift).astype(np.float64) @ _value(weights).astype(np.float64)
+    total: Array = sum(map(_value, biases), product)
+    return total.astype(shift.element)
+
+
+def _is_plain(projection: Projection) -> bool:
+    """Says whether a projection has no factors, and nothing in it is quantised."""
+    product = projection.product
+    is_scaled = any(product.settings.get(factor, 1) != 1 for factor in ("alpha", "beta"))
+    return not is_scaled and not any(tensor.quantisation for tensor in product.reads)
 
 
 def join_products(graph: Graph, *, halves: bool) -> None:
     alike: dict[object, list[Projection]] = defaultdict(list)
 
     def note(_: Graph, product: Node) -> None:
-        own, op = projection_at(product), Operands(product)
-        require(op.attributes.get("alpha", 1) == op.attributes.get("beta", 1) == 1)
-        require(not any(tensor.quantisation for tensor in product.reads) and _is_read_in_parts(own))
-        require(not halves or fits_float16(product))
+        own = projection_at(product)
+        require(_is_plain(own) and _is_read_in_parts(own) and (not halves or fits_float16(product)))
         x = product.reads[0]
         while node := x.written_by(*RESHAPES):
             x = node.reads[0]
-        require(all(each.count in (1, own.width) for each in own.biases))
+        require(all(each.known_sizes[-1:] in ((), (1,), (own.width,)) for each in own.biases))
         columns = [(each.count / own.width, each.element) for each in own.weights]
         settings = sorted((name, str(value)) for name, value in product.settings.items() if name != "N")
-        alike[x, own.channels, product.operator, *columns, *settings].append(own)
+        alike[x, product.reads[0].sizes, product.operator, *columns, *settings].append(own)
 
     rewrite_each(graph, PRODUCTS, note)
     for projections in alike.values():
@@ -144,13 +189,11 @@ def _side_by_side(product: Node, parts: Sequence[GraphTensor]) -> GraphTensor:
 
 def _join(graph: Graph, group: Sequence[Projection]) -> None:
     first, element, width = group[0].product, group[0].result.element, sum(each.width for each in group)
-    biases = [(each.biases, each.width) for each in group]
+    rows = np.broadcast_shapes(*(each.bias_rows for each in group))
+    biases = [(each.biases, (*rows, each.width)) for each in group]
 
     def load_bias() -> Array:
-        sums = [
-            sum((_value(each).ravel() for each in own), np.zeros(count, element)) for own, count in biases
-        ]
-        return np.concatenate(sums)
+        return np.concatenate([sum(map(_value, own), np.zeros(shape, element)) for own, shape in biases], -1)
 
     weights = [_side_by_side(first, parts) for parts in zip(*(each.weights for each in group), strict=True)]
     shape = (*first.result.known_sizes[:-1], width)
@@ -160,12 +203,11 @@ def _join(graph: Graph, group: Sequence[Projection]) -> None:
     product.origin = first.origin
     product.fused = [node.origin.title or node.origin.kind for each in group for node in each.nodes][1:]
     if any(each.biases for each in group):
-        bias = GraphTensor("", (width,), element, load_bias)
+        bias = GraphTensor("", (*rows, width), element, load_bias)
         total = graph.add(first, "Add", [joined, bias], GraphTensor("", shape, element))
         total.origin, joined = first.origin, total.result
     start = 0
     for each in group:
-        columns = add_columns(graph, first, joined, start, each.width)
+        graph.substitute(each.result, add_columns(graph, first, joined, start, each.width))
         start += each.width
-        graph.substitute(each.result, add_reshape(graph, first, columns, each.result.known_sizes))
     graph.remove([node for each in group for node in each.nodes], safe=True)

@@ -6,6 +6,7 @@ takes the order. That removes transpositions of the batch and the tokens, and th
 windows, shifted or not.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -164,6 +165,8 @@ def _absorb(graph: Graph, attention: Node) -> None:
     last, order = _reordered(after)
     operands = [_operand(attention, at, batch) for at in range(3)]
     require(any(each.is_reordered for each in operands) or not _is_in_order(order))
+    projections = [after, *(each.projection for each in operands)]
+    require(all(math.prod(each.bias_rows) == 1 for each in projections))  # so all rows are treated alike
     before = [node for each in operands for node in (*each.projection.nodes, *each.views)]
     unchanged = [*attention.reads[3:], *(each.source for each in operands)]
     require(is_closed([*before, attention]) and not any(each.writer in before for each in unchanged))
