@@ -10,6 +10,7 @@ import json
 import math
 import multiprocessing
 import os
+import signal
 import statistics
 import sys
 import time
@@ -34,12 +35,13 @@ from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.model_tasks import model_tasks
 from cksweep.experiments.plan import Plan, Restriction
 from cksweep.experiments.shares import with_trials_by_share
+from cksweep.inference.answering import first_winners
 from cksweep.inference.completing import complete
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.measuring import ModelRunner, as_recorded, tuned_winners
+from cksweep.inference.measuring import ModelRunner, Winners, as_recorded
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
-from cksweep.store.schema import ModelRecord
+from cksweep.store.schema import LayerTime
 from cksweep.tuning.choosing.preparing import prepared
 from cksweep.tuning.running.workers import Workers
 
@@ -104,53 +106,68 @@ def warm_median(sampler: Sampler) -> float:
     return statistics.median(sampler())
 
 
-def beside(peers: dict[str, Sampler], record: ModelRecord, workers: Workers) -> dict[str, float]:
-    task = record.task
-    parts, executable = as_recorded(record, task, CATALOG)
-    loaded = LoadedModel(parts.steps, executable, workers, task.timeout_s)
-    loaded.feed(parts.model.data(task.problem.seed))
-    samplers = {"cksweep": partial(loaded.sample, SAMPLES), **peers}
-    return in_turns({side: partial(warm_median, sampler) for side, sampler in samplers.items()}, ROUNDS)
-
-
-def row_of(record: ModelRecord, peers: dict[str, Sampler], workers: Workers) -> dict[str, Any]:
-    if not (record.best and record.model):
-        return {"message": record.message}
-    seconds = {"cksweep": record.best.median_s}
-    seconds |= {run.name: run.time.median for run in record.libraries if run.time}
-    if peers:
-        seconds = beside(peers, record, workers)
-    ours, *theirs = seconds.values()
-    by_kind: Counter[str] = Counter()
-    for layer in record.model.layers:
-        by_kind[layer.kind] += layer.seconds
-    return {
-        "ratio": min(theirs) / ours if theirs else None,
-        "seconds": seconds,
-        **record.best.model_dump(include={"error", "arithmetic", "doubts"}),
-        "launches": record.model.launches,
-        "by_kind": dict(by_kind.most_common()),
-    }
-
-
-def layers_of(record: ModelRecord, plan: Plan) -> list[str]:
-    """Words each step, with its time and its winner."""
-    assert record.model
-    labels = {task.problem.key: task.problem.label for task in plan.tunings}
-    winners = {key: winner.name for key, winner in record.model.winners.items()}
-    return [
-        f"{1e6 * layer.seconds:.1f} us, {layer.launches} x {layer.kind} "
-        f"{labels.get(layer.problem, layer.name)} {winners.get(layer.problem, '')}"
-        for layer in record.model.layers
-    ]
-
-
-def tune_and_build(plan: Plan, runner: ModelRunner, workers: Workers) -> None:
+def winners_of(plan: Plan, runner: ModelRunner, workers: Workers, *, untuned: bool) -> Winners:
+    (model,) = plan.models
     if workers.device.type == "cpu":
         runner.expectations()  # onnxruntime must not run beside the trials
-    for task in prepared(CATALOG, plan.tunings, plan.results, workers):
+    for task in () if untuned else prepared(CATALOG, plan.tunings, plan.results, workers):
         complete(CATALOG, task, plan.results, workers)
-    runner.first_answer(tuned_winners(plan.models[0], plan.results))  # for its builds
+    return first_winners(CATALOG, model, plan.tunings if untuned else [], plan.results)
+
+
+class Entrant:
+    """A model that has been checked, and on a GPU loaded once more beside its peers."""
+
+    def __init__(self, name: str, device: Device, args: argparse.Namespace, stack: ExitStack) -> None:
+        written = whole_models.written(name, args.models)
+        self._plan = plan = planned(written, device, args)
+        workers = stack.enter_context(closing(Workers(device)))
+        runner = stack.enter_context(closing(ModelRunner(CATALOG, plan.models[0], workers)))
+        self.written = written
+        self.samplers: dict[str, Sampler] = {}
+        self._record = record = runner.record(winners_of(plan, runner, workers, untuned=args.untuned))
+        if not record.best:
+            raise BadInput(record.message)
+        self._loaded = None
+        if device.type == "gpu":
+            parts, executable = as_recorded(record, record.task, CATALOG)
+            self._loaded = LoadedModel(parts.steps, executable, workers, record.task.timeout_s)
+            self._loaded.feed(runner.expectations().first.sample.inputs)
+            self.samplers["cksweep"] = partial(self._loaded.sample, SAMPLES)
+
+    def row(self, *, with_layers: bool) -> dict[str, Any]:
+        """On a GPU, this does the timing. On a CPU, the record has the times."""
+        record = self._record
+        assert record.best and record.model
+        seconds = {"cksweep": record.best.median_s}
+        seconds |= {run.name: run.time.median for run in record.libraries if run.time}
+        layers, doubts = record.model.layers, record.best.doubts
+        if self._loaded:
+            seconds = in_turns(
+                {side: partial(warm_median, each) for side, each in self.samplers.items()}, ROUNDS
+            )
+            times = zip(layers, self._loaded.step_times(3), strict=True)
+            layers, doubts = [layer.model_copy(update={"seconds": own}) for layer, own in times], []
+        ours, *theirs = seconds.values()
+        by_kind: Counter[str] = Counter()
+        for layer in layers:
+            by_kind[layer.kind] += layer.seconds
+        return {
+            "ratio": min(theirs) / ours if theirs else None,
+            "seconds": seconds,
+            "doubts": doubts,
+            **record.best.model_dump(include={"error", "arithmetic"}),
+            "launches": record.model.launches,
+            "by_kind": dict(by_kind.most_common()),
+            **({"layers": [*map(self._in_words, layers)]} if with_layers else {}),
+        }
+
+    def _in_words(self, layer: LayerTime) -> str:
+        assert self._record.model
+        labels = {task.problem.key: task.problem.label for task in self._plan.tunings}
+        winner = self._record.model.winners.get(layer.problem)
+        what = f"{labels[layer.problem]}: {winner.name}" if winner else layer.name
+        return f"{1e6 * layer.seconds:.1f} us, {layer.launches} x {layer.kind} {what}"
 
 
 @contextmanager
@@ -163,6 +180,19 @@ def noting_errors(row: dict[str, Any]) -> Iterator[None]:
         row["message"] = f"{type(error).__name__}: {error}"
 
 
+@contextmanager
+def within(seconds: int) -> Iterator[None]:
+    """Interrupts the block after so many seconds, unless that is 0."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(seconds)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise TimeoutError("it was interrupted, or ran out of --patience") from None
+    finally:
+        signal.alarm(0)
+
+
 def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alone: Any, rows: Any) -> None:
     """Tunes and compiles beside the other models' processes, and then times with the machine to itself."""
     warnings.simplefilter("ignore")
@@ -173,22 +203,18 @@ def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alo
         os.environ |= {"CKSWEEP_BUILDERS": str(builders), "TORCHINDUCTOR_COMPILE_THREADS": str(builders)}
     row: dict[str, Any] = {}
     with ExitStack() as stack:
-        with noting_errors(row):
-            written = whole_models.written(name, args.models)
-            plan = planned(written, device, args)
-            workers = stack.enter_context(closing(Workers(device)))
-            runner = stack.enter_context(closing(ModelRunner(CATALOG, plan.models[0], workers)))
-            tune_and_build(plan, runner, workers)
-            print(f"{name}: tuned after {time.monotonic() - began:.0f} s", file=sys.stderr)
-            peers = cuda_graphs(written, args.dtype) if device.type == "gpu" and args.pytorch else {}
+        entrant = None
+        with noting_errors(row), within(args.patience):
+            entrant = Entrant(name, device, args, stack)
+            print(f"{name}: checked after {time.monotonic() - began:.0f} s", file=sys.stderr)
+            if device.type == "gpu" and args.pytorch:
+                entrant.samplers |= cuda_graphs(entrant.written, args.dtype)
+            print(f"{name}: ready after {time.monotonic() - began:.0f} s", file=sys.stderr)
         ready.wait()
         with alone, noting_errors(row):
-            if not row:
-                record = runner.run(plan.results)
-                row |= row_of(record, peers, workers)
-                row |= {"layers": layers_of(record, plan)} if args.layers and record.model else {}
+            row |= entrant.row(with_layers=args.layers) if entrant else {}
+            print(name, {key: value for key, value in row.items() if key != "layers"}, file=sys.stderr)
         ready.wait()  # ending a process would disturb another's timing
-    print(name, {key: value for key, value in row.items() if key != "layers"}, file=sys.stderr)
     rows[name] = row
 
 
@@ -201,7 +227,13 @@ def main() -> None:
     parser.add_argument("--device", help="default: the first GPU, else the first device")
     parser.add_argument("--dtype", choices=["float32", "float16"], default="float32")
     parser.add_argument("--trials", type=int, help="the most for a layer; default: as for infer")
-    parser.add_argument("--together", type=int, default=1, metavar="N", help="tune N models side by side")
+    parser.add_argument(
+        "--untuned", action="store_true", help="take each layer's first start, with no search"
+    )
+    parser.add_argument(
+        "--together", type=int, default=1, metavar="N", help="prepare N models side by side, on a GPU"
+    )
+    parser.add_argument("--patience", type=int, default=0, metavar="S", help="the most for preparing a model")
     parser.add_argument("--no-pytorch", dest="pytorch", action="store_false", help="time only our side")
     parser.add_argument("--layers", action="store_true", help="also give each layer's time")
     parser.add_argument("--models", type=Path, default=Path("models"), help="the folder that keeps them")
@@ -227,7 +259,11 @@ def main() -> None:
         mean = math.prod(ratios) ** (1 / len(ratios))
         print(f"over {len(ratios)} models: mean {mean:.2f}, worst {min(ratios):.2f}", file=sys.stderr)
     about = {"device": device.name, "platform": device.platform, "driver": device.driver, "dtype": args.dtype}
-    print(json.dumps(about | {"trials": args.trials or BUDGET.trials, "lines": lines}, indent=1))
+    print(
+        json.dumps(
+            about | {"trials": 0 if args.untuned else args.trials or BUDGET.trials, "lines": lines}, indent=1
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Runs whole models for a person who waits: first an answer from the starts, and then the search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import DeviceError
 from cksweep.experiments.plan import AnyTask, ModelTask, Plan, Task, layer_paths
@@ -85,16 +87,25 @@ class Answering:
             self.reused[task.key] = complete(self._catalog, task, results, workers)
 
     def _answer_first(self, model: ModelTask, workers: Workers) -> None:
-        from cksweep.inference.measuring import ModelRunner, tuned_winners  # other commands need no onnx
+        from cksweep.inference.measuring import ModelRunner  # other commands need no onnx
 
-        results = self._plan.results
         runner = self._runners[model.key] = ModelRunner(self._catalog, model, workers)
-        winners = dict(tuned_winners(model, results))
-        for layer in self._untuned(model):
-            space = TaskSpace(self._catalog.program(layer.problem.program), layer)
-            for start in starts(space, layer, results)[:1]:
-                winners[layer.problem.key] = start.candidate
+        winners = first_winners(self._catalog, model, self._untuned(model), self._plan.results)
         with suppress(DeviceError):  # the first layer will meet it again, and report it
             if winners.keys() == model.layers.keys() and (record := runner.first_answer(winners)):
                 self._first_answers[model.key] = record
                 self._show(record)
+
+
+def first_winners(
+    catalog: Catalog, model: ModelTask, untuned: Sequence[Task], results: Path
+) -> dict[str, Candidate]:
+    """Returns the winner of each layer that has one, and the first start of each of the others."""
+    from cksweep.inference.measuring import tuned_winners
+
+    winners = dict(tuned_winners(model, results))
+    for layer in untuned:
+        space = TaskSpace(catalog.program(layer.problem.program), layer)
+        for start in starts(space, layer, results)[:1]:
+            winners[layer.problem.key] = start.candidate
+    return winners

@@ -157,10 +157,10 @@ class Workers:
             return Rejected("launch_error", str(error))
         return Rejected("crashed" if isinstance(error, Crashed) else "timeout", str(error))
 
-    def discard_worker(self) -> None:
+    def discard_worker(self, *, wait: bool = True) -> None:
         """Ends the worker, so that the next use starts a new one. The builders stay."""
         if self.worker:
-            self.worker.close()
+            self.worker.close(wait=wait)
         self.worker = None
         self._checks = None
         self.uses = 0
@@ -168,7 +168,7 @@ class Workers:
 
     def close(self, *, wait: bool = True) -> None:
         """Ends every process, and frees the device's lock."""
-        self.discard_worker()
+        self.discard_worker(wait=wait)
         self._close_libraries()
         self.builders.close(wait=wait)
         self.compilers.close(wait=wait)
