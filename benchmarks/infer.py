@@ -38,10 +38,10 @@ from cksweep.experiments.shares import with_trials_by_share
 from cksweep.inference.answering import first_winners
 from cksweep.inference.completing import complete
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.measuring import ModelRunner, Winners, as_recorded
+from cksweep.inference.measuring import ModelRunner, as_recorded
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
-from cksweep.store.schema import LayerTime
+from cksweep.store.schema import LayerTime, ModelRecord
 from cksweep.tuning.choosing.preparing import prepared
 from cksweep.tuning.running.workers import Workers
 
@@ -106,13 +106,13 @@ def warm_median(sampler: Sampler) -> float:
     return statistics.median(sampler())
 
 
-def winners_of(plan: Plan, runner: ModelRunner, workers: Workers, *, untuned: bool) -> Winners:
-    (model,) = plan.models
-    if workers.device.type == "cpu":
-        runner.expectations()  # onnxruntime must not run beside the trials
-    for task in () if untuned else prepared(CATALOG, plan.tunings, plan.results, workers):
+def recorded(plan: Plan, runner: ModelRunner, workers: Workers, *, untuned: bool) -> ModelRecord:
+    if untuned:
+        return runner.record(first_winners(CATALOG, plan.models[0], plan.tunings, plan.results))
+    runner.expectations()  # onnxruntime must not run beside the trials
+    for task in prepared(CATALOG, plan.tunings, plan.results, workers):
         complete(CATALOG, task, plan.results, workers)
-    return first_winners(CATALOG, model, plan.tunings if untuned else [], plan.results)
+    return runner.run(plan.results)
 
 
 class Entrant:
@@ -125,7 +125,7 @@ class Entrant:
         runner = stack.enter_context(closing(ModelRunner(CATALOG, plan.models[0], workers)))
         self.written = written
         self.samplers: dict[str, Sampler] = {}
-        self._record = record = runner.record(winners_of(plan, runner, workers, untuned=args.untuned))
+        self._record = record = recorded(plan, runner, workers, untuned=args.untuned)
         if not record.best:
             raise BadInput(record.message)
         self._loaded = None

@@ -22,6 +22,7 @@ from cksweep.files import digest
 from cksweep.inference.answers import LIMITS, first_departure, in_words
 from cksweep.inference.assembly import Assembly, assemble
 from cksweep.inference.expectations import Expectation, Expectations
+from cksweep.inference.generated import tune_generated
 from cksweep.inference.language.measuring import LanguageMeasurer, limit_for
 from cksweep.inference.loaded import LoadedModel
 from cksweep.inference.racing import time_model
@@ -54,7 +55,7 @@ UNTUNED = "the starts"  # what a first answer rests on, so that no later run tak
 LAYER_ROUNDS = 5
 LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
 
-Winners = Mapping[str, Candidate]  # by the key of a layer's problem
+Winners = Mapping[str, Candidate]  # by the key of a layer's problem, or of a generated kernel
 
 
 def recipes_of(
@@ -76,7 +77,8 @@ def as_recorded(record: ModelRecord, task: ModelTask, catalog: Catalog) -> tuple
     if not record.model:
         raise BadInput(f"nothing was run: {record.message}")
     parts = lowered(task.problem, target_for(task.device, task.problem, record.model.layout), catalog)
-    executable = assemble(parts.steps, recipes_of(parts, task, record.model.winners, catalog), task.device)
+    winners = record.model.winners
+    executable = assemble(parts.steps, recipes_of(parts, task, winners, catalog), task.device, winners)
     if record.model.language and task.device.id == record.task.device.id:
         for entry_point, batches in record.model.language.batches.items():
             executable = executable.with_batches(batches, entry_point)
@@ -206,7 +208,8 @@ class ModelRunner:
                 message = f"its layer {problem.name} ({problem.program} {problem.label}): {layer.message}"
                 return ModelRecord(task=task, status=layer.status, message=message, rests_on=rests_on)
             has_busy_layer |= layer.best.is_busy
-        record = self.record(tuned_winners(task, results)).marked(busy=has_busy_layer)
+        schedules = tune_generated(self._parts.steps, task, self._workers)
+        record = self.record({**tuned_winners(task, results), **schedules}).marked(busy=has_busy_layer)
         return record.model_copy(update={"rests_on": rests_on})
 
     def first_answer(self, winners: Winners) -> ModelRecord | None:
@@ -243,7 +246,7 @@ class ModelRunner:
     def _ending(self, winners: Winners) -> _Ending:
         task, parts = self._task, self._parts
         self._winners, self._recipes = winners, recipes_of(parts, task, winners, self._catalog)
-        executable = assemble(parts.steps, self._recipes, task.device)
+        executable = assemble(parts.steps, self._recipes, task.device, winners)
         if reason := too_large(executable.memory, task.device):
             return _Ending("too_large", reason)
         if self._compiles_ahead:
