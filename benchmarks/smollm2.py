@@ -1,43 +1,19 @@
-"""Writes SmolLM2-135M with 4-bit weights into a folder, as smollm2.gguf and as smollm2.onnx.
+"""Writes SmolLM2-135M with 4-bit weights into a folder, as smollm2.onnx.
 
-The GGUF file has no tokeniser. Needs: pip install torch transformers onnx_ir.
+Needs: pip install torch transformers onnx_ir.
 """
 
 import sys
 from pathlib import Path
 
-import gguf
 import torch
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from transformers import AutoModelForCausalLM, DynamicCache
-
-Type = gguf.GGMLQuantizationType
 
 
 def pretrained():
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
-
-
-def write_gguf(model, path):
-    """Gives the table of embeddings 8 bits, as llama.cpp does for this model."""
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in model.named_parameters():
-        kind = Type.F32 if tensor.ndim == 1 else Type.Q8_0 if "embed" in name else Type.Q4_0
-        blocks = gguf.quantize(tensor.detach().numpy(), kind)
-        writer.add_tensor(names.get_name(name, [".weight"]), blocks, raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 class WithCache(torch.nn.Module):
@@ -83,6 +59,4 @@ def write_onnx(model, path):
 
 
 if __name__ == "__main__":
-    smollm2 = pretrained()
-    write_gguf(smollm2, Path(sys.argv[1], "smollm2.gguf"))
-    write_onnx(smollm2, Path(sys.argv[1], "smollm2.onnx"))
+    write_onnx(pretrained(), Path(sys.argv[1], "smollm2.onnx"))

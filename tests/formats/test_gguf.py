@@ -98,7 +98,7 @@ def test_the_sizes_are_the_users(here):
 
 def test_a_layer_that_cannot_run_costs_only_itself(here):
     more = {"blk.0.ssm_conv1d": (8, 32), "blk.1.ffn_up_exps": (8, 96, 64)}
-    kinds = {"blk.0.attn_k": Type.IQ4_NL, "blk.0.attn_v": Type.F32}
+    kinds = {"blk.0.attn_k": Type.MXFP4, "blk.0.attn_v": Type.F32}
     path = written(kinds=kinds, more=more, settings=[("llama.expert_used_count", 2)])
     data = path.read_bytes()
     for name, number in ((b"blk.1.attn_q.weight", 999), (b"blk.1.ffn_down.weight", Type.Q4_K)):
@@ -107,7 +107,7 @@ def test_a_layer_that_cannot_run_costs_only_itself(here):
     path.write_bytes(data)
     listed = by_name(here.problems(path, "--input-shape", "tokens=1"))
     assert {name: each["unsupported"] for name, each in listed.items() if each["unsupported"]} == {
-        "blk.0.attn_k": "qgemm has no kernels for blocks of the type iq4_nl",
+        "blk.0.attn_k": "qgemm has no kernels for blocks of the type mxfp4",
         "blk.0.ssm_conv1d": "cksweep does not know what the model does with this tensor",
         "blk.1.attn_q": "qgemm has no kernels for blocks of the type number 999",
         "blk.1.ffn_down": "k is 96, which is no multiple of the 256 weights in a block of q4_k",

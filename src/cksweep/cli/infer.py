@@ -20,18 +20,21 @@ from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
 from cksweep.experiments.work import Work, warn_of_sizes
 from cksweep.inference.answering import Answering
+from cksweep.inference.completing import complete
 from cksweep.problems.problem import WholeModel
 from cksweep.problems.tensors import save
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report.grid import Grid
+from cksweep.report.model_tables import bandwidth_share
 from cksweep.report.output.ending import end_report
 from cksweep.report.output.progress import Watcher
 from cksweep.report.studies.rows import library_rows
 from cksweep.store.folders import note_asked
-from cksweep.store.records import any_outcome
+from cksweep.store.records import any_outcome, outcome
 from cksweep.store.reuse import reopen_all
 from cksweep.store.schema import ModelRecord
 from cksweep.support.documents import validate
+from cksweep.tuning.choosing.tuner import device_by_device
 
 BUDGET = Budget(trials=8, seconds=20)  # for each layer, of which a model has many
 LISTS = ("prompt", "generate", "depth")  # the sizes that -p, -n and -d give
@@ -68,6 +71,12 @@ def infer(args: Namespace) -> int:
     try:
         with watcher:
             answering.run()
+            device_by_device(
+                catalog,
+                plan.probes,
+                plan.results,
+                lambda task, workers: complete(catalog, task, plan.results, workers),
+            )
     except KeyboardInterrupt:
         if kept := [task for task in plan.models if task.record_path(plan.results).exists()]:
             _show(plan.model_copy(update={"tasks": kept}), answering.reused, args)
@@ -89,12 +98,17 @@ def infer(args: Namespace) -> int:
 def _show(plan: Plan, reused: Mapping[str, bool], args: Namespace) -> list[ModelRecord]:
     """Prints the models' results, and returns their records."""
     note_asked(plan)
-    grid = Grid([any_outcome(task, plan.results) for task in plan.models])
+    probes = [outcome(task, plan.results) for task in plan.probes]
+    grid = Grid([any_outcome(task, plan.results) for task in plan.models], probes)
     records = grid.models
     if args.json:
         print(
             json.dumps(
-                {"results": [_as_json(each, reused=reused.get(each.task.key, False)) for each in records]},
+                {
+                    "results": [
+                        _as_json(each, grid, reused=reused.get(each.task.key, False)) for each in records
+                    ]
+                },
                 indent=1,
             )
         )
@@ -137,13 +151,14 @@ def plan_models(args: Namespace, problems: list[WholeModel], catalog: Catalog, v
     """Plans these models and their layers, with the options for the devices and the budget."""
     stated = {"devices": args.device or variables.devices, "results": str(args.results), "plain": args.plain}
     stated |= {"lossy": args.lossy, "portable": args.portable}
-    experiment = validate(Experiment, stated | {"roofline": False, "portability": False})
+    has_tests = any(problem.inputs.get("tests") for problem in problems)  # they are set against the bandwidth
+    experiment = validate(Experiment, stated | {"roofline": has_tests, "portability": False})
     experiment = experiment.model_copy(update={"budget": budget_of(args, BUDGET)})
     plan = make_plan(experiment, Work([], [], problems), catalog, variables)
     return plan if args.trials else with_trials_by_share(plan)
 
 
-def _as_json(record: ModelRecord, *, reused: bool) -> dict[str, Any]:
+def _as_json(record: ModelRecord, grid: Grid, *, reused: bool) -> dict[str, Any]:
     task, best = record.task, record.best
     return {
         "model": task.problem.label,
@@ -157,19 +172,20 @@ def _as_json(record: ModelRecord, *, reused: bool) -> dict[str, Any]:
         },
         "launches": None,
         **(record.model.model_dump(exclude={"winners", "batches", "language"}) if record.model else {}),
-        **({"tests": _tests(record)} if task.problem.is_language else {}),
+        **({"tests": _tests(record, grid)} if task.problem.is_language else {}),
         "unsupported": task.refusal.operators if task.refusal else [],
         "libraries": [*library_rows(record)],
     }
 
 
-def _tests(record: ModelRecord) -> list[dict[str, Any]]:
+def _tests(record: ModelRecord, grid: Grid) -> list[dict[str, Any]]:
     tests = record.model.language.tests if record.model and record.model.language else []
     return [
         {
             "test": test.test,
             **dict(zip(("tokens_per_s", "ci_low", "ci_high"), test.tokens_per_s, strict=True)),
             "first_token_s": test.tokens / test.tokens_per_s.median if test.prompt else None,
+            "bandwidth_share": bandwidth_share(grid, record, test),
             "joules_per_token": test.joules_per_token,
             "llama_cpp_tokens_per_s": test.peer_tokens_per_s and test.peer_tokens_per_s.median,
             "doubts": test.doubts,

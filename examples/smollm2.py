@@ -1,6 +1,6 @@
 """Writes SmolLM2-135M-Instruct as a GGUF file, with its tokenizer and its chat template.
 
-Usage: smollm2_gguf.py FILE [f32|f16|bf16|q8_0|q4_0]. Needs: pip install huggingface_hub.
+Usage: smollm2.py FILE [q8_0|q4_0|bf16|f16|f32]. Needs: pip install huggingface_hub.
 """
 
 import json
@@ -35,7 +35,7 @@ def add_tokenizer(writer, folder):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
 
 
-def write(path, kind=Type.Q4_0):
+def write(path, kind=Type.Q8_0):
     """A table of embeddings gets at least 8 bits, as llama.cpp gives it for this model."""
     folder = Path(snapshot_download(NAME, allow_patterns=["*.json", "model.safetensors"]))
     config, writer = json.loads((folder / "config.json").read_text()), gguf.GGUFWriter(path, "llama")
