@@ -1,7 +1,14 @@
 """Gives generated kernels random schedules, so that small tensors meet what only large ones get."""
 
 import random
+import shlex
+import sys
 
+from helpers import DATA
+from phone import Phone, script
+
+from cksweep.devices.remote import connection
+from cksweep.devices.selection import usable_devices
 from cksweep.models.codegen import writing
 from cksweep.models.codegen.schedules import default_schedule, schedule_of, schedule_space
 
@@ -19,3 +26,17 @@ def at_random(monkeypatch, seed):
         return schedule
 
     monkeypatch.setattr(writing, "default_schedule", walked)
+
+
+def device_of(request, driver):
+    """Returns the device of a fixture, or for "agent" the stand-in for a phone, behind the real agent."""
+    if driver != "agent":
+        return request.getfixturevalue(driver)
+    folder, monkeypatch, adreno = map(request.getfixturevalue, ("tmp_path", "monkeypatch", "adreno"))
+    adb = script(folder / "adb", f'exec {shlex.join([sys.executable, "-S", str(DATA / "adb.py")])} "$@"')
+    (folder / "phones").mkdir()
+    monkeypatch.setenv("CKSWEEP_ADB", str(adb))
+    monkeypatch.setenv("PHONES", str(folder / "phones"))
+    monkeypatch.setattr(connection, "_strays", {})
+    Phone(folder / "phones" / "R58M", adreno)
+    return next(device for device in usable_devices() if device.remote)

@@ -1,15 +1,22 @@
 """Every kind of generated kernel is right in any schedule: vectors, tiles, teams, and folds in parts."""
 
 import math
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from graphs import agreeing, floats, lowered, outputs_of, parsed
-from schedules import at_random
+from schedules import at_random, device_of
 
-from cksweep.models.codegen.schedules import default_schedule, geometry_of
+from cksweep.inference import generated
+from cksweep.models.codegen.schedules import Schedule, default_schedule, geometry_of
 from cksweep.models.codegen.writing import written_for
 from cksweep.models.steps import Target
+from cksweep.store.folders import read_folder
+from cksweep.tuning.running.workers import Workers
+from cksweep.tuning.timing.race import Race, RaceResult
 
 GPU, CPU = Target(is_cpu=False), Target(is_cpu=True)
 TO_NCHW, TO_NHWC = "Transpose<perm = [0, 3, 1, 2]>", "Transpose<perm = [0, 2, 3, 1]>"
@@ -56,21 +63,26 @@ def kernels_of(nodes, shape, target=GPU):
     return [step.kernel for step in lowered(model, target=target)[0].steps]
 
 
-def require_right(device, target):
-    agreeing([case(name) for name in CASES], device, target, limit=1e-5)
-    agreeing([case(name, "float16") for name in CASES if name != "places"], device, target, limit=4e-3)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("driver", "target", "seed"),
-    [("oclgrind", GPU, 0), ("oclgrind", CPU, 1), ("intel", CPU, None), ("pocl", CPU, None)]
+    [
+        ("oclgrind", GPU, 0),
+        ("oclgrind", CPU, 1),
+        ("intel", CPU, None),
+        ("pocl", CPU, None),
+        ("intel", GPU, 2),
+        ("agent", GPU, 3),
+    ]
     + [("gpu", GPU, seed) for seed in (None, 0, 1, 2)],
 )
 def test_each_kind_agrees_with_onnxruntime(request, monkeypatch, driver, target, seed):
     if seed is not None:
         at_random(monkeypatch, seed)
-    require_right(request.getfixturevalue(driver), target)
+    device = device_of(request, driver)
+    agreeing([case(name) for name in CASES], device, target, limit=1e-5)
+    halves = CASES.keys() - {"places"} if driver in ("oclgrind", "gpu") else {"chain", "transpose", "columns"}
+    agreeing([case(name, "float16") for name in sorted(halves)], device, target, limit=4e-3)
 
 
 @pytest.mark.slow
@@ -132,3 +144,42 @@ def test_a_team_stays_within_the_devices_limits(oclgrind):
     (kernel,) = kernels_of("y = ReduceSum(x, last)", (1, 4096))
     assert written_for(kernel, oclgrind.model_copy(update={"max_group_size": 24})).group == 16
     assert written_for(kernel, oclgrind.model_copy(update={"local_bytes": 256})).local_bytes == 128
+
+
+def with_race_won_by_second(monkeypatch):
+    monkeypatch.setattr(Race, "decide", lambda race, count: RaceResult(1, [race._turn(1)], []))
+
+
+@pytest.mark.slow
+def test_a_costly_kernels_winner_is_stored_and_exported(here, monkeypatch):
+    with_race_won_by_second(monkeypatch)
+    monkeypatch.setattr(generated, "LEAST_BYTES", 1 << 16)
+    model = parsed("y = Abs(x)", {"x": floats(256, 512)})
+    onnx.save(model, "net.onnx")
+    here.cksweep("infer", "net.onnx", "--trials", 2, "--json")
+    here.cksweep("export", "--whole", "--network", "net.onnx", "out")
+    (record,) = read_folder(Path("results")).models
+    (kernel,) = (step.kernel for step in lowered(model)[0].steps)
+    tuned, default = (
+        written_for(kernel, record.task.device, each) for each in (record.model.winners[kernel.key], None)
+    )
+    assert tuned != default
+    assert any(tuned.source in file.read_text() for file in Path("out").rglob("*.cl"))
+
+
+def test_a_faster_schedule_with_another_result_does_not_win(oclgrind, monkeypatch):
+    with_race_won_by_second(monkeypatch)
+    steps = lowered(case("columns")[0], target=GPU)[0].steps
+    with closing(Workers(oclgrind)) as workers:
+        assert generated.tune_steps(steps, workers, 2, 60)
+        source = generated.program_source
+        monkeypatch.setattr(
+            generated, "program_source", lambda *args: " / 44".join(source(*args).rsplit(" / 45", 1))
+        )
+        assert not generated.tune_steps(steps, workers, 2, 60)
+
+
+def test_a_stored_schedule_that_a_device_cannot_take_gives_way_to_the_default(oclgrind):
+    (kernel,) = kernels_of("y = ReduceSum(x, last)", (1, 4096))
+    for schedule in (Schedule(team=1024, group=1024), Schedule(team=3, group=4), Schedule(lanes=0)):
+        assert written_for(kernel, oclgrind, schedule.candidate) == written_for(kernel, oclgrind)

@@ -1,6 +1,7 @@
 """ONNX's own node tests, for every operator and type that docs/models.md lists."""
 
 import functools
+import os
 import re
 import warnings
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import lowered, outputs_of
+from schedules import at_random, device_of
 
 from cksweep.files import DATA_ROOT
 from cksweep.models.codegen.kernels import C_TYPES
@@ -17,6 +19,7 @@ from cksweep.models.steps import Target
 
 FOLDED = {"Constant", "Range", "Shape", "Size"}
 PARTS = 2
+SAMPLED = int(os.environ.get("CKSWEEP_TEST_EVERY_NODE", 40))  # where each kernel takes long to compile
 # The cases that go past a limit which the docs give, with the words that refuse them.
 LIMITS = {
     r"test_training_dropout|_training_mode": "training mode",
@@ -66,11 +69,13 @@ def test_the_docs_list_the_operators():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
-@pytest.mark.parametrize("driver", ["oclgrind", "gpu"])
-def test_onnxs_node_tests_pass(request, driver, part):
-    device = request.getfixturevalue(driver)
+@pytest.mark.parametrize("driver", ["oclgrind", "gpu", "pocl", "intel", "agent"])
+def test_onnxs_node_tests_pass(request, monkeypatch, driver, part):
+    at_random(monkeypatch, part)
+    device = device_of(request, driver)
+    every = 1 if driver in ("oclgrind", "gpu") else SAMPLED
     runs, wanted = [], []
-    for case, inputs, outputs in cases()[part::PARTS]:
+    for case, inputs, outputs in cases()[part :: PARTS * every]:
         steps, _ = lowered(case.model, inputs, Target(is_cpu=bool(part)))
         limit = next((words for pattern, words in LIMITS.items() if re.search(pattern, case.name)), None)
         if limit:
@@ -79,7 +84,7 @@ def test_onnxs_node_tests_pass(request, driver, part):
         assert not steps.reasons, case.name
         runs.append((steps, inputs))
         wanted.append((case, outputs))
-    assert len(runs) > 350
+    assert len(runs) > 350 // every
     wrong = []
     for found, (case, outputs) in zip(outputs_of(runs, device), wanted, strict=True):
         for info, expected in zip(case.model.graph.output, outputs, strict=True):

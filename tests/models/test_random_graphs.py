@@ -7,6 +7,7 @@ import onnx
 import pytest
 from graphs import expected_of, lowered, outputs_of
 from random_graphs import Graph
+from schedules import at_random, device_of
 
 from cksweep.inference.answers import error_of
 from cksweep.models.codegen.indices import flattened, unflattened, variable
@@ -50,10 +51,18 @@ def test_a_few_agree(oclgrind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("driver", "seeds"), [("oclgrind", range(2, 62)), ("pocl", range(62, 68)), ("gpu", range(24))]
+    ("driver", "seeds"),
+    [
+        ("oclgrind", range(2, 62)),
+        ("pocl", range(62, 68)),
+        ("intel", range(68, 72)),
+        ("agent", range(73, 74)),
+        ("gpu", range(24)),
+    ],
 )
-def test_many_agree(request, driver, seeds):
-    require_agreement(seeds, request.getfixturevalue(driver))
+def test_many_agree(request, monkeypatch, driver, seeds):
+    at_random(monkeypatch, seeds.start)
+    require_agreement(seeds, device_of(request, driver))
 
 
 @pytest.mark.slow

@@ -43,11 +43,6 @@ class Index:
         )
 
     @property
-    def divided(self) -> frozenset[str]:
-        """Names the variables of which it takes a quotient or a remainder."""
-        return frozenset().union(*(atom.divided for atom, _ in self.terms))
-
-    @property
     def variables(self) -> frozenset[str]:
         return frozenset().union(*(atom.divided or {atom.text} for atom, _ in self.terms))
 

@@ -69,7 +69,7 @@ def _moments(
         return f"{body.fold(fold, lambda index: body.read(own_mean, (*at, index)))} / {length}"
 
     def variance_at(body: Body, at: Place) -> str:
-        centre = body.read(mean, at)
+        centre = body.read(centres, at)
 
         def term(index: Index) -> str:
             distance = body.let("float32", f"{body.read(own_mean, (*at, index))} - {centre}")
@@ -77,11 +77,11 @@ def _moments(
 
         return f"{body.fold(fold, term)} / {length}"
 
-    mean = Formula(tuple(shape), "float32", mean_at, length * means.work)
+    centres = Formula(tuple(shape), "float32", mean_at, length * means.work)
     variance = Formula(tuple(shape), "float32", variance_at, length * (means.work + 3))
     if plan.is_last_stage:
-        return plan.restore(mean), plan.restore(variance)
-    joined = _moments(builder, *unpacked(builder.materialise(packed(mean, variance))), [0, 2])
+        return plan.restore(centres), plan.restore(variance)
+    joined = _moments(builder, *unpacked(builder.materialise(packed(centres, variance))), [0, 2])
     return plan.restore(joined[0]), plan.restore(joined[1])
 
 
