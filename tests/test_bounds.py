@@ -16,7 +16,7 @@ del DECLARED[PROJECT["name"]]  # one extra includes another
 
 
 def pinned(path):
-    lines = [line for line in (DATA_ROOT / path).read_text().splitlines() if not line.startswith("#")]
+    lines = [line for line in (DATA_ROOT / path).read_text().splitlines() if not line.startswith(("#", "-r"))]
     return {
         each.name.lower(): Version(next(iter(each.specifier)).version) for each in map(Requirement, lines)
     }
@@ -31,7 +31,7 @@ def test_the_lowest_versions_are_the_lower_bounds():
 
 
 def test_the_pinned_versions_are_allowed():
-    pins = pinned("env/requirements.txt") | pinned("env/phones.txt")
+    pins = pinned("env/requirements.txt") | pinned("env/phones.txt") | pinned("env/tools.txt")
     assert [name for name, allowed in DECLARED.items() if pins[name] not in allowed] == []
 
 

@@ -59,7 +59,6 @@ def safetensors(length):
     [
         (safetensors(16), "a safetensors file.*torch.onnx.export"),
         (safetensors(264), "a safetensors file"),  # it begins with the same byte as an ONNX model
-        (b"\x1c\0\0\0TFL3\0\0", "a TFLite model.*tf2onnx"),
         (b"GGUF\3\0\0\0", "cut short"),
         (b"PK\3\4\0\0", "as PyTorch and Keras save"),
         (b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),

@@ -1,10 +1,11 @@
 """A whole model's tasks on a device: one for each distinct layer, and then its own."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
+from cksweep.errors import warn
 from cksweep.experiments.design import Design
 from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.plan import (
@@ -16,6 +17,7 @@ from cksweep.experiments.plan import (
     Task,
     Treatment,
     layer_paths,
+    make_task,
 )
 from cksweep.experiments.work import Work
 from cksweep.files import digest
@@ -23,9 +25,11 @@ from cksweep.libraries import llama_cpp
 from cksweep.libraries.lookup import installed
 from cksweep.models.codegen.kernels import Buffer
 from cksweep.models.graph.language import LanguageModel
+from cksweep.models.layers.products import DEQUANTISED
 from cksweep.models.memory import shared
 from cksweep.models.steps import Steps
-from cksweep.networks.whole import lowered, target_for
+from cksweep.networks.own_programs import why_unused
+from cksweep.networks.whole import Lowered, lowered, target_for
 from cksweep.problems.limits import MAX_ELEMENTS, gib, host_memory, too_much_for_host
 from cksweep.problems.problem import WholeModel
 
@@ -47,15 +51,19 @@ def model_tasks(
     treatment = Treatment(repetition=repetition, factors=PORTABLE if experiment.portable else {})
     programs = {problem.program: catalog.program(problem.program) for problem in problems}
     tasks = Design(experiment, Work(problems, [network]), programs, only).tasks(device, repetition)
+    tasks += [*_rivals(tasks, parts, catalog)]
+    if repetition == 1:
+        _warn_of(parts, catalog)
     lasting = (buffer for buffer in steps.buffers if buffer.load or buffer in steps.inputs_and_outputs)
     work = {
         "flops": sum(problem.flops * problem.repeats for problem in problems),
         "bytes_moved": sum(buffer.nbytes for buffer in lasting),
     }
-    libraries = [installed(parts.model.reference.library)]
     if isinstance(parts.model, LanguageModel):  # its time is that of one token
         work = {"flops": 2 * parts.model.parameters, "bytes_moved": parts.model.token_bytes}
         libraries = llama_cpp.on_path() if parts.model.workloads else []
+    else:  # a library that lacks an operator would be timed without it
+        libraries = [] if parts.model.stand_ins else [installed(parts.model.reference.library)]
     depends_on = [
         METHOD,
         MODEL_METHOD,
@@ -76,6 +84,24 @@ def model_tasks(
         layers=layer_paths(tasks),
     )
     return [own] if own.refusal else [*tasks, own]
+
+
+def _rivals(layers: Sequence[Task], parts: Lowered, catalog: Catalog) -> Iterator[Task]:
+    """Yields a task like a layer's for each of the user's programs that competes for it on the device."""
+    for layer in layers:
+        for problem in parts.rivals[layer.problem.key]:
+            asked = layer.device, layer.budget, layer.restriction, layer.caches, layer.treatment
+            if not (task := make_task(catalog.program(problem.program), problem, *asked)).refusal:
+                yield task
+
+
+def _warn_of(parts: Lowered, catalog: Catalog) -> None:
+    """Names what runs otherwise than the user may expect."""
+    operators = dict.fromkeys(node.operator for node in parts.graph.nodes)
+    for message in why_unused(parts.layers.problems, operators, catalog):
+        warn(message)
+    if names := [layer.name for layer in parts.layers.network.layers if DEQUANTISED in layer.note]:
+        warn(f"quantised layers that run in floats: {len(names)}, such as {names[0]:.80}")
 
 
 def _refusal(steps: Steps, layers: Sequence[Task], device: Device) -> Refusal | None:

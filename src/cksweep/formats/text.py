@@ -14,7 +14,6 @@ IF_BINARY = "of a Caffe model, give the .prototxt file, and convert a TensorFlow
 # Files that people may take for a network's: how each begins, what it is, and what to do.
 OTHER_FILES = {
     rb".{4}\0{4}\{": f"a safetensors file, which holds weights and no layers; {FROM_PYTORCH}",
-    rb".{4}TFL3": "a TFLite model; convert it with `python -m tf2onnx.convert --tflite FILE --output OUT`",
     rb".{4}ORTM": "a model in onnxruntime's own format; give the .onnx file that it was made from",
     rb".{4}ET\d\d": f"an ExecuTorch program; {FROM_PYTORCH}",
     rb"PK\x03\x04": f"a zip archive, as PyTorch and Keras save; {FROM_PYTORCH}, or convert it with tf2onnx",

@@ -139,13 +139,27 @@ class Expectations:
         """
         model, device = self._model, self._task.device
         threads = device.compute_units if device.type == "cpu" and not device.remote else 0
-        outputs = [*filter(model.reference.has, outputs)]
+        operands = (name for each in model.stand_ins for name in each.reads)
+        outputs = [*filter(model.reference.has, dict.fromkeys([*outputs, *operands]))]
         data = model.reference.serialised(outputs, is_exact=not is_optimised, given=[*sample.given])
         inputs = sample.inputs | {GIVEN.format(name): array for name, array in sample.given.items()}
         try:
-            return self._reference.load(ModelJob(data, model.reference.folder, is_optimised, threads), inputs)
+            self._reference.load_only(ModelJob(data, model.reference.folder, is_optimised, threads))
+            return self._run(inputs)
         except WorkerError as error:
             raise BadInput(f"{model.path}: {model.reference.library} cannot run it: {error!s:.400}") from None
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        """Runs the loaded reference, and once before that for each node that a user's program computes."""
+        stand_ins = self._model.stand_ins
+        results = {name: np.zeros(*result) for each in stand_ins for name, result in each.results.items()}
+
+        def run() -> Arrays:
+            return self._reference.run(inputs | {GIVEN.format(name): each for name, each in results.items()})
+
+        for stand_in in stand_ins:
+            results |= stand_in.computed(run())
+        return run()
 
     def _first(self) -> tuple[Expectation, list[Sample]]:
         """Returns the expectation of the sample that is timed, and the other samples.
@@ -174,7 +188,7 @@ class Expectations:
     def _answer(self, inputs: Arrays) -> Arrays | None:
         """Returns the reference's tensors, or None for inputs that the model does not take."""
         try:
-            tensors = self._reference.run(inputs)
+            tensors = self._run(inputs)
         except WorkerError:
             return None
         is_void = all(np.isnan(tensors[name]).all() for name in self._outputs)

@@ -15,8 +15,10 @@ from cksweep.models.fusion import with_chains_fused, with_sums_in_place
 from cksweep.models.graph.graph import PLAIN, Graph, GraphTensor, Node, Obstacle, UnknownShape
 from cksweep.models.graph.model import Model
 from cksweep.models.graph.protos import DAMAGE, cause_of
+from cksweep.models.graph.supplied import implementer_of
 from cksweep.models.operators import OPERATORS
-from cksweep.models.operators.node import Op
+from cksweep.models.operators.node import Op, Operator
+from cksweep.models.operators.supplied import supplied_by
 from cksweep.models.passes import optimised
 from cksweep.models.passes.placing import fits_float16, layout_of
 from cksweep.models.scheduling import constant_steps, with_shared_launches
@@ -124,10 +126,17 @@ class _Walk:
                 raise Unsupported(f"{tensor.label!r:.80} is sparse, or is no tensor")
         return self._formulas[tensor]
 
+    def _operator_of(self, node: Node) -> Operator:
+        if node.obstacle:
+            raise Unsupported(node.obstacle)
+        if node.operator in OPERATORS:
+            return OPERATORS[node.operator]
+        if program := implementer_of(self._builder.catalog, node.operator):
+            return supplied_by(program)
+        raise Unsupported("cksweep has no kernel for it")
+
     def _add(self, node: Node) -> None:
-        if node.obstacle or node.operator not in OPERATORS:
-            raise Unsupported(node.obstacle or "cksweep has no kernel for it")
-        builder, operator = self._builder, OPERATORS[node.operator]
+        builder, operator = self._builder, self._operator_of(node)
         builder.name, builder.operator = node.origin.title, node.operator.removeprefix("cksweep.")
         builder.halves = builder.target.halves and fits_float16(node)
         wanted = {at: result for at, result in enumerate(node.results) if result.is_needed}

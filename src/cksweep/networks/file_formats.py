@@ -24,6 +24,14 @@ class FileFormat(NamedTuple):
 
 # They are tried in this order.
 FILE_FORMATS = {
+    "tflite": FileFormat(
+        "TFLite",
+        "cksweep.models.importers.tflite.importer",
+        "import_models",
+        Binary(rb".{4}TFL3", 2048 << 20),  # a flatbuffer's own limit
+        MODEL_OPTIONS,
+        "tflite",
+    ),
     "onnx": FileFormat(
         "ONNX",
         "cksweep.models.importers.onnx.importer",

@@ -1,7 +1,7 @@
 """A whole model as a problem, and that problem's steps and layers on one kind of device."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,9 +20,10 @@ from cksweep.models.passes import simplified
 from cksweep.models.samples import given_inputs
 from cksweep.models.steps import GraphStep, Steps, Target
 from cksweep.networks.gathering import NetworkProblems, gather, network_name
+from cksweep.networks.own_programs import rivals_of
 from cksweep.networks.reading import import_models
 from cksweep.problems.network import Reading, layout_for
-from cksweep.problems.problem import DEFAULT_SEED, MODEL, WholeModel
+from cksweep.problems.problem import DEFAULT_SEED, MODEL, Problem, WholeModel
 from cksweep.problems.variables import Variables
 
 SHORT_CHUNK = 128  # a short prompt costs as much as a whole chunk, which CPUs and phones would feel
@@ -46,6 +47,25 @@ class Lowered(NamedTuple):
     steps: Steps
     layers: NetworkProblems
     keys: dict[GraphStep, str]  # of each tuned step's problem
+    rivals: dict[
+        str, list[Problem]
+    ]  # by a layer's key: its problem for each of the user's programs that solve it
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Lists all that is to be tuned."""
+        return [*self.layers.problems, *(each for own in self.rivals.values() for each in own)]
+
+    def choose(self, winners: Container[str]) -> list[Problem]:
+        """Gives each step to the program whose problem has a winner, and returns those problems."""
+        chosen: dict[str, Problem] = {}
+        for own in self.layers.problems:
+            problems = [own, *self.rivals[own.key]]
+            winner = next((each for each in problems if each.key in winners), own)
+            chosen |= {each.key: winner for each in problems}
+        for step, key in self.keys.items():
+            step.kind, self.keys[step] = chosen[key].program, chosen[key].key
+        return [*{problem.key: problem for problem in chosen.values()}.values()]
 
 
 _last: dict[str, Imported] = {}  # the model that was imported last, by its source and its seed
@@ -153,4 +173,5 @@ def lowered(problem: WholeModel, target: Target, catalog: Catalog) -> Lowered:
     layers = gather(problem.label, entries, catalog, Variables({}, seed=problem.seed))
     problems = {id(entry): layer.problem for entry, layer in zip(entries, layers.network.layers, strict=True)}
     keys = {step: key for step in steps.steps if (key := problems.get(id(step.entry)))}
-    return Lowered(model, graph, target, steps, layers, keys)
+    rivals = {each.key: rivals_of(each, catalog) for each in layers.problems}
+    return Lowered(model, graph, target, steps, layers, keys, rivals)

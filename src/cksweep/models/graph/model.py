@@ -7,6 +7,7 @@ from typing import Protocol
 
 from cksweep.api import Arrays
 from cksweep.models.graph.graph import Graph
+from cksweep.models.graph.supplied import StandIn
 from cksweep.problems.network import Reading
 
 GIVEN = "{}/cksweep given"
@@ -45,6 +46,7 @@ class Model:
     sample: Arrays = field(default_factory=dict)  # the inputs that the user gave
     sample_sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # those that the file left open
     fixed_inputs: Sequence[str] = ()  # those of them that decide sizes, and are constants in the graph
+    stand_ins: Sequence[StandIn] = ()  # in order. The reference takes their results as inputs named GIVEN
     weights_files: Sequence[Path] = ()
     defect: str = ""  # why the file can only be listed. Weights that are missing are all ones
     warnings: Sequence[str] = ()

@@ -9,6 +9,7 @@ from cksweep.formats.entries import Axis, Entry, Shape, axis_of, shape_text, sli
 from cksweep.models.graph.operands import Operands
 
 FOLDED = "the scales after it are taken as folded into its weights and bias"
+DEQUANTISED = "operands run dequantised"
 BYTES = ("int8", "uint8")
 # The position of each operator's bias.
 BIAS = {
@@ -32,7 +33,7 @@ def _as_floats(entry: Entry, op: Operands) -> Entry:
     entry.weights = op.count_weights(1)
     stored = op.stored_dtype(1)
     if stored != op.dtype(1):
-        entry.remark(f"its {stored} operands run dequantised")
+        entry.remark(f"its {stored} {DEQUANTISED}")
     activation = op.attributes.get("activation", b"").decode(errors="replace")
     if op.operator == "GemmFastGelu":
         activation = "FastGelu"

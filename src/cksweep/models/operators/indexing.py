@@ -27,8 +27,9 @@ from cksweep.models.codegen.formulas import (
 from cksweep.models.codegen.indices import Place, moved
 from cksweep.models.codegen.kernels import Body, Formula, literal
 from cksweep.models.operators.elementwise import LARGER, SMALLER, is_float
+from cksweep.models.operators.folds import SUM, neutral
 from cksweep.models.operators.node import Op, operator
-from cksweep.models.operators.reductions import SUM, neutral, reduced
+from cksweep.models.operators.reductions import reduced
 from cksweep.models.steps import Builder, Unsupported
 
 MOST_COMPARISONS = 1 << 33

@@ -26,6 +26,7 @@ def run_in_int8(graph: Graph) -> None:
     rewrite_each(graph, SELECTING, _select_levels)
     rewrite_each(graph, ["QuantizeLinear"], _cancel)
     rewrite_each(graph, ["Conv", "Gemm", "MatMul"], _multiply_bytes)
+    rewrite_each(graph, ["Mul"], _scale_in_turn)
     remove_dead_nodes(graph)
     mark_quantised(graph)
 
@@ -152,3 +153,18 @@ def _multiply_bytes(graph: Graph, layer: Node) -> None:
     if bias is not None and whole is None:
         y = op.add("Add", y, op.reshaped(bias, (bias.count, *[1] * (len(op.output_shape()) - 2) * is_conv)))
     graph.replace([layer], needed(y.writer), y)
+
+
+def _scale_in_turn(graph: Graph, node: Node) -> None:
+    """Scales a layer's sums by the weights' scales and then by x's, so that no kernel multiplies those two.
+
+    Dynamic quantisation has such a product for every layer.
+    """
+    sums, scales = node.reads
+    while cast := sums.written_by("Cast"):
+        require(cast.reads[0].element == sums.element)
+        sums = cast.reads[0]
+    needed(sums.written_by(INT8_CONV, INT8_PRODUCT))
+    op, (first, second) = Rewrite(graph, node), needed(scales.written_by("Mul")).reads
+    y = op.add("Mul", op.add("Mul", sums, second), first)
+    graph.replace([node], needed(y.writer), y)

@@ -13,7 +13,7 @@ def fits_float16(node: Node) -> bool:
     """Says whether float16 can hold a layer's weights and bias. Otherwise the layer stays in float32."""
     if node.operator in HEAVY and node.reads and node.reads[0].quantisation:  # its sums may be in levels
         return False
-    has_weights = node.operator in HEAVY and OPERATORS[node.operator].scores is None
+    has_weights = node.operator in HEAVY.keys() & OPERATORS.keys() and OPERATORS[node.operator].scores is None
     for tensor in node.reads if has_weights else ():
         if tensor.load and tensor.element == "float32":
             largest = largest_finite(tensor.load())

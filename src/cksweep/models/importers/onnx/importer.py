@@ -68,6 +68,7 @@ def model_of(
         sample=sizes.sample,
         sample_sizes=sizes.of_sample(),
         fixed_inputs=[each.name for each in shapes.stored if each.name in sizes.sample],
+        stand_ins=shapes.stand_ins,
         warnings=warnings,
     )
 

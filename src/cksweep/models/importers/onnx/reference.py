@@ -35,9 +35,11 @@ class OnnxReference(NamedTuple):
         shapes = self.shapes
         stored = {tensor.name for tensor in shapes.stored}
         inputs = {name: name for name in shapes.sizes.shapes if name not in stored}
-        inputs |= {name: GIVEN.format(name) for name in given}
+        supplied = [name for each in shapes.stand_ins for name in each.results]
+        inputs |= {name: GIVEN.format(name) for name in (*given, *supplied)}
+        nodes = [helper.make_node("Identity", [inputs[name]], [name]) for name in supplied]
         graph = helper.make_graph(
-            shapes.steps,
+            nodes + [node for node in shapes.steps if not (node.output and node.output[0] in supplied)],
             "model",
             [
                 helper.make_tensor_value_info(own, shapes.element(name), shapes.shape(name))

@@ -8,11 +8,13 @@ those that a run of the model has observed.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
+from cksweep.catalog.loading import Catalog
 from cksweep.errors import BadInput
 from cksweep.formats.entries import Shape, ask_for, shape_text
 from cksweep.models.graph.protos import (
@@ -30,6 +32,7 @@ from cksweep.models.graph.protos import (
     subgraphs,
     title,
 )
+from cksweep.models.graph.supplied import Operand, StandIn, call_of, implementer_of
 from cksweep.models.importers.onnx.inputs import InputSizes, stated_dims
 from cksweep.problems.network import Reading
 
@@ -106,6 +109,7 @@ class Shapes:
         self.frozen: list[
             NodeProto
         ] = []  # the nodes whose results on one run's data were taken for constants
+        self.stand_ins: list[StandIn] = []  # for the nodes that only a user's program computes
         self._store(model.graph)
         settings = {name for node in model.graph.node for name in settings_of(node)}
         for info in model.graph.input:
@@ -259,6 +263,8 @@ class Shapes:
         if operator_of(node) == "MatMulNBits" and (rows := self.shape(node.input[0])):
             result = (*rows[:-1], attributes_of(node)["N"])
             return {node.output[0]: helper.make_tensor_type_proto(self.element(node.input[0]), result)}, ""
+        if not can_run(node) and (supplied := self._supplied(node, inputs)):
+            return supplied, ""
         domain = "" if is_standard(node) else node.domain
         opset = self.opsets.get(domain, 1)
         if not domain:
@@ -280,6 +286,27 @@ class Shapes:
         except Exception as error:  # the library raises many kinds
             return {}, f"{' '.join(str(error).split()):.200}"
         return outputs, DOUBTED if _is_doubted(node, values) else ON_DATA
+
+    def _supplied(self, node: NodeProto, inputs: list[str]) -> dict[str, TypeProto]:
+        """Returns the types of a node's outputs, if one of the user's programs implements it."""
+        program = implementer_of(self._catalog, operator_of(node))
+        shapes = [shape for shape in map(self.shape, inputs) if shape is not None]
+        if not program or len(shapes) < len(inputs):
+            return {}
+        dtypes = (helper.tensor_dtype_to_np_dtype(self.element(name)).name for name in inputs)
+        call = call_of(program, attributes_of(node), [*map(Operand, shapes, dtypes)])
+        results = {}
+        for name, (shape, dtype) in zip(node.output, call.results, strict=False):
+            results[name] = Operand(self._as_declared(name) or shape, dtype)
+        self.stand_ins.append(StandIn(inputs, results, call))
+        return {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+            for name, (shape, dtype) in results.items()
+        }
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog()
 
     def _as_declared(self, name: str) -> Shape | None:
         dims = stated_dims(self._declared.get(name, TypeProto()))

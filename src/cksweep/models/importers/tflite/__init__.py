@@ -1,0 +1,1 @@
+"""TFLite models, which are translated into ONNX's operators and checked against LiteRT."""
