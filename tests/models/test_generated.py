@@ -11,7 +11,7 @@ from graphs import agreeing, floats, lowered, outputs_of, parsed
 from schedules import at_random, device_of
 
 from cksweep.inference import generated
-from cksweep.models.codegen.schedules import Schedule, default_schedule, geometry_of
+from cksweep.models.codegen.schedules import KernelSchedule, default_schedule, geometry_of
 from cksweep.models.codegen.writing import written_for
 from cksweep.models.steps import Target
 from cksweep.store.folders import read_folder
@@ -181,5 +181,9 @@ def test_a_faster_schedule_with_another_result_does_not_win(oclgrind, monkeypatc
 
 def test_a_stored_schedule_that_a_device_cannot_take_gives_way_to_the_default(oclgrind):
     (kernel,) = kernels_of("y = ReduceSum(x, last)", (1, 4096))
-    for schedule in (Schedule(team=1024, group=1024), Schedule(team=3, group=4), Schedule(lanes=0)):
+    for schedule in (
+        KernelSchedule(team=1024, group=1024),
+        KernelSchedule(team=3, group=4),
+        KernelSchedule(lanes=0),
+    ):
         assert written_for(kernel, oclgrind, schedule.candidate) == written_for(kernel, oclgrind)

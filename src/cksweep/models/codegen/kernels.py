@@ -231,7 +231,7 @@ class Spread(NamedTuple):
 class Generated(NamedTuple):
     """A kernel that stores a tensor. Its parameters are the buffers that it reads, and then the result.
 
-    How its work is shared among work-items is left to a `Schedule`, which depends on the device.
+    How its work is shared among work-items is left to a `KernelSchedule`, which depends on the device.
     """
 
     source: str  # the statements for one element, so that equal kernels have equal sources

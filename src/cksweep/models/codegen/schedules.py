@@ -24,7 +24,7 @@ MOST_EDGES, LONGEST_SPLIT_ROW = 4, 2048
 CPU_ITEM_WORK = 65536  # operations, beside which it costs little to hand a work-item to a thread
 
 
-class Schedule(NamedTuple):
+class KernelSchedule(NamedTuple):
     """A work-item takes tiles of `rows` by `lanes` elements, or has a share in a team's folds."""
 
     lanes: int = 1  # neighbours in the result, or terms of a fold whose terms are neighbours
@@ -39,8 +39,8 @@ class Schedule(NamedTuple):
         )
 
 
-def schedule_of(config: Settings) -> Schedule:
-    return Schedule(*(int(config[name.upper()]) for name in Schedule._fields))
+def schedule_of(config: Settings) -> KernelSchedule:
+    return KernelSchedule(*(int(config[name.upper()]) for name in KernelSchedule._fields))
 
 
 class Geometry(NamedTuple):
@@ -88,7 +88,7 @@ def _innermost_of_transposed(digits: list[Digit]) -> int | None:
     return None
 
 
-def default_schedule(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+def default_schedule(kernel: Generated, geometry: Geometry, device: Device) -> KernelSchedule:
     return (_for_cpu if kernel.in_runs else _for_gpu)(kernel, geometry, device)
 
 
@@ -102,7 +102,7 @@ def _power_of_two_up_to(number: int) -> int:
     return 1 << max(1, number).bit_length() - 1
 
 
-def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSchedule:
     sizes, across, is_transposed, fold, _ = geometry
     rows = divisor_up_to(sizes[across], CPU_TILE) if is_transposed else 1
     if geometry.edges:
@@ -117,19 +117,19 @@ def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
         whole_vectors = (each for each in range(most, most // 4, -16) if sizes[-1] % each == 0)
         lanes = next(whole_vectors, lanes) if sizes[-1] > most else lanes
         elements = lanes * rows
-    return Schedule(lanes, rows, group=ceil_div(CPU_ITEM_WORK, elements * max(kernel.tensor.work, 8)))
+    return KernelSchedule(lanes, rows, group=ceil_div(CPU_ITEM_WORK, elements * max(kernel.tensor.work, 8)))
 
 
-def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
+def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSchedule:
     sizes, across, is_transposed, fold, _ = geometry
     size, busy, limit = kernel.tensor.size, BUSY_ITEMS * device.compute_units, group_limit(device)
     group, widest = min(GROUP, limit), _widest_vector(kernel, device)
     if not fold:
         widest = min(widest, _power_of_two_up_to(size // busy))
         if not is_transposed:
-            return Schedule(math.gcd(widest, sizes[-1]), group=group)
+            return KernelSchedule(math.gcd(widest, sizes[-1]), group=group)
         side = min(widest, max(2, _power_of_two_up_to(math.isqrt(size // busy))))
-        return Schedule(math.gcd(side, sizes[-1]), math.gcd(side, sizes[across]), group=min(group, 128))
+        return KernelSchedule(math.gcd(side, sizes[-1]), math.gcd(side, sizes[across]), group=min(group, 128))
     widest = min(widest, _power_of_two_up_to(size * fold.length // busy))
     if geometry.has_lanes_in_fold:
         lanes, side_by_side = math.gcd(widest, fold.run), 1
@@ -143,7 +143,7 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> Schedule:
         1 + (turns > team * TURNS)
     ):
         team *= 2
-    return Schedule(lanes, team=team, group=max(group, team * side_by_side))
+    return KernelSchedule(lanes, team=team, group=max(group, team * side_by_side))
 
 
 def _widest_vector(kernel: Generated, device: Device) -> int:
@@ -163,7 +163,7 @@ def schedule_space(kernel: Generated, geometry: Geometry, device: Device) -> Sea
     )
 
 
-def _is_valid(schedule: Schedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
+def _is_valid(schedule: KernelSchedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
     lanes, rows, team, group = schedule
     sizes, across, _, fold, _ = geometry
     along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]

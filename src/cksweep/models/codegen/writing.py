@@ -16,7 +16,7 @@ from cksweep.models.codegen.lanes import ITEM, MEMBER, LaneBody, Team
 from cksweep.models.codegen.schedules import (
     CPU_LANES,
     Geometry,
-    Schedule,
+    KernelSchedule,
     default_schedule,
     geometry_of,
     schedule_of,
@@ -80,7 +80,7 @@ def written_for(kernel: Generated, device: Device, winner: Candidate | None = No
     return written
 
 
-def write(kernel: Generated, geometry: Geometry, schedule: Schedule) -> Written:
+def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Written:
     lanes, rows, members, group = schedule
     if geometry.has_lanes_in_fold:
         team, lanes = Team(members, 1, group, lanes), 1
