@@ -32,7 +32,7 @@
 // The same for a kernel's functions, with the factor of a single row. Several rows have theirs in `row_factors`.
 #define Q_TARGET Q_RESULTS(), float only_factor
 #define Q_TARGET_NAMES Q_RESULT_NAMES, only_factor
-#define FINDS_FACTOR (NORM && M == 1 && FINISHES_IN_PLACE)
+#define FINDS_FACTOR (NORM && M == 1)
 #define ROW_FACTOR(m) (!NORM ? 1.0f : FINDS_FACTOR ? only_factor : row_factors[m])
 #define NORM_FACTOR(squares) (norm[0] * rsqrt((squares) * (1.0f / K) + norm[1]))
 
@@ -56,7 +56,7 @@ INLINE float squares_of(__global const float *row, int share, int shares) {
     const float factor = NORM_FACTOR(all_squares);
 
 // Each of these declares `only_factor`: in a work-item by itself, or in a group.
-#if FINDS_FACTOR
+#if FINDS_FACTOR && FINISHES_IN_PLACE
 #define Q_FACTOR_ALONE const float only_factor = NORM_FACTOR(squares_of(stream, 0, 1));
 #define Q_FACTOR_IN_GROUP(size) DECLARE_GROUP_FACTOR(only_factor, stream, size)
 #else
@@ -128,16 +128,20 @@ INLINE void q_finish_pair(Q_TARGET, int m, int n, float2 sums) {
 // A work-item takes FINISH_RUN columns of one row, which lie in one head.
 __kernel void finish_sums(__global const real *restrict sums, ALL_RESULTS(restrict)) {
     const int m = get_global_id(0) / CEIL_DIV(N, FINISH_RUN), first = get_global_id(0) % CEIL_DIV(N, FINISH_RUN) * FINISH_RUN;
+#if FINDS_FACTOR
+    DECLARE_GROUP_FACTOR(factor, stream, ROW_GROUP)
+#else
+    const float factor = NORM ? row_factors[min(m, M - 1)] : 1.0f;
+#endif
     if (m >= M) return;
-    const float factor = NORM ? row_factors[m] : 1.0f;
 #define SUMS_AT(n) biased(factor * (float2)(LOAD(sums, m * N + (n)), LOAD(sums, m * N + min((n) + 1, N - 1))), bias, n)
 #if HEAD_NORM
-    float2 squares = 0.0f;
+    float2 of_head = 0.0f;
     UNROLL_BY(8) for (int at = 0; at < HEAD_SIZE; at += 2) {
         const float2 pair = SUMS_AT(first / HEAD_SIZE * HEAD_SIZE + at);
-        squares += pair * pair;
+        of_head += pair * pair;
     }
-    const float head_factor = rsqrt((squares.x + squares.y) / HEAD_SIZE + norm[1]);
+    const float head_factor = rsqrt((of_head.x + of_head.y) / HEAD_SIZE + norm[1]);
 #endif
     for (int n = first; n < min(first + FINISH_RUN, N); n += 2) {
         float2 pair = SUMS_AT(n);

@@ -124,7 +124,7 @@ def _rotated(p: Inputs, data: Arrays, sums: Array, magnitudes: Array) -> tuple[A
 def with_finish(p: Inputs, device: Device, product: Schedule, *, can_finish: bool) -> Schedule:
     """Completes the schedule of a product that writes y. If it `can_finish`, its kernel takes Q_RESULTS."""
     is_apart = is_asked(p) and (p.head_norm or not can_finish)
-    finds_factors = p.norm and (is_apart or p.m > 1)
+    finds_factors = p.norm and p.m > 1
     own = tensors(p)
     results = [*(name if name in own else "x" for name in RESULTS), "row_factors" if finds_factors else "x"]
     group = 1 if device.type == "cpu" else min(64, group_limit(device))

@@ -116,7 +116,7 @@ void streamed(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESU
 
     float4 sum = 0.0f;
     uint run = warp * RUN;
-#if FINDS_FACTOR
+#if FINDS_FACTOR && FINISHES_IN_PLACE
     __local float squares[WARPS];
 #define SUM_SQUARES sum_squares(squares + warp, stream);
 #else
@@ -158,7 +158,7 @@ void streamed(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESU
     float parts[4] = {0.0f, 0.0f, 0.0f, 0.0f};
     UNROLL for (int other = 0; other < WARPS; other++) parts[other % 4] += ((__local float *)passed[other])[LANE];
     const float whole = (parts[0] + parts[1]) + (parts[2] + parts[3]);
-#if FINDS_FACTOR
+#if FINDS_FACTOR && FINISHES_IN_PLACE
     float all_squares = 0.0f;
     UNROLL for (int other = 0; other < WARPS; other++) all_squares += squares[other];
     const float only_factor = NORM_FACTOR(all_squares);

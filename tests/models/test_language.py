@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import gguf
@@ -22,6 +23,7 @@ from cksweep.models.importers.gguf import building
 from cksweep.models.importers.gguf.tokenizer import Tokenizer
 from cksweep.models.lowering import lower
 from cksweep.models.steps import Target
+from cksweep.networks.gathering import network_problems
 from cksweep.networks.reading import import_models
 from cksweep.problems.network import Reading
 from cksweep.store.folders import read_folder
@@ -156,6 +158,30 @@ def test_infer_times_llama_benchs_tests_and_keeps_them(here):
     assert sum(layer.launches for layer in record.model.layers if "/blk.1." in layer.name) == 5
     _, executable = as_recorded(record, record.task, Catalog())
     assert sum(launch.kernel == "repack_scales" for launch in executable.prepare) == 2 * 4 + 1
+
+
+@pytest.mark.slow
+def test_a_sweep_reports_it_and_it_can_be_compared_packed_and_replayed(here):
+    entry = f"{{file: {tiny()}, infer: true, input_shape: 'prompt=4,generate=3,tokens=8'}}"
+    here.experiment(f"problems: [{entry}]\nbudget: {{trials: 1}}\nroofline: false\n")
+    here.sweep()
+    report = Path("results/report.md").read_text()
+    assert "| pp4 " in report and "| tg3 " in report
+    assert "at most" not in report
+    assert "tiny.gguf" in here.cksweep("compare", "results", "results").out
+    (record,) = Path().glob("results/store/*/model/*/*.json")
+    here.cksweep("replay", record)
+    here.cksweep("pack", "packed.tar.gz")
+    with tarfile.open("packed.tar.gz") as packed:
+        names = packed.getnames()
+    assert any(name.endswith("tiny.gguf") for name in names)
+
+
+def test_a_listing_bounds_the_speed_only_of_a_file_that_cannot_run(here):
+    for architecture, runs in (("llama", True), ("mamba", False)):
+        path, reading = tiny(architecture), Reading(input_shape="tokens=2")
+        assert {each["runs_whole"] for each in here.problems(path)} == {runs}
+        assert network_problems(path, Catalog(), reading).network.tokens == (0 if runs else 2)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ PROBLEMS = [
     ("q3_k", 1, 38, "float16", {"norm": True, "gate": "silu"}),
     ("iq4_xs", 10, 38, "float32", {"norm": True, "gate": "gelu"}),
     ("iq4_nl", 9, 22, "float16", {"residual": True, "bias": True}),
-    ("bf16", 3, 64, "float32", HEADS | {"head_norm": True}),
+    ("bf16", 1, 64, "float32", HEADS | {"head_norm": True}),
     ("f32", 1, 21, "float16", {"norm": True}),
 ]
 ON_GPUS = [
@@ -26,6 +26,7 @@ ON_GPUS = [
     for blocks, more in [
         ("q4_0", HEADS | {"head_size": 64}),
         ("q2_k", {"norm": True, "gate": "silu"}),
+        ("q8_0", HEADS | {"head_size": 64, "head_norm": True}),
         ("q3_k", {"residual": True}),
         ("q6_k", {"norm": True, "head_size": 64}),
     ]

@@ -49,14 +49,16 @@ class _Builder:
         tokens = GraphTensor("tokens", (self._chunk,), "int32")
         start, count, *sampling = (GraphTensor(name, (1,), dtype) for name, dtype in types.items())
         sizes = {"chunk": self._chunk, "context": self._context}
+        stream = self._embedded(tokens, self._chunk)
         used = self._node("positions", "cksweep.PromptPositions", [start, count], (2,), "int32", **sizes)
-        self._pass(tokens, self._chunk, used, sampling)
+        self._pass(stream, used, sampling)
 
         self._entry_point, chosen = DECODE, self._state[NEXT]
+        stream = self._embedded(chosen, 1)
         used = self._node(
             "positions", "cksweep.DecodePositions", [chosen], (2,), "int32", context=self._context
         )
-        self._pass(chosen, 1, used, sampling)
+        self._pass(stream, used, sampling)
 
         for name in (NEXT, LOGITS):
             self._state[name].label = name
@@ -70,12 +72,10 @@ class _Builder:
         }
         return graph
 
-    def _pass(
-        self, tokens: GraphTensor, rows: int, used: GraphTensor, sampling: Sequence[GraphTensor]
-    ) -> None:
-        decoder = self._decoder
+    def _pass(self, stream: GraphTensor, used: GraphTensor, sampling: Sequence[GraphTensor]) -> None:
+        decoder, rows = self._decoder, stream.known_sizes[0]
         norms = [*(block.attention_norm for block in decoder.blocks), decoder.output_norm]
-        normed = self._normed("token_embd", self._embedded(tokens, rows), norms[0])
+        normed = self._normed("token_embd", stream, norms[0])
         for number, block in enumerate(decoder.blocks):
             normed = self._block(f"blk.{number}", block, normed, used, norms[number + 1])
         operands = dict(normed.operands)
