@@ -17,6 +17,7 @@ from cksweep.report.answer import answer
 from cksweep.report.cells import device_names
 from cksweep.report.grid import Grid
 from cksweep.report.html.commands import ReproducingCommands
+from cksweep.report.model_tables import choices
 from cksweep.report.output import progress
 from cksweep.report.output.terminal import show
 from cksweep.report.studies.tables import libraries, variants
@@ -195,6 +196,14 @@ def test_no_variant_is_shown_ahead_of_the_winner_by_a_time_from_the_search():
         ["lucky", "as fast, but lost the final"],
         ["slow", "1.50x slower"],
     ]
+
+
+def test_the_table_of_models_names_the_library_that_was_timed():
+    model = made_up.model(made_up.device("a"), 1e-3)
+    other = model.libraries[0].model_copy(update={"name": "ai-edge-litert"})
+    table = choices(Grid([model.model_copy(update={"libraries": [other]})]))
+    assert table.header[-2:] == ["ai-edge-litert", "against it"]
+    assert "ai-edge-litert" in table.note and "onnxruntime" not in table.note
 
 
 def test_many_findings_end_the_terminal_in_a_few_lines(here):

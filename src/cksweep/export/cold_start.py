@@ -42,5 +42,6 @@ def first_result_s(record: ModelRecord, inputs: Arrays, catalog: Catalog) -> flo
             except subprocess.TimeoutExpired:
                 raise DeviceError(f"its export gave no result in {PATIENCE_S} s") from None
     if done.returncode:
-        raise DeviceError(f"its export failed: {done.stderr.strip()[-500:]}")
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise DeviceError(f"its export failed: {cause}")
     return float(done.stdout.split()[-1]) - began

@@ -166,7 +166,7 @@ def _sustained(grid: Grid) -> Iterator[Finding]:
 
 
 def _models(grid: Grid) -> Iterator[Finding]:
-    """Gives each whole model's least latency, beside onnxruntime's and the next device's."""
+    """Gives each whole model's least latency, beside its library's and the next device's."""
     has_choice = bool(unbeaten(grid.models))
     for record, *others in model_rows(grid):
         if has_choice and record.model and record.model.accuracy:

@@ -18,12 +18,9 @@ UNBEATEN = "unbeaten"
 # What a choice rests on comes first, since a terminal prints the rest below it.
 CHOICE_COLUMNS = [
     *("model", "device", "latency", "steady", "cosine", "top-1", "choice", "file", "memory"),
-    *("p90", "p99", "first result", "95% interval", "error", "onnxruntime", "against it"),
+    *("p90", "p99", "first result", "95% interval", "error", "library", "against it"),
 ]
 ABOUT = "A time runs from queueing the first kernel to the end of the last, with the inputs on the device."
-ABOUT_ERRORS = (
-    "The error is against onnxruntime's answer for the same file, and its time is that of the host's CPU."
-)
 
 
 def model_rows(grid: Grid) -> list[list[ModelRecord]]:
@@ -35,8 +32,13 @@ def model_rows(grid: Grid) -> list[list[ModelRecord]]:
 
 
 def reference_run(record: ModelRecord) -> LibraryRun | None:
-    """Returns how onnxruntime did beside a model, if it was timed."""
+    """Returns how its reference, such as onnxruntime, did beside a model, if it was timed."""
     return next((run for run in library_runs(record) if run.time), None)
+
+
+def references(records: Sequence[ModelRecord]) -> str:
+    """Names the libraries that were timed beside these models."""
+    return " or ".join(dict.fromkeys(run.name for run in map(reference_run, records) if run))
 
 
 def unbeaten(records: Sequence[ModelRecord]) -> list[ModelRecord]:
@@ -62,7 +64,13 @@ def unbeaten(records: Sequence[ModelRecord]) -> list[ModelRecord]:
 def about(grid: Grid) -> str:
     """Explains the figures that the table of models has for these results."""
     runs = [record.model for record in grid.models if record.best and record.model]
-    notes = [ABOUT] if runs and all(run.language for run in runs) else [ABOUT, ABOUT_ERRORS]
+    notes = [ABOUT]
+    if names := references(
+        [record for record in grid.models if not (record.model and record.model.language)]
+    ):
+        notes.append(
+            f"The error is against the answer of {names} for the same file, which runs on the host's CPU."
+        )
     if counts := [run.runs for run in runs if run.runs]:
         notes.append(f"p90 and p99 are of {min(counts)} runs{' or more' if len({*counts}) > 1 else ''}.")
     rated = (run.accuracy for run in runs if run.accuracy)
@@ -92,15 +100,15 @@ def choices(grid: Grid) -> Table:
     numeric = {
         at for at, name in enumerate(header) if name not in ("model", "device", "choice", "against it")
     }
-    return Table(
-        "Models", header, [[row.get(name, "") for name in header] for row in rows], " ".join(notes), numeric
-    )
+    lines = [[row.get(name, "") for name in header] for row in rows]
+    header = [references(records) if name == "library" else name for name in header]
+    return Table("Models", header, lines, " ".join(notes), numeric)
 
 
 def _choice(grid: Grid, record: ModelRecord, mark: str) -> dict[str, str]:
     row = {"model": cells.title(record), "device": grid.label(record.task.device), "latency": record.status}
     if (run := reference_run(record)) and run.time:
-        row["onnxruntime"] = cells.marked(cells.duration(run.time.median), run.is_busy)
+        row["library"] = cells.marked(cells.duration(run.time.median), run.is_busy)
         row["against it"] = against_library(record, run)
     if not ((best := record.best) and (model := record.model)):
         return row

@@ -15,6 +15,7 @@ const cosine = (value) => value.toFixed(5);
 // The first screen's table, of each model on each device.
 function latencyCard() {
   const items = modelRows.flatMap(modelCells);
+  const libraries = distinct(items.map((cell) => cell.model?.library?.name).filter(Boolean)).join(" or ");
   const outcome = (cell) =>
     cell.median ? h("b", `${duration(cell.median)} ${lookOf(cell).signs.join("")}`) : h("span.bad", words(cell.status));
   const opening = (cell) => [
@@ -40,12 +41,12 @@ function latencyCard() {
     figureColumn("Memory", "Memory (bytes)", (model) => model.peak_bytes, binary),
     errorColumn,
     {
-      head: "Against onnxruntime",
+      head: `Against ${libraries}`,
       kind: "long",
       descending: true,
       value: ({ model }) => model?.speedup?.median ?? (model?.library && 0),
       show: ({ model }) => model?.library && [model.against, small(`which takes ${duration(model.library.median)}`)],
-      fields: ({ model }) => ({ ...bounded("onnxruntime (s)", model?.library), ...bounded("Speed", model?.speedup) }),
+      fields: ({ model }) => ({ ...bounded(`${libraries} (s)`, model?.library), ...bounded("Speed", model?.speedup) }),
     },
   ];
   return table({
@@ -124,7 +125,7 @@ function sustainedCard(cell) {
 // The rest of a model's result, for its dialog.
 const modelFacts = ({ model }) =>
   model && {
-    onnxruntime: model.library && `${duration(model.library.median)} (${between(model.library, duration)})`,
+    [model.library?.name]: model.library && `${duration(model.library.median)} (${between(model.library, duration)})`,
     Building: duration(model.build_s),
     Loading: duration(model.load_s),
     "Peak memory": binary(model.peak_bytes),

@@ -295,7 +295,7 @@ class _Data:
         return model.model_dump(include=shown) | {
             "isUnbeaten": id(record) in self._unbeaten,
             "steady_s": model.sustained and model.sustained.steady_s,
-            "library": run and run.time and run.time._asdict(),
+            "library": run and run.time and run.time._asdict() | {"name": run.name},
             "speedup": run and run.speedup and run.speedup._asdict(),
             "against": run and against_library(record, run),
             "layers": [

@@ -42,9 +42,10 @@ def variant_bests(record: Record) -> dict[str, VariantBest]:
         passed = (trial for trial in run.trials if trial.median_s and not (wrong and trial.name in wrong))
         winners = (best for best in (run.best_plain, run.best) if best and best.name not in wrong)
         finals = {best.variant: best for best in winners}
+        trial_s = _winners_trial_s(run)
         for variant, trials in grouped(passed, lambda trial: trial.variant).items():
             best = finals.get(variant) or min(contenders(trials), key=lambda t: cost(t, treatment))
-            found.setdefault(variant, []).append((best, _slowdown(best, run)))
+            found.setdefault(variant, []).append((best, _slowdown(best, run, trial_s)))
     return {variant: _over_runs(bests) for variant, bests in found.items()}
 
 
@@ -54,19 +55,19 @@ def _over_runs(bests: Sequence[tuple[Trial | Winner, float]]) -> VariantBest:
     return VariantBest(results[len(results) // 2], between_runs([*map(_time, results)]), slowdown)
 
 
-def _slowdown(result: Trial | Winner, run: Record) -> float:
+def _winners_trial_s(run: Record) -> float | None:
+    winner = run.best and (run.best.variant, run.best.config)
+    return next((trial.median_s for trial in run.trials if (trial.variant, trial.config) == winner), None)
+
+
+def _slowdown(result: Trial | Winner, run: Record, trial_s: float | None) -> float:
     """Holds a final's time against the winner's final, and a trial's against the winner's own trial.
 
     The final has the last word, so what lost a race is never ahead, however its trial went.
     """
     if not run.best:
         return 1.0
-    own_trials = (
-        trial.median_s
-        for trial in run.trials
-        if trial.variant == run.best.variant and trial.config == run.best.config
-    )
-    winner_s = next(own_trials, None) if isinstance(result, Trial) else None
+    winner_s = trial_s if isinstance(result, Trial) else None
     ratio = _time(result).median / (winner_s or run.best.median_s)
     return max(ratio, 1.0) if run.task.treatment.objective == "time" else ratio
 
