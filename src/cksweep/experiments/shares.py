@@ -6,7 +6,8 @@ from cksweep.experiments.plan import AnyTask, Plan, Task, layer_paths
 
 SLIGHT = 0.01  # of a model's time
 TUNABLE_LAUNCH = 0.25  # what a better kernel might save of the least time that a launch takes
-FOR_THE_WHOLE = 22  # trials: 3 for a fiftieth of the time, and 5 for a twentieth
+# The trials of a layer that took all the time. A CPU's cost several times as much, since it must compile too.
+CPU_TRIALS, GPU_TRIALS = 16, 22
 # Rough figures of a device, which need only rank layers: its flops for each byte, and a launch in bytes.
 CPU, GPU = (10, 1e5), (60, 3e6)
 
@@ -47,8 +48,9 @@ def _cost(task: Task, launches: float = 1) -> float:
 
 def _cut(task: Task, share: float) -> Task:
     """A trial gains less than the one before it, so the trials grow with the root of the share."""
-    trials = min(round(FOR_THE_WHOLE * math.sqrt(share)), task.budget.trials)
+    is_cpu = task.device.type == "cpu"
+    trials = min(round((CPU_TRIALS if is_cpu else GPU_TRIALS) * math.sqrt(share)), task.budget.trials)
     if share < SLIGHT:
-        trials = 1 if task.device.type == "cpu" else 2  # a GPU's second start costs little
+        trials = 1 if is_cpu else 2  # a GPU's second start costs little
     budget = task.budget.model_copy(update={"trials": trials})
     return task.model_copy(update={"budget": budget, "is_layer": True})

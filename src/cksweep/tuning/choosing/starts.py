@@ -20,7 +20,7 @@ def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
 
     A past winner that a search found nearby goes ahead of most defaults. One that was only a default itself
     goes behind them, since the defaults are made for this very shape. A variant that was outclassed on the
-    nearest problem that tried it goes last.
+    nearest problem that tried it goes last, or for a model's layer is left out.
     """
     defaults = [Step(**candidate.model_dump(), origin="default") for candidate in space.starts()]
     latest = past_winners(results, task.problem.program) if task.restriction.warm_start else []
@@ -45,7 +45,8 @@ def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
             (found if distance <= NEAR and not past_winner.was_default else carried).append(step)
 
     distinct: dict[str, Step] = {}
-    for step in (*promising[:LEADING], *found, *promising[LEADING:], *carried, *defaults):
+    last = [] if task.is_layer else defaults
+    for step in (*promising[:LEADING], *found, *promising[LEADING:], *carried, *last):
         distinct.setdefault(step.name, step)
     return [*distinct.values()]
 

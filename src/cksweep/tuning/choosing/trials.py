@@ -15,10 +15,12 @@ from cksweep.tuning.running.launching import LoadedKernels
 from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.session import Session
 from cksweep.tuning.running.watchdog import Overlong
+from cksweep.tuning.running.workers import Workers
 from cksweep.tuning.timing.timer import Timer
 
 SAMPLING_S = 0.06
 SAMPLES = (3, 25)
+WATCH_S = 0.5  # for so long, trials share one watch of the machine's load
 COMMAND_S = 5.0  # after this long, a command's trial starts no further run
 FAR_BEHIND = 2.5  # times the leader: not worth more samples
 
@@ -36,12 +38,22 @@ def run_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: fl
     """Runs one trial, and marks it if other load can have made it slow or miss its deadline."""
     # Watching takes milliseconds, and no load can change the times that a GPU stamps itself.
     is_immune = not cores_needed(session.task.device, by_host_clock=timer.clock == "wall")
-    watch = None if is_immune and leader_s else LoadWatch()
+    watch = None if is_immune and leader_s else _watch(session.workers)
     trial = _fair_trial(session, timer, candidate, leader_s)
     if not watch or trial.status not in ("ok", "timeout"):
         return trial
     needed = cores_needed(session.task.device, by_host_clock=trial.clock not in ("event", "scaled"))
-    return trial.marked(busy=watch.was_busy(needed))
+    if watch.was_busy(needed):
+        session.workers.quiet_watch = None
+        return trial.marked(busy=True)
+    return trial
+
+
+def _watch(workers: Workers) -> LoadWatch:
+    """Returns a recent watch that has seen no load. A new one would have to outlast a short trial to tell."""
+    if not workers.quiet_watch or time.monotonic() - workers.quiet_watch[1] > WATCH_S:
+        workers.quiet_watch = LoadWatch(), time.monotonic()
+    return workers.quiet_watch[0]
 
 
 def _fair_trial(session: Session, timer: Timer, candidate: Candidate, leader_s: float | None) -> Trial:

@@ -55,6 +55,7 @@ NONE_FOUND = (
 RULED_OUT = "the program rules this configuration out for the problem, or the device lacks what it needs"
 PATIENCE = 0.15  # of the search's time, for each stage of the finals
 PATIENCE_S = (0.25, 10.0)
+LAYER_PATIENCE = 0.4  # of that, for a model's layer: the time that counts is the whole model's
 # The time to look for the next valid configuration is what is left of the budget, within these bounds.
 LOOKING_S = (0.5, 60.0)
 FIRST_LOOKING_S = 10.0  # the least, while there is no result
@@ -366,6 +367,7 @@ class _Tuner:
         eligible = {name for name, spec in variants.items() if not (plain and spec.arithmetic)}
         searched_s = sum(trial.seconds for trial in self._trials())
         patience_s = min(max(PATIENCE_S[0], PATIENCE * searched_s), PATIENCE_S[1])
+        patience_s *= LAYER_PATIENCE if self._task.is_layer else 1
         start_names = {step.name for step in self._taken if step.origin}
         while True:
             trials = [trial for trial in self._trials() if trial.variant in eligible]

@@ -10,6 +10,7 @@ from cksweep.devices.client import START_S as START_S
 from cksweep.devices.client import DeviceClock, Worker, start_local
 from cksweep.devices.device import Device
 from cksweep.devices.link import Crashed, Link, Refused, WorkerError
+from cksweep.devices.local.load import LoadWatch
 from cksweep.devices.remote.connection import start_remote
 from cksweep.devices.remote.wakefulness import Wakefulness
 from cksweep.devices.selection import reserved
@@ -58,6 +59,7 @@ class Workers:
         self.compilers = self._pool(START_S, is_wanted=is_pocl_cpu)  # for `warming`, between timings
         self.libraries: dict[str, Link] = {}  # their processes, by name
         self.prepared: dict[str, Prepared] = {}  # for tasks that are yet to run, by key
+        self.quiet_watch: tuple[LoadWatch, float] | None = None  # of the last trials, and when it began
         self._repetition = 1
         self._checks: DeviceChecks | None = None
         self._clock: DeviceClock | None = None
