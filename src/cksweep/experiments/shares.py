@@ -22,7 +22,7 @@ def with_trials_by_share(plan: Plan) -> Plan:
     shares: dict[str, float] = {}
     for model in plan.models:
         if not model.refusal:
-            own = [layers[path] for path in model.layers.values()]
+            own = [layers[path] for path in model.layers.values() if not layers[path].problem.solves]
             total = sum(map(_cost, own))
             for task in own:
                 shares[task.key] = max(_cost(task, TUNABLE_LAUNCH) / total, shares.get(task.key, 0))

@@ -41,6 +41,7 @@ from cksweep.store.schema import (
     ModelRecord,
     ModelRun,
     TrialStatus,
+    Winner,
 )
 from cksweep.support.process import versions
 from cksweep.support.stats import doubts, slowdown, summarise, tails
@@ -61,9 +62,9 @@ Winners = Mapping[str, Candidate]  # by the key of a layer's problem, or of a ge
 def recipes_of(
     parts: Lowered, task: ModelTask, winners: Winners, catalog: Catalog
 ) -> dict[GraphStep, Recipe]:
-    """Returns the recipe of each tuned step."""
+    """Returns the recipe of each tuned step, which from then on has the key of the problem that runs."""
     recipes = {}
-    for problem in parts.layers.problems:
+    for problem in parts.choose(winners):
         program = catalog.program(problem.program)
         if problem.key not in winners:
             raise BadInput(f"{task.problem.label} has other layers than it had; run it again")
@@ -140,18 +141,22 @@ def _digests(arrays: Arrays) -> dict[str, str]:
 
 def programs_digest(parts: Lowered, catalog: Catalog, device: Device) -> str:
     """Digests the layers' programs, without the variants that are not searched on the device."""
-    names = {problem.program for problem in parts.layers.problems}
+    names = {problem.program for problem in parts.problems}
     return digest(sorted(catalog.program(name).digest_on(device) for name in names))
 
 
 def tuned_winners(task: ModelTask, results: Path) -> Winners:
-    """Returns the winners of those of a model's layers that have one."""
-    found = {}
+    """Returns the winners of those of a model's layers that have one. Of rival programs, the faster wins."""
+    fastest: dict[str, tuple[str, Winner]] = {}  # by the key of the built-in program's problem
     for key, path in task.layers.items():
         if (layer := read_record(results / path)) and layer.best:
             errs_much = (layer.best.error or 0) > LAYER_SHARE * limit_for(task)
-            found[key] = (layer.best_plain if layer.best_plain and errs_much else layer.best).candidate
-    return found
+            winner = layer.best_plain if layer.best_plain and errs_much else layer.best
+            problem = layer.task.problem
+            solved = problem.model_copy(update={"program": problem.solves or problem.program}).key
+            if solved not in fastest or winner.median_s < fastest[solved][1].median_s:
+                fastest[solved] = key, winner
+    return {key: winner.candidate for key, winner in fastest.values()}
 
 
 class _Ending(NamedTuple):
