@@ -42,6 +42,7 @@ def test_python_and_c_run_each_size(here, loader):
     here.cksweep(*export, *SIZES, "both")
     here.cksweep(*export, "--input-shape", "tokens=25", "one")
     assert Path("both/weights.bin").read_bytes() == Path("one/weights.bin").read_bytes()
+    assert "{TUNED_REUSE" in Path("both/kernels.h").read_text()  # so the loaders below take that step too
     results = json.loads(Path("both/manifest.json").read_text())["model"]["results"]
     assert [each["problem"] for each in results] == ["net.onnx at tokens=25", "net.onnx at tokens=12"]
 
