@@ -51,22 +51,6 @@ inputs:
   head_norm: {help: normalise each query and key, type: bool, default: false, variables: [CK_QGEMM_HEAD_NORM], optional: true}
 
 variants:
-  teams:
-    summary: A work-item decodes four columns in registers for TM rows, and LANES of them share the terms.
-    source: teams.cl
-    devices: [gpu, accelerator]
-    parameters:
-      TM: [1, 2, 4, 8]
-      COLUMNS: [1, 2, 4, 8, 16, 32, 64, 128]
-      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
-  staged:
-    summary: The same with x in local memory and the next weights loaded ahead, for GPUs with many registers.
-    source: staged.cl
-    devices: [gpu, accelerator]
-    parameters:
-      TM: [1, 2, 4, 8]
-      COLUMNS: [4, 8, 16, 32]
-      LANES: [4, 8, 16, 32, 64, 128]
   streamed:
     summary: For one row on NVIDIA; each warp streams runs of 32 columns through its registers.
     source: streamed.cl
@@ -74,23 +58,6 @@ variants:
     needs: [nv_sm_80]
     parameters:
       WARPS: [1, 2, 4, 8, 16, 32]
-  tiled:
-    family: tiled
-    summary: For prompts in float32; expands the weights in each call, and multiplies as sgemm's tiled does.
-    traits: {dtypes: [float32]}
-  f16x3:
-    family: f16x3
-    parameters:
-      SWAP: [0, 1]
-      PRESPLIT: [0, 1]
-    traits: {dtypes: [float32]}
-  tiled_f16:
-    family: tiled
-    summary: The same for float16.
-    <<: &rounded
-      arithmetic: weights rounded to float16
-      tolerance: 3
-      traits: {dtypes: [float16]}
   fused_f16:
     summary: float16 on Hopper; decodes the weights in registers for the matrix units. k must be a multiple of 64.
     source: fused.cl
@@ -101,22 +68,46 @@ variants:
       BN: [16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256]
       STAGES: [3, 4, 6, 8, 12, 16]
       SPLIT: [1, 2, 3, 4, 6, 8, 12, 16, 32]
-    <<: *rounded
+    <<: &rounded
+      arithmetic: weights rounded to float16
+      tolerance: 3
+      traits: {dtypes: [float16]}
+  staged:
+    summary: As teams, with x in local memory and the next weights loaded ahead, for GPUs with many registers.
+    source: staged.cl
+    devices: [gpu, accelerator]
+    parameters:
+      TM: [1, 2, 4, 8]
+      COLUMNS: [4, 8, 16, 32]
+      LANES: [4, 8, 16, 32, 64, 128]
   hopper_f16:
     family: hopper_f16
     <<: *rounded
   mma_f16:
     family: mma_f16
     <<: *rounded
-  strips:
-    summary: For few rows; decodes a strip of NV vectors of columns in registers, for TM rows.
-    source: strips.cl
-    devices: [cpu]
+  f16x3:
+    family: f16x3
     parameters:
-      VW: [4, 8, 16]
-      NV: [1, 2, 3, 4]
-      TM: [1, 2, 3, 4, 6]
-      BANDS: [1, 2, 4, 8, 16]
+      SWAP: [0, 1]
+      PRESPLIT: [0, 1]
+    traits: {dtypes: [float32]}
+  tiled:
+    family: tiled
+    summary: For prompts in float32; expands the weights in each call, and multiplies as sgemm's tiled does.
+    traits: {dtypes: [float32]}
+  tiled_f16:
+    family: tiled
+    summary: The same for float16.
+    <<: *rounded
+  teams:
+    summary: A work-item decodes four columns in registers for TM rows, and LANES of them share the terms.
+    source: teams.cl
+    devices: [gpu, accelerator]
+    parameters:
+      TM: [1, 2, 4, 8]
+      COLUMNS: [1, 2, 4, 8, 16, 32, 64, 128]
+      LANES: [1, 2, 4, 8, 16, 32, 64, 128]
   strips_int8:
     summary: Rounds x to 8 bits in groups of 16 or 32, and multiplies bytes, with VNNI if it can. k is at least 256.
     source: int8.cl
@@ -138,6 +129,15 @@ variants:
     tolerance: 32
     traits: {dtypes: [float16], int8: true}
     parameters: *int8
+  strips:
+    summary: For few rows; decodes a strip of NV vectors of columns in registers, for TM rows.
+    source: strips.cl
+    devices: [cpu]
+    parameters:
+      VW: [4, 8, 16]
+      NV: [1, 2, 3, 4]
+      TM: [1, 2, 3, 4, 6]
+      BANDS: [1, 2, 4, 8, 16]
   panels:
     summary: For prompts; decodes a panel of weights into the cache, and runs a block of registers down it.
     source: panels.cl
