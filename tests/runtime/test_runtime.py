@@ -1,6 +1,7 @@
 """Stored winners on the caller's own arrays. Each script has a process of its own, since it opens OpenCL."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -269,3 +270,11 @@ gate.set_status(cl.command_execution_status.COMPLETE)
 np.testing.assert_array_equal(result.get(), 16 * right)
 """
     python(OPENING + checks)
+
+
+@pytest.mark.slow
+def test_a_queue_keeps_its_context_on_intels_runtime(monkeypatch):
+    if not (library := os.environ.get("CKSWEEP_TEST_INTEL")):
+        pytest.skip("CKSWEEP_TEST_INTEL is not set")
+    monkeypatch.setenv("OCL_ICD_VENDORS", library)
+    assert python(OPENING + "print(on_device([3]).get())").stdout == "[3.]\n"

@@ -65,7 +65,10 @@ def open_queue(device: str = "", *, profiling: bool = False) -> Any:
         )
     _opened[alike[0].int_ptr] = wanted
     properties = cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
-    return cl.CommandQueue(cl.Context(alike[:1]), properties=properties)
+    context = cl.Context(alike[:1])
+    queue = cl.CommandQueue(context, properties=properties)
+    queue.own_context = context  # Intel's CPU runtime ends a context that only a queue refers to
+    return queue
 
 
 def device_of(queue: Any) -> Device:
