@@ -10,12 +10,14 @@ import numpy as np
 
 from cksweep.api import Array, Inputs, Tensor
 from cksweep.catalog.loading import Catalog
+from cksweep.catalog.program import Program
 from cksweep.files import digest
 from cksweep.formats.entries import Entry
 from cksweep.models.codegen import formulas, layouts
 from cksweep.models.codegen.epilogue import MARK, GeneratedEpilogue, Hook, generate_epilogue, post_operations
 from cksweep.models.codegen.kernels import Buffer, Formula, Generated, Shape, buffer_holding, generate
 from cksweep.models.graph.graph import PLAIN, Obstacle, Signature
+from cksweep.models.graph.supplied import solvers_of
 from cksweep.problems.problem import with_defaults
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -239,7 +241,7 @@ class Builder:
         name, output = self._output_of(entry)
         result = Buffer(layouts.stored_shape(shape, layout), output.dtype or entry.dtype)
         step = GraphStep(self.name, entry.program, {**operands, name: result}, result, entry)
-        sources = self.catalog.program(entry.program).sources.values()
+        sources = (source for program in self._programs_for(entry) for source in program.sources.values())
         if output.row and all(MARK in source for source in sources):
             if residual and residual.work > MOST_RESIDUAL_WORK:
                 residual = self.materialise(residual, layout, result.dtype)
@@ -257,6 +259,12 @@ class Builder:
         """Raises `Unsupported` for an entry that its reader has refused."""
         if entry.unsupported:
             raise Unsupported(entry.unsupported)
+
+    def _programs_for(self, entry: Entry) -> list[Program]:
+        """Returns an entry's own program, and those of the user's that may run in its place."""
+        own = self.catalog.program(entry.program)
+        p = Inputs(**with_defaults(own.description, entry.inputs), dtype=entry.dtype)
+        return [own, *(each for each in solvers_of(self.catalog, own.name) if not each.unsupported(p))]
 
     def _output_of(self, entry: Entry) -> tuple[str, Tensor]:
         """Returns the program's output with its name, or raises `Unsupported` if it cannot take the entry."""
