@@ -57,7 +57,7 @@ __kernel void baseline(__global const real *restrict a, MATRIX_ARGUMENTS) {
                        LOAD(b, ((layer * FG + f) * OH + i / SH) * OW + j / SW);
         }
     }
-    STORE(c, id, sum);
+    OUTPUT(c, id, sum);
 }
 #elif BACKWARD_WEIGHTS
 __kernel void baseline(__global const real *restrict a, MATRIX_ARGUMENTS) {

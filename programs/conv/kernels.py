@@ -10,7 +10,7 @@ from ..common.geometry import flat, group_limit
 from ..common.products.matrix import Core, Product, joined
 from . import depthwise, layouts, textures, winograd
 from .definition import axes
-from .products import Reading, as_product, is_pointwise, phases
+from .products import Reading, as_product, is_pointwise, reaches_every_pixel
 from .variants import is_depthwise, traits
 
 LEAST_WORK_FOR_A_COPY = (
@@ -70,7 +70,7 @@ class OnCore:
 
 def _clearing(p: Inputs, device: Device) -> Schedule:
     """Clears dx, if the stride leaves pixels that no phase reaches."""
-    if all(phases(axis).phases >= axis.stride for axis in axes(p)):
+    if reaches_every_pixel(p):
         return Schedule([])
     run, group = (4096, 1) if device.type == "cpu" else (4, min(256, group_limit(device)))
     size = p.batch * p.channels * p.height * p.width

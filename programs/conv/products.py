@@ -44,6 +44,11 @@ def phases(axis: Axis) -> Phases:
     return Phases(period, count, ceil_div(axis.kernel, period), first, grid)
 
 
+def reaches_every_pixel(p: Inputs) -> bool:
+    """Says whether backward_data's product writes all of dx."""
+    return all(phases(axis).phases >= axis.stride for axis in axes(p))
+
+
 def is_pointwise(p: Inputs) -> bool:
     return all((a.kernel, a.stride, a.pad, a.outputs) == (1, 1, 0, a.size) for a in axes(p))
 

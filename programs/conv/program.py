@@ -24,7 +24,7 @@ from ..common.products.matrix import joined
 from . import definition, layouts, winograd
 from .definition import axes
 from .kernels import kernel_of
-from .products import as_product, is_pointwise, with_post_operations
+from .products import as_product, is_pointwise, reaches_every_pixel, with_post_operations
 from .variants import traits
 
 
@@ -51,7 +51,8 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
     y = layouts.tensor(p, p.out_channels, *(axis.outputs for axis in axes(p)))
     w, bias = (p.out_channels, p.channels // p.groups, p.kernel_h, p.kernel_w), (p.out_channels,)
     if p.direction == "backward_data":
-        return {"dy": y, "w": Tensor(w), "dx": replace(x, role="out")}
+        row = p.height * p.width if reaches_every_pixel(p) else 0
+        return {"dy": y, "w": Tensor(w), "dx": replace(x, role="out", row=row)}
     if p.direction == "backward_weights":
         dbias = {"dbias": Tensor(bias, "out")} if p.bias else {}
         return {"x": x, "dy": y, "dw": Tensor(w, "out"), **dbias}

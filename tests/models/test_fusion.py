@@ -54,6 +54,11 @@ def heads_joined():
     return case(nodes, {"flat": np.array([2, 7, 48])}, p=(2, 3, 7, 64), v=(2, 3, 64, 16), r=(2, 7, 48))
 
 
+def upsampled(kernel):
+    nodes = "a = ConvTranspose<strides = [2, 2], output_padding = [1, 0]>(x, w, b) \n y = LeakyRelu(a)"
+    return case(nodes, {"w": (4, 6, kernel, kernel), "b": (6,)}, x=(2, 4, 3, 5))
+
+
 LAYERS = {
     "3x3": lambda: convolution(16, 16, 3, (3, 18)),
     "1x1": lambda: convolution(64, 24, 1, (3, 8)),
@@ -62,6 +67,7 @@ LAYERS = {
     "many rows": lambda: gated(19),
     "odd columns": lambda: gated(17, 21),
     "heads": heads_joined,
+    "transposed": lambda: upsampled(3),
 }
 
 
@@ -74,6 +80,7 @@ def test_a_chain_leaves_no_kernel_of_its_own():
     assert kinds(LAYERS["3x3"](), Target("nhwc")) == ["copy", "conv", "conv", "copy"]
     assert kinds(gated(3), Target(halves=True)) == ["copy", "ip"]
     assert kinds(heads_joined()) == ["sgemm"]
+    assert (kinds(upsampled(3)), kinds(upsampled(1))) == (["conv"], ["conv", "LeakyRelu"])
     assert kinds(gated(3), fuse=False) == ["ip", "Add", "Relu", "Mul", "Sub"]
 
 
@@ -122,6 +129,23 @@ def test_a_program_that_takes_no_epilogue_still_runs(here, pocl, monkeypatch):
     agreeing([model], pocl)
 
 
+@pytest.mark.slow
+def test_the_baselines_compute_the_chain(oclgrind):
+    agreeing([make() for make in LAYERS.values()], oclgrind)
+    agreeing([LAYERS["1x1"]()], oclgrind, Target("nc4hw4", is_cpu=False))
+
+
+def test_a_convolution_of_one_pixel_is_a_product_with_its_gate():
+    nodes = "a = Conv(x, w) \n y = HardSigmoid(a)"
+    assert kinds(case(nodes, {"w": (6, 5, 1, 1)}, x=(2, 5, 1, 1)), Target("nhwc")) == ["ip"]
+    padded = case(
+        nodes.replace("Conv", "Conv<pads = [1, 0, 0, 0], strides = [2, 1]>"),
+        {"w": (6, 5, 1, 1)},
+        x=(2, 5, 1, 1),
+    )
+    assert kinds(padded) == ["conv"]
+
+
 def starts_of(entry, device):
     """The first start of each variant that suits the device, and one that splits the sums if it can."""
     program = CATALOG.program(entry.program)
@@ -142,6 +166,8 @@ RUNS = [
     ("pocl", "3x3", "nhwc", False),
     *(("oclgrind", "depthwise", layout, True) for layout in ("nchw", "nhwc", "nc4hw4")),
     ("oclgrind", "3x3", "nc4hw4", False),
+    ("oclgrind", "transposed", "nchw", False),
+    ("gpu", "transposed", "nchw", False),
     ("oclgrind", "odd columns", "nchw", True),
     ("intel", "many rows", "nchw", True),
     *(("gpu", layer, "nchw", halves) for layer in (*PRODUCTS, "1x1") for halves in (False, True)),

@@ -35,8 +35,9 @@ __kernel void pack_b(__global const real *restrict b, __global float *restrict p
 }
 
 // Each block of rows prefetches its share of the next panel, which then does not have to wait for memory.
+// A single block is faster with the hardware's own prefetching.
 #define RIGHT(k, v) columns[(k) * NV + (v)]
-#define PREFETCH_RIGHT UNROLL for (int i = 0; i < CEIL_DIV(NR, MC / MR); i++, ahead += LINE) PREFETCH(ahead)
+#define PREFETCH_RIGHT UNROLL for (int i = 0; i < (MC > MR) * CEIL_DIV(NR, MC / MR); i++, ahead += LINE) PREFETCH(ahead)
 #else
 #define RIGHT(k, v) panel[(k) * NV + (v)]
 #define PREFETCH_RIGHT
