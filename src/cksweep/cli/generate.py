@@ -29,7 +29,7 @@ from cksweep.store.schema import ModelRecord
 from cksweep.tuning.choosing.tuner import device_by_device
 
 if TYPE_CHECKING:
-    from cksweep.inference.generating import Request
+    from cksweep.inference.language.generating import Request
     from cksweep.models.importers.gguf.tokenizer import Tokenizer
 
 NEW_TOKENS = 128
@@ -93,7 +93,7 @@ def _whole(text: str, option: str, least: int) -> int:
 def _request(args: Namespace) -> tuple["Tokenizer", "Request", Reading]:
     """Reads the prompt, and refuses whatever could not be generated before anything is tuned."""
     try:  # the other commands need neither extra
-        from cksweep.inference.generating import Request
+        from cksweep.inference.language.generating import Request
         from cksweep.models.importers.gguf.decoder import Decoder
         from cksweep.models.importers.gguf.header import read_header
         from cksweep.models.importers.gguf.importer import context_for, usual_context
@@ -135,13 +135,15 @@ def _request(args: Namespace) -> tuple["Tokenizer", "Request", Reading]:
 def _answer(
     record: ModelRecord, request: "Request", tokenizer: "Tokenizer", catalog: Catalog, *, streams: bool
 ) -> dict[str, Any]:
-    from cksweep.inference.generating import generated
+    from cksweep.inference.language.generating import generated
+    from cksweep.inference.measuring import as_recorded
 
+    parts, executable = as_recorded(record, record.task, catalog)
     tokens: list[int] = []
     seconds: list[float] = []
 
     def noted() -> Iterator[int]:
-        for token, taken in generated(record, request, catalog):
+        for token, taken in generated(record.task, parts.steps, executable, request):
             tokens.append(token)
             seconds.append(taken)
             yield token

@@ -9,7 +9,7 @@ import numpy as np
 from cksweep.api import Array, Arrays
 from cksweep.errors import BadInput
 from cksweep.inference.answers import error_of, in_words
-from cksweep.inference.language.decoding import Call, LoadedDecoder
+from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.models.graph.language import DECODE, PROMPT, LanguageModel
 from cksweep.models.steps import GraphStep
 from cksweep.tuning.checking.rejection import Rejected
@@ -25,7 +25,7 @@ LOOSEST = 0.25  # a limit above this would tell nothing
 class Checked(NamedTuple):
     """A call, and what the reference makes of it."""
 
-    call: Call
+    call: DecoderCall
     logits: Array
     rows: slice  # its tokens, among those of all the calls
     follows_zeros: bool
@@ -35,11 +35,11 @@ class Departure(NamedTuple):
     """A step's error in one call."""
 
     step: GraphStep
-    call: Call
+    call: DecoderCall
     error: float
 
 
-def calls_to_check(model: LanguageModel, seed: int) -> Iterator[Call]:
+def calls_to_check(model: LanguageModel, seed: int) -> Iterator[DecoderCall]:
     """Yields calls on seeded tokens: across a chunk's end, across the window's, and up to the context's.
 
     Where the reference cannot afford all the tokens before one of those places, the calls jump there, and
@@ -56,7 +56,7 @@ def calls_to_check(model: LanguageModel, seed: int) -> Iterator[Call]:
         while position < min(end + DECODED, model.context):
             count = max(1, min(end - position, first))
             tokens = rng.integers(model.vocabulary, size=count).tolist()
-            yield Call(PROMPT if position < end else DECODE, position, tokens)
+            yield DecoderCall(PROMPT if position < end else DECODE, position, tokens)
             position += count
 
 

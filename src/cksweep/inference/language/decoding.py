@@ -11,7 +11,7 @@ from cksweep.models.graph.language import DECODE, LOGITS, NEXT, PROMPT
 from cksweep.models.steps import Steps
 
 
-class Call(NamedTuple):
+class DecoderCall(NamedTuple):
     """One run of an entry point, on tokens from this position on."""
 
     entry_point: str
@@ -31,7 +31,7 @@ class LoadedDecoder:
         self.loaded.write(self._steps.inputs["temperature"], np.array([temperature], np.float32))
         self.loaded.write(self._steps.inputs["seed"], np.array([seed], np.uint32))
 
-    def feed(self, call: Call) -> None:
+    def feed(self, call: DecoderCall) -> None:
         """Writes the inputs of a call. For decoding, they replace the token that the device has chosen."""
         if call.entry_point == DECODE:
             self.loaded.write(self._steps.outputs[NEXT], np.array([*call.tokens, call.start], np.int32))
@@ -41,20 +41,20 @@ class LoadedDecoder:
         for name, values in (("tokens", padded), ("start", [call.start]), ("count", [len(call.tokens)])):
             self.loaded.write(self._steps.inputs[name], np.asarray(values, np.int32))
 
-    def run(self, call: Call) -> float:
+    def run(self, call: DecoderCall) -> float:
         self.feed(call)
         return self.loaded.sample(1, call.entry_point)[0]
 
     def warm_up(self) -> None:
         """Runs both entry points step by step, from which a phone's batches follow."""
         for entry_point in (PROMPT, DECODE):
-            self.feed(Call(entry_point, 0, [0]))
+            self.feed(DecoderCall(entry_point, 0, [0]))
             self.loaded.first_run(entry_point)
 
     def read_prompt(self, tokens: Sequence[int], start: int = 0) -> float:
         """Takes tokens into the cache, chooses the next one, and returns the seconds that this took."""
         firsts = range(0, len(tokens), self.chunk)
-        return sum(self.run(Call(PROMPT, start + at, tokens[at : at + self.chunk])) for at in firsts)
+        return sum(self.run(DecoderCall(PROMPT, start + at, tokens[at : at + self.chunk])) for at in firsts)
 
     def decode(self, count: int) -> float:
         """Generates tokens with no word from the host, and returns the seconds that this took."""

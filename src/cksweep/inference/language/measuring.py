@@ -10,7 +10,7 @@ from cksweep.experiments.plan import ModelTask
 from cksweep.inference.answers import LIMITS
 from cksweep.inference.assembly import Assembly
 from cksweep.inference.language.checking import LogitsCheck
-from cksweep.inference.language.decoding import Call, LoadedDecoder
+from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.inference.language.timing import timed
 from cksweep.inference.loaded import LoadedModel
 from cksweep.libraries import llama_cpp
@@ -93,7 +93,7 @@ class LanguageMeasurer:
 
     def _layer_times(self, decoder: LoadedDecoder, executable: Assembly, depth: int) -> list[LayerTime]:
         """Times each step of decoding."""
-        decoder.feed(Call(DECODE, depth, [0]))
+        decoder.feed(DecoderCall(DECODE, depth, [0]))
         seconds = decoder.loaded.step_times(3, DECODE)
         launches = Counter(each.step for each in executable.launches)
         steps = [*enumerate(self._parts.steps.steps)][-len(seconds) :]

@@ -7,7 +7,7 @@ import numpy as np
 
 from cksweep.devices.device import Device
 from cksweep.devices.local.load import cores_needed
-from cksweep.inference.language.decoding import Call, LoadedDecoder
+from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.models.graph.language import DECODE, Workload
 from cksweep.store.schema import LanguageTest
 from cksweep.support.stats import doubts
@@ -35,7 +35,7 @@ def timed(
         own = tokens[workload.depth : workload.depth + workload.tokens]
         if workload.prompt:
             return decoder.read_prompt(own, workload.depth)
-        decoder.feed(Call(DECODE, workload.depth, own[:1]))
+        decoder.feed(DecoderCall(DECODE, workload.depth, own[:1]))
         return decoder.decode(workload.generated)
 
     for workload in workloads:

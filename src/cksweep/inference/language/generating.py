@@ -5,13 +5,13 @@ from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
 
-from cksweep.catalog.loading import Catalog
 from cksweep.devices.link import WorkerError
 from cksweep.errors import DeviceError
+from cksweep.experiments.plan import ModelTask
+from cksweep.inference.assembly import Assembly
 from cksweep.inference.language.decoding import LoadedDecoder
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.measuring import as_recorded
-from cksweep.store.schema import ModelRecord
+from cksweep.models.steps import Steps
 from cksweep.tuning.running.workers import Workers
 
 
@@ -25,16 +25,14 @@ class Request(NamedTuple):
     seed: int
 
 
-def generated(record: ModelRecord, request: Request, catalog: Catalog) -> Iterator[tuple[int, float]]:
+def generated(
+    task: ModelTask, steps: Steps, executable: Assembly, request: Request
+) -> Iterator[tuple[int, float]]:
     """Yields each new token, and the seconds that the device took for it."""
-    task = record.task
-    parts, executable = as_recorded(record, task, catalog)
     with closing(Workers(task.device)) as workers:
         workers.reserve()
         try:
-            decoder = LoadedDecoder(
-                LoadedModel(parts.steps, executable, workers, task.timeout_s), parts.steps
-            )
+            decoder = LoadedDecoder(LoadedModel(steps, executable, workers, task.timeout_s), steps)
             decoder.choose_by(request.temperature, request.seed)
             for token, seconds in islice(decoder.generated(request.prompt), request.most):
                 yield token, seconds
