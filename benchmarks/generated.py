@@ -48,6 +48,7 @@ CASES = {
     "concat": ("y = Concat<axis = 1>(x, other)", (384,)),
     "transpose": ("y = Transpose<perm = [1, 0]>(x)", (4096,)),
     "nchw to nhwc": ("y = Transpose<perm = [0, 2, 3, 1]>(x)", (96, 28, 28)),
+    "image to nhwc": ("y = Transpose<perm = [0, 2, 3, 1]>(x)", (3, 224, 224)),
     "windows": ("y = Transpose<perm = [0, 1, 3, 2, 4, 5]>(x)", (8, 7, 8, 7, 96)),
     "sum of rows": ("y = ReduceSum(x, last)", (1024,)),
     "sum of columns": ("y = ReduceSum(x, first)", (1024,)),

@@ -32,6 +32,7 @@ CASES = {
     "ragged concat": ("a = Exp(x) y = Concat<axis = 1>(x, a)", (96, 6)),
     "transpose": ("t = Transpose<perm = [0, 2, 1]>(x) y = Add(t, x)", (2, 48, 48)),
     "odd transpose": (f"y = {TO_NHWC}(x)", (1, 37, 7, 4)),
+    "image": (f"y = {TO_NHWC}(x)", (2, 3, 16, 24)),
     "window": ("y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)", (1, 4, 8, 16)),
     "rows": ("y = ReduceSum(x, last)", (5, 328)),
     "odd rows": ("y = ReduceMax(x, last)", (3, 77)),

@@ -46,6 +46,7 @@ class LaneBody(Body):
         self._lanes = self._rows = 1
         self._waiting: list[str] = []  # the statements of the next loop over the lanes
         self._before_rows = 0  # the line at which a tile's loop begins
+        self._after_rows: list[str] = []  # the statements that follow that loop
         self._depth = 0  # of the blocks that some members of a team may not enter
 
     @contextmanager
@@ -64,6 +65,8 @@ class LaneBody(Body):
         header = f"{'UNROLL ' * self._vectors}for (int {ROW} = 0; {ROW} < {count}; {ROW}++)"
         with self._together(header) if count > 1 else nullcontext():
             yield variable(ROW, count)
+        while self._after_rows:
+            self._write(self._after_rows.pop(0))
 
     def line(self, text: str) -> None:
         if self._lanes > 1:
@@ -203,21 +206,30 @@ class LaneBody(Body):
 
     def store(self, name: str, dtype: str, at: Index, value: str) -> None:
         """Stores a value in the buffer that has this name and type."""
-        first, width = _vectors_at(at, LANE, self._lanes if self._vectors else 1, dtype)
-        if width == 1:
+        lanes = self._lanes if self._vectors else 1
+        first, width = _vectors_at(at, LANE, lanes, dtype)
+        if width > 1:
+            values = self.variable(dtype, value).removesuffix(f"[{LANE}]")
+            self._flush()
+            for statement in _vector_stores(name, dtype, first, values, lanes, width):
+                self._write(statement)
+        elif 1 in (lanes, self._rows) or not self._store_after_rows(name, dtype, first, value):
             self.line(
                 f"vstore_half({value}, {at}, {name});" if dtype == "float16" else f"{name}[{at}] = {value};"
             )
-            return
-        values, vector = self.variable(dtype, value), f"{C_TYPES[dtype]}{width}"
-        self._flush()
-        for offset in range(0, self._lanes, width):
-            parts = ", ".join(_in_lane(values, offset + each) for each in range(width))
-            address = f"{name} + ({first + offset})"
-            if dtype == "float16":
-                self._write(f"STORE_HALF{width}({address}, ({vector})({parts}));")
-            else:
-                self._write(f"*(__global {vector} *)({address}) = ({vector})({parts});")
+
+    def _store_after_rows(self, name: str, dtype: str, row_start: Index, value: str) -> bool:
+        """Stores a whole tile in vectors, if its rows adjoin. They may be an image's 3 channels."""
+        count = self._rows * self._lanes
+        first = row_start + variable(ROW, self._rows) * -self._lanes
+        _, width = _vectors_at(first + variable(LANE, count), LANE, count, dtype)
+        if width == 1 or not first.variables <= {ITEM}:
+            return False
+        tile = next(self._names)
+        self.lines.insert(self._before_rows, f"    {C_TYPES[dtype]} {tile}[{count}];")
+        self.line(f"{tile}[{ROW} * {self._lanes} + {LANE}] = {value};")
+        self._after_rows += _vector_stores(name, dtype, first, tile, count, width)
+        return True
 
     def fold(self, fold: Fold, term: Callable[[Index], str]) -> str:
         """Shares a fold among the team and its members' lanes. Every member gets the result."""
@@ -280,6 +292,18 @@ class LaneBody(Body):
                 self.line(f"{name}[{own}] = {total} = {fold.step.format(total, other)};")
         self._write("barrier(CLK_LOCAL_MEM_FENCE);")
         self.line(f"{total} = {name}[{own} - {MEMBER} * {spacing}];")
+
+
+def _vector_stores(name: str, dtype: str, first: Index, array: str, count: int, width: int) -> Iterator[str]:
+    """Yields the statements that store a private array in a buffer."""
+    vector = f"{C_TYPES[dtype]}{width}"
+    for offset in range(0, count, width):
+        value = f"({vector})({', '.join(f'{array}[{offset + each}]' for each in range(width))})"
+        address = f"{name} + ({first + offset})"
+        if dtype == "float16":
+            yield f"STORE_HALF{width}({address}, {value});"
+        else:
+            yield f"*(__global {vector} *)({address}) = {value};"
 
 
 def _in_lane(value: str, lane: int | str) -> str:

@@ -83,7 +83,8 @@ def _innermost_of_transposed(digits: list[Digit]) -> int | None:
     """Returns the digit that an operand has innermost, if that operand takes long steps along the last."""
     for operand, stride in enumerate(digits[-1].strides):
         for at, digit in enumerate(digits[:-1]):
-            if digit.strides[operand] == 1 and stride >= 4 and min(digit.size, digits[-1].size) >= 4:
+            has_vectors = digit.size >= 4 and (digits[-1].size >= 4 or at == len(digits) - 2)
+            if digit.strides[operand] == 1 and stride >= 4 and has_vectors:
                 return at
     return None
 
@@ -128,6 +129,8 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSch
         widest = min(widest, _power_of_two_up_to(size // busy))
         if not is_transposed:
             return KernelSchedule(math.gcd(widest, sizes[-1]), group=group)
+        if sizes[-1] < 4:
+            return KernelSchedule(sizes[-1], math.gcd(widest, sizes[across]), group=min(group, 128))
         side = min(widest, max(2, _power_of_two_up_to(math.isqrt(size // busy))))
         return KernelSchedule(math.gcd(side, sizes[-1]), math.gcd(side, sizes[across]), group=min(group, 128))
     widest = min(widest, _power_of_two_up_to(size * fold.length // busy))
