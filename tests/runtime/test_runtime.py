@@ -1,7 +1,6 @@
 """Stored winners on the caller's own arrays. Each script has a process of its own, since it opens OpenCL."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -273,8 +272,6 @@ np.testing.assert_array_equal(result.get(), 16 * right)
 
 
 @pytest.mark.slow
-def test_a_queue_keeps_its_context_on_intels_runtime(monkeypatch):
-    if not (library := os.environ.get("CKSWEEP_TEST_INTEL")):
-        pytest.skip("CKSWEEP_TEST_INTEL is not set")
-    monkeypatch.setenv("OCL_ICD_VENDORS", library)
+def test_a_queue_keeps_its_context_on_intels_runtime(intel, monkeypatch):
+    monkeypatch.setenv("OCL_ICD_VENDORS", intel.library)
     assert python(OPENING + "print(on_device([3]).get())").stdout == "[3.]\n"

@@ -58,7 +58,7 @@ def checked_record(folder: Folder, device: Device, problem: WholeModel, *, plain
             f"`cksweep infer` passes on those inputs: {failure.message}"
         )
     if not (record.model.checked and record.model.batches):
-        raise BadInput(f"an earlier release checked {problem.label} on one input; run `cksweep infer` again")
+        raise BadInput(f"an earlier release ran {problem.label}; run `cksweep infer` again")
     if plain and record.best.arithmetic:
         raise BadInput(f"{problem.label} ran with other arithmetic; run `cksweep infer --plain` first")
     as_tuned = problem.model_copy(
