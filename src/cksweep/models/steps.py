@@ -16,7 +16,7 @@ from cksweep.formats.entries import Entry
 from cksweep.models.codegen import formulas, layouts
 from cksweep.models.codegen.epilogue import MARK, GeneratedEpilogue, Hook, generate_epilogue, post_operations
 from cksweep.models.codegen.kernels import Buffer, Formula, Generated, Shape, buffer_holding, generate
-from cksweep.models.graph.graph import PLAIN, Obstacle, Signature
+from cksweep.models.graph.graph import PLAIN, EntryTensors, Obstacle
 from cksweep.models.graph.supplied import solvers_of
 from cksweep.problems.problem import with_defaults
 
@@ -88,7 +88,7 @@ class Steps:
     inputs: dict[str, Buffer] = field(default_factory=dict)
     outputs: dict[str, Buffer] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)  # of the outputs
-    entry_points: dict[str, Signature] = field(default_factory=dict)  # none if they run only as a whole
+    entry_points: dict[str, EntryTensors] = field(default_factory=dict)  # none if they run only as a whole
     obstacles: list[Obstacle] = field(default_factory=list)
     damage: str = ""  # what is wrong with the model's file, if that is among the obstacles
     too_large: str = ""  # why no device has room for it

@@ -202,7 +202,7 @@ class Obstacle(NamedTuple):
     reason: str
 
 
-class Signature(NamedTuple):
+class EntryTensors(NamedTuple):
     """The inputs and outputs of an entry point.
 
     It runs from where the one before it ends, until its first output is next written.
@@ -221,7 +221,7 @@ class Graph(ir.Graph):
         super().__init__(inputs, outputs, nodes=nodes)
         self.opset = opset  # the version of ONNX's operators
         self.obstacles: list[Obstacle] = []  # those that belong to none of its nodes
-        self.entry_points: dict[str, Signature] = {}  # none if it runs only as a whole
+        self.entry_points: dict[str, EntryTensors] = {}  # none if it runs only as a whole
         self.dead: list[Entry] = []  # of the file's layers that lead to no output, and have been removed
 
     @property

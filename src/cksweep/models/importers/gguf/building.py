@@ -15,7 +15,7 @@ from cksweep.api import Array
 from cksweep.catalog.description import Value
 from cksweep.formats import entries
 from cksweep.formats.entries import Entry, Shape
-from cksweep.models.graph.graph import Graph, GraphTensor, Node, Provenance, Signature
+from cksweep.models.graph.graph import EntryTensors, Graph, GraphTensor, Node, Provenance
 from cksweep.models.graph.language import DECODE, LOGITS, NEXT, PROMPT
 from cksweep.models.importers.gguf.decoder import Block, Decoder, Matrix, dequantised
 from cksweep.models.importers.gguf.header import Stored
@@ -66,9 +66,9 @@ class _Builder:
             [tokens, start, count, *sampling], [self._state[NEXT], self._state[LOGITS]], self._nodes, OPSET
         )
         graph.entry_points = {
-            PROMPT: Signature([*graph.input_tensors], [NEXT]),
-            DECODE: Signature([], [NEXT]),
-            LOGITS: Signature([], [LOGITS]),
+            PROMPT: EntryTensors([*graph.input_tensors], [NEXT]),
+            DECODE: EntryTensors([], [NEXT]),
+            LOGITS: EntryTensors([], [LOGITS]),
         }
         return graph
 
