@@ -43,6 +43,13 @@ def test_onnxruntimes_fused_operators_agree(oclgrind):
             ids,
             **tables,
         ),
+        case(
+            "y, n = com.microsoft.QEmbedLayerNormalization"
+            "(ids, mask, words, places, kinds, g, g, mask, s, s, t, s, t, z, u, z, u, z)",
+            ids,
+            **{name: (128 + 100 * table).astype(np.uint8) for name, table in tables.items()},
+            **{"s": 0.01, "t": 0.02, "z": np.uint8(128), "u": np.uint8(99)},
+        ),
     ]
     agreeing(cases, oclgrind, limit=1e-5)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from cksweep.formats.entries import shape_text
 from cksweep.models.decompositions.quantised import COLUMNS, dequantised
-from cksweep.models.decompositions.rewriting import Rewrite, decomposition
+from cksweep.models.decompositions.rewriting import Operand, Rewrite, decomposition
 from cksweep.models.graph.graph import GraphTensor
 from cksweep.models.operators.windows import WINDOW
 from cksweep.models.steps import Unsupported
@@ -54,17 +54,22 @@ def _matmul(op: Rewrite) -> GraphTensor:
     return y if alpha == 1 else op.add("Mul", y, alpha)
 
 
-@decomposition("EmbedLayerNormalization", "epsilon mask_index_type")
+@decomposition("EmbedLayerNormalization QEmbedLayerNormalization", "epsilon mask_index_type")
 def _embedding(op: Rewrite) -> list[GraphTensor]:
     """Gives the normalised sum of the embeddings, each item's count of tokens, and the sum itself."""
     batch, length = op.shape(0)
-    positions = op.operand(8) if op.has(8) else np.arange(length)
-    total = op.add("Gather", op.operand(2), op.operand(0))
-    total = op.add("Add", total, op.add("Gather", op.operand(3), positions))
+    is_quantised = op.operator != "EmbedLayerNormalization"
+
+    def weights(at: int, rows: Operand = None) -> GraphTensor:
+        taken = op.operand(at) if rows is None else op.add("Gather", op.operand(at), rows)
+        return dequantised(op, taken, op.operand(at + 6), op.optional(at + 11)) if is_quantised else taken
+
+    positions = op.operand(8) if op.has(8) and not is_quantised else np.arange(length)
+    total = op.add("Add", weights(2, op.operand(0)), weights(3, positions))
     if op.has(1):
-        total = op.add("Add", total, op.add("Gather", op.operand(4), op.operand(1)))
+        total = op.add("Add", total, weights(4, op.operand(1)))
     epsilon = op.attributes.get("epsilon", 1e-12)
-    y = op.add("LayerNormalization", total, op.operand(5), op.optional(6), epsilon=epsilon)
+    y = op.add("LayerNormalization", total, weights(5), weights(6) if op.has(6) else None, epsilon=epsilon)
     if not op.has(7):
         return [y, GraphTensor.of(np.zeros(batch, np.int32)), total]
     is_token = op.cast(op.add("Equal", op.operand(7), np.array(1, np.int32)), "int32")

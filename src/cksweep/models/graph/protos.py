@@ -61,7 +61,8 @@ STATIC = frozenset(
     """
     Attention BiasGelu DequantizeLinear DynamicQuantizeMatMul EmbedLayerNormalization FastGelu FusedConv
     FusedGemm FusedMatMul GatherBlockQuantized GatherND Gelu GroupNormalization MatMulIntegerToFloat
-    MatMulNBits MultiHeadAttention QAttention QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv
+    MatMulNBits MultiHeadAttention QAttention QEmbedLayerNormalization
+    QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv
     QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax QLinearWhere
     QuantizeLinear QuickGelu RotaryEmbedding SimplifiedLayerNormalization SkipLayerNormalization
     SkipSimplifiedLayerNormalization TransposeMatMul
