@@ -13,7 +13,7 @@ from .products import as_product
 ITEMS_FOR_A_CORE = 8
 # VW, TH, TW and ROLLED of depthwise_nhwc.cl, the fastest on an H200 first.
 SMALL_FILTERS = [(4, 4, 4, 0), (8, 2, 2, 0), (4, 2, 2, 0)]
-LARGE_FILTERS = [(4, 2, 7, 1), (2, 4, 7, 0), (4, 1, 7, 1), (4, 2, 2, 0)]
+LARGE_FILTERS = [(2, 4, 7, 0), (2, 1, 7, 1), (4, 2, 7, 1), (4, 2, 2, 0)]
 
 
 class InBlocks:
@@ -89,7 +89,7 @@ class ChannelsLast:
         elif device.type != "cpu":
             outputs = p.batch * p.out_channels * math.prod(axis.outputs for axis in axes(p))
             large = LARGE_FILTERS if p.kernel_h * p.kernel_w > 9 else SMALL_FILTERS
-            filling = [each for each in large if outputs >= math.prod(each[:3]) * 128 * device.compute_units]
+            filling = [each for each in large if outputs >= math.prod(each[:3]) * 192 * device.compute_units]
             blocks = [*filling, (4, 1, 1, 0), (4, 1, 2, 0)]
         channels, group = p.groups if p.out_channels == p.groups else 1, min(128, group_limit(device))
         return [

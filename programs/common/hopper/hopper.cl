@@ -99,27 +99,38 @@ INLINE void store_box(MATRIX_OPERANDS, __local const uchar *box, int g, int top,
 
 // Old values of C come in through the box too, since a load in the sums' own order touches eight lines.
 #define OLD_IN_BOX (READS_C && RESULT_BYTES == 2 && C_RUN == 8)
-#define FOR_OLD_RUNS(i, row) UNROLL for (int i = 0, row = lane / 8; i < 4; i++, row += 4)
 
-// Loads a lane's share of the box that starts at column `first` of the tile.
-INLINE void fetch_old(uint4 *old, __global const uint4 *c, Job job, int top, int first) {
-    const int lane = get_local_id(0) % 32, column = first + lane % 8 * 8;
-    const bool has_column = column < BN && (COLUMNS % BN == 0 || job.column + column < COLUMNS);
-    FOR_OLD_RUNS(i, row) {
-        const bool inside = has_column && (ROWS % 16 == 0 || top + row < ROWS);
-        old[i] = inside ? c[(uint)RESULT_AT(job.g, top + row, job.column + column) / 8] : (uint4)0;
+// Fills a box with the first `count` columns of C from (top, left) on.
+INLINE void load_box(MATRIX_OPERANDS, __local uchar *box, int g, int top, int left, int count) {
+    const int lane = get_local_id(0) % 32, column = lane % 8 * 8;
+    UNROLL for (int i = 0; i < 16; i += 4) {
+        const int row = i + lane / 8;
+        const bool inside = column < count && (COLUMNS % BN == 0 || left + column < COLUMNS) &&
+                            (ROWS % 16 == 0 || top + row < ROWS);
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     ::"r"(LOCAL_ADDRESS(box + SWIZZLED(row, column * 2))), "l"(c + RESULT_AT(g, top + row, left + column)),
+                       "r"(inside ? 16 : 0) : "memory");
     }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    sync_warp();
 }
 
-// Completes two adjacent sums into their place in a box.
-INLINE void put_pair(MATRIX_OPERANDS, __local uchar *to, int g, int row, int column, const accumulator *pair) {
+// Completes a lane's eight sums of the 16 columns from `first` on into their places in a box, which starts at
+// (top, left). All their old values are read first, since a load cannot pass a store to the same box.
+INLINE void put_block(MATRIX_OPERANDS, const accumulator *sums, __local uchar *box, int g, int top, int left, int first) {
+    const int lane = get_local_id(0) % 32;
+#define OWN_ROW(i) (lane / 4 + (i) / 2 % 2 * 8)
+#define OWN_COLUMN(i) (first + (i) / 4 * 8 + lane % 4 * 2)
+#define OWN_PLACE(i) (box + SWIZZLED(OWN_ROW(i), OWN_COLUMN(i) * RESULT_BYTES))
 #if OLD_IN_BOX
-    const float2 old = two_from_word(*(__local const uint *)to);
-    PUT_PAIR(to, completed_with(MATRIX_NAMES, g, M_AND_N(row, column), pair[0], old.x),
-             completed_with(MATRIX_NAMES, g, M_AND_N(row, column + 1), pair[1], old.y));
+    float2 old[4];
+    UNROLL for (int i = 0; i < 8; i += 2) old[i / 2] = two_from_word(*(__local const uint *)OWN_PLACE(i));
+#define RESULT(i, j) \
+    completed_with(MATRIX_NAMES, g, M_AND_N(top + OWN_ROW(i), left + OWN_COLUMN(i) + j), sums[i + j], old[i / 2].s##j)
 #else
-    PUT_PAIR(to, COMPLETED(g, row, column, pair[0]), COMPLETED(g, row, column + 1, pair[1]));
+#define RESULT(i, j) COMPLETED(g, top + OWN_ROW(i), left + OWN_COLUMN(i) + j, sums[i + j])
 #endif
+    UNROLL for (int i = 0; i < 8; i += 2) PUT_PAIR(OWN_PLACE(i), RESULT(i, 0), RESULT(i, 1));
 }
 
 // Asks the cache for what `deliver` will read beside the sums, while those are still being multiplied.
@@ -135,23 +146,15 @@ INLINE void prefetch_operands(MATRIX_OPERANDS, Job job, int top) {
 INLINE void deliver(MATRIX_OPERANDS, const accumulator *sums, __local uchar *boxes, __global const uchar *c_map,
                     Job job, int top) {
     const int lane = get_local_id(0) % 32;
-    uint4 old[4];
-    if (OLD_IN_BOX) fetch_old(old, (__global const uint4 *)c, job, top, 0);
     UNROLL for (int turn = 0; turn < CEIL_DIV(BN, BOX_COLUMNS); turn++) {
         const int first = turn * BOX_COLUMNS, count = MIN(BOX_COLUMNS, BN - first);
         __local uchar *box = boxes + turn % OUTBOXES * BOX_BYTES;
         if (ASYNC_STORES && turn == 0) AWAIT_BOXES_OUT(0);  // the box must be free again
         if (ASYNC_STORES && turn >= OUTBOXES) AWAIT_BOXES_OUT(OUTBOXES - 1);
         sync_warp();
-        if (OLD_IN_BOX) {
-            FOR_OLD_RUNS(i, row) *(__local uint4 *)(box + SWIZZLED(row, lane % 8 * 16)) = old[i];
-            if (first + count < BN) fetch_old(old, (__global const uint4 *)c, job, top, first + count);
-            sync_warp();
-        }
-        UNROLL for (int i = 0; i < BOX_COLUMNS / 2; i += 2) {
-            const int row = lane / 4 + i / 2 % 2 * 8, column = i / 4 * 8 + lane % 4 * 2;
-            __local uchar *to = box + SWIZZLED(row, column * RESULT_BYTES);
-            if (2 * i < count) put_pair(MATRIX_NAMES, to, job.g, top + row, job.column + first + column, sums + first / 2 + i);
+        if (OLD_IN_BOX) load_box(MATRIX_NAMES, box, job.g, top, job.column + first, count);
+        UNROLL for (int column = 0; column < BOX_COLUMNS; column += 16) {
+            if (column < count) put_block(MATRIX_NAMES, sums + (first + column) / 2, box, job.g, top, job.column + first, column);
         }
         if (ASYNC_STORES && count == BOX_COLUMNS) {
             publish_local_writes();
