@@ -9,8 +9,8 @@
 
 #define THREADS (2 * BM)
 #define ROW_BLOCKS CEIL_DIV(ROWS, BM)
-#define K_START (8 * BM * SIZE)
-#define V_START (K_START + 8 * BN * SIZE)
+#define KEYS_START (8 * BM * SIZE)
+#define VALUES_START (KEYS_START + 8 * BN * SIZE)
 #define PIECES (BN * SIZE / 4)
 #define TURNS CEIL_DIV(PIECES, THREADS)
 #define FOR_TURNS UNROLL for (int turn = 0; turn < TURNS; turn++)
@@ -52,7 +52,7 @@ INLINE uint4 fetch_keys(__global const float *k, int g, int n0, int end, uint id
 }
 
 INLINE void put_keys(uint base, uint4 four, uint id, int turn) {
-    if (IN_STEP(turn)) put(base + K_START, BN, SIZE, DOWN(turn, SIZE / 4), ACROSS(turn, SIZE / 4), four, false);
+    if (IN_STEP(turn)) put(base + KEYS_START, BN, SIZE, DOWN(turn, SIZE / 4), ACROSS(turn, SIZE / 4), four, false);
 }
 
 // A piece of v is one element of the even keys among eight, or of the odd ones.
@@ -69,7 +69,7 @@ INLINE uint4 fetch_values(__global const float *v, int g, int n0, int end, uint 
 }
 
 INLINE void put_values(uint base, uint4 four, uint id, int turn) {
-    if (IN_STEP(turn)) put(base + V_START, SIZE, BN, ACROSS(turn, SIZE), DOWN(turn, SIZE), four, false);
+    if (IN_STEP(turn)) put(base + VALUES_START, SIZE, BN, ACROSS(turn, SIZE), DOWN(turn, SIZE), four, false);
 }
 
 INLINE void put_queries(uint base, __global const float *q, int g, int m0, uint id) {
@@ -116,7 +116,7 @@ INLINE void multiply_values(float *sums, const Split *shares, uint values, int n
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
-    __local uchar memory[V_START + 8 * BN * SIZE] __attribute__((aligned(1024)));
+    __local uchar memory[VALUES_START + 8 * BN * SIZE] __attribute__((aligned(1024)));
     const uint base = LOCAL_ADDRESS(memory), warp = from_first_lane(get_local_id(0) / 32);
     const uint group = get_group_id(0);
     uint id = get_local_id(0) % THREADS;
@@ -139,7 +139,7 @@ void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
         float scores[BN / 2], decay[2];
         FORGET(scores, BN);
         // Addresses are worked out afresh, since there are no registers to keep them in.
-        const uint keys = from_first_lane(base + K_START), queries = keys - K_START + warp / 4 * 64 * 128;
+        const uint keys = from_first_lane(base + KEYS_START), queries = keys - KEYS_START + warp / 4 * 64 * 128;
         id = fresh_id() % THREADS;
         barrier(CLK_LOCAL_MEM_FENCE);
         FOR_TURNS {
@@ -162,7 +162,7 @@ void hopper_tf32(ATTENTION_PARAMETERS(restrict)) {
         id = fresh_id() % THREADS;
         barrier(CLK_LOCAL_MEM_FENCE);
         FOR_TURNS {
-            FOR_INSTRUCTIONS(BN, turn) multiply_values(sums, shares, keys + V_START - K_START, n);
+            FOR_INSTRUCTIONS(BN, turn) multiply_values(sums, shares, keys + VALUES_START - KEYS_START, n);
             put_keys(base, fetched[turn], id, turn);
         }
         publish_local_writes();
