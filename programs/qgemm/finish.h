@@ -17,6 +17,21 @@
         __global const float *kind row_factors
 #define ALL_RESULT_NAMES y, stream, keys, values, bias, gain, norm, angles, used, row_factors
 
+// Sums that wait for `finish_sums` are floats, unless a shared matrix core has stored them.
+#if FLOAT_SUMS
+typedef float stored_sum;
+#define LOAD_SUM(p, at) (p)[at]
+#undef OUTPUT
+#undef OUTPUT4
+#undef OUTPUTV_ANY
+#define OUTPUT(p, at, x) ((p)[at] = (x))
+#define OUTPUT4(p, at, x) (*(__global float4 *)((p) + (at)) = (x))
+#define OUTPUTV_ANY(p, at, x) (*(__global loose_floatv *)((p) + (at)) = (x))
+#else
+typedef real stored_sum;
+#define LOAD_SUM LOAD
+#endif
+
 // A product either finishes its sums itself, or stores them plainly, if need be for the kernel `finish_sums`.
 // Only a plain product takes a model's epilogue.
 #if FINISHES && !FINISHES_APART
@@ -25,7 +40,7 @@
 #define Q_RESULT_NAMES ALL_RESULT_NAMES
 #else
 #define FINISHES_IN_PLACE 0
-#define Q_RESULTS(kind) __global real *kind y EPILOGUE_PARAMETERS(kind)
+#define Q_RESULTS(kind) __global stored_sum *kind y EPILOGUE_PARAMETERS(kind)
 #define Q_RESULT_NAMES y EPILOGUE_NAMES
 #endif
 
@@ -126,7 +141,7 @@ INLINE void q_finish_pair(Q_TARGET, int m, int n, float2 sums) {
 }
 #elif FINISHES
 // A work-item takes FINISH_RUN columns of one row, which lie in one head.
-__kernel void finish_sums(__global const real *restrict sums, ALL_RESULTS(restrict)) {
+__kernel void finish_sums(__global const stored_sum *restrict sums, ALL_RESULTS(restrict)) {
     const int m = get_global_id(0) / CEIL_DIV(N, FINISH_RUN), first = get_global_id(0) % CEIL_DIV(N, FINISH_RUN) * FINISH_RUN;
 #if FINDS_FACTOR
     DECLARE_GROUP_FACTOR(factor, stream, ROW_GROUP)
@@ -134,7 +149,7 @@ __kernel void finish_sums(__global const real *restrict sums, ALL_RESULTS(restri
     const float factor = NORM ? row_factors[min(m, M - 1)] : 1.0f;
 #endif
     if (m >= M) return;
-#define SUMS_AT(n) biased(factor * (float2)(LOAD(sums, m * N + (n)), LOAD(sums, m * N + min((n) + 1, N - 1))), bias, n)
+#define SUMS_AT(n) biased(factor * (float2)(LOAD_SUM(sums, m * N + (n)), LOAD_SUM(sums, m * N + min((n) + 1, N - 1))), bias, n)
 #if HEAD_NORM
     float2 of_head = 0.0f;
     UNROLL_BY(8) for (int at = 0; at < HEAD_SIZE; at += 2) {

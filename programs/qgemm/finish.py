@@ -1,6 +1,7 @@
 """The host side of finish.h, and its reference: what a decoder does to a product's sums."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from cksweep.api import Array, Arrays, Config, Device, Inputs, Launch, Schedule,
 from ..common.geometry import flat, group_limit
 from ..common.products.matrix import joined
 
+# What stores a product's sums: a kernel with pairs of columns, one with single columns, or a shared core.
+Writer = Literal["pairs", "single", "core"]
 GATES = ("none", "silu", "gelu")
 RESULTS = ("y", "stream", "keys", "values", "bias", "gain", "norm", "angles", "used")  # as in ALL_RESULTS
 EARLIER = 2  # positions that the seeded cache holds before the new ones
@@ -121,9 +124,10 @@ def _rotated(p: Inputs, data: Arrays, sums: Array, magnitudes: Array) -> tuple[A
     return outputs, spreads
 
 
-def with_finish(p: Inputs, device: Device, product: Schedule, *, can_finish: bool) -> Schedule:
-    """Completes the schedule of a product that writes y. If it `can_finish`, its kernel takes Q_RESULTS."""
-    is_apart = is_asked(p) and (p.head_norm or not can_finish)
+def with_finish(p: Inputs, device: Device, product: Schedule, writer: Writer) -> Schedule:
+    """Completes the schedule of a product that writes y."""
+    is_apart = is_asked(p) and (p.head_norm or writer != "pairs")
+    has_float_sums = is_apart and writer != "core"
     finds_factors = p.norm and p.m > 1
     own = tensors(p)
     results = [*(name if name in own else "x" for name in RESULTS), "row_factors" if finds_factors else "x"]
@@ -132,7 +136,12 @@ def with_finish(p: Inputs, device: Device, product: Schedule, *, can_finish: boo
     defines: Config = {"NORM": p.norm, "BIAS": p.bias, "RESIDUAL": p.residual, "GATE": GATES.index(p.gate)}
     defines |= {"ROTARY": is_rotary(p), "HEAD_SIZE": p.head_size, "HEAD_NORM": p.head_norm}
     defines |= {"QUERY_HEADS": p.query_heads, "KEY_HEADS": p.key_heads}
-    defines |= {"FINISHES_APART": is_apart, "FINISH_RUN": run, "ROW_GROUP": group}
+    defines |= {
+        "FINISHES_APART": is_apart,
+        "FLOAT_SUMS": has_float_sums,
+        "FINISH_RUN": run,
+        "ROW_GROUP": group,
+    }
     parts = [Schedule([], defines if is_asked(p) else dict.fromkeys(defines, 0))]
     if finds_factors:
         find = flat("find_row_factors", ["stream", "norm", "row_factors"], p.m * group, group)
@@ -141,9 +150,8 @@ def with_finish(p: Inputs, device: Device, product: Schedule, *, can_finish: boo
     parts.append(replace(product, launches=[_writing(each, in_place_of_y) for each in product.launches]))
     if is_apart:
         finish = flat("finish_sums", ["sums", *results], p.m * ceil_div(p.n, run), group)
-        parts.append(
-            Schedule([finish], scratch={"sums": ceil_div(p.m * p.n * np.dtype(p.dtype).itemsize, 4)})
-        )
+        sum_bytes = 4 if has_float_sums else np.dtype(p.dtype).itemsize
+        parts.append(Schedule([finish], scratch={"sums": ceil_div(p.m * p.n * sum_bytes, 4)}))
     return joined(*parts)
 
 

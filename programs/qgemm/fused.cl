@@ -100,7 +100,7 @@ INLINE void deliver(Q_TARGET, const float *sums, int m0, int n0) {
 #if FINISHES_IN_PLACE
         q_finish_pair(Q_TARGET_NAMES, m, n, (float2)(sums[at], sums[at + 2]));
 #else
-        if (N % 2 == 0 && !EPILOGUE) {
+        if (N % 2 == 0 && !EPILOGUE && !FLOAT_SUMS) {
             *(__global uint *)(y + m * N + n) = two_halves(sums[at], sums[at + 2]);
         } else {
             OUTPUT(y, m * N + n, sums[at]);

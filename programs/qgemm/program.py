@@ -110,6 +110,6 @@ def defaults(p: Inputs, variant: Variant, device: Device) -> list[Config]:
 def launches(p: Inputs, variant: Variant, config: Config, device: Device) -> Schedule:
     kernel = kernels.kernel_of(p, variant)
     assert kernel
-    can_finish = not isinstance(kernel, kernels.Baseline | gpu.Expanding)
+    writer: finish.Writer = "single" if isinstance(kernel, kernels.Baseline) else "pairs"
     product = sharing.named_by_layout(kernel.schedule(p, config, device), variant)
-    return finish.with_finish(p, device, product, can_finish=can_finish)
+    return finish.with_finish(p, device, product, "core" if isinstance(kernel, gpu.Expanding) else writer)

@@ -17,7 +17,7 @@ PROBLEMS = [
     ("q3_k", 1, 38, "float16", {"norm": True, "gate": "silu"}),
     ("iq4_xs", 10, 38, "float32", {"norm": True, "gate": "gelu"}),
     ("iq4_nl", 9, 22, "float16", {"residual": True, "bias": True}),
-    ("bf16", 1, 64, "float32", HEADS | {"head_norm": True}),
+    ("bf16", 1, 64, "float16", HEADS | {"head_norm": True}),
     ("f32", 1, 21, "float16", {"norm": True}),
 ]
 ON_GPUS = [
