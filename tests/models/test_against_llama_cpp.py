@@ -21,7 +21,7 @@ from cksweep.problems.network import Reading
 pytestmark = pytest.mark.slow
 
 TEXTS = [
-    "Hello, world! It's 12345.678, and THEY'LL say   so.\n\n\tnew  line \r\n ",
+    "Hello, world! It's 12345.678, and THEY'LL say   so.\n/\n\tnewLine  x \r\n ",
     " déjà vu, naïve Ærø; e\u0301 Привет 你好",
     "🦙 a 👩‍👩‍👧 b ✅️",
     "<|im_start|>user\nHi<|im_end|> there <|im_end|>\n<tag>x<tag> <|im_",

@@ -286,6 +286,16 @@ def test_a_request_that_cannot_be_met_is_refused(here, words, said):
     assert not here.journals()
 
 
+def test_choosing_among_many_tokens_is_not_left_to_one_work_item():
+    path = tiny(blocks=1, more=dict.fromkeys(("token_embd", "output"), (32_000, 64)))
+    steps = lower(imported(path).with_chunk(8), Target(is_cpu=False), Catalog()).steps.steps
+    choosing = [step for step in steps if step.name == "decode/next"]
+    assert [(step.result.shape, step.result.dtype) for step in choosing] == [
+        ((1, 1), "int64"),
+        ((2,), "int32"),
+    ]
+
+
 def test_a_cache_that_does_not_fit_is_too_large_before_any_allocation(here):
     path = tiny(settings={"llama.context_length": 2**30})
     done = here.cksweep("infer", path, "--input-shape", f"context={2**26}", "--json", status=None)

@@ -17,6 +17,7 @@ from cksweep.cli.infer import BUDGET, plan_models
 from cksweep.cli.run import add_budget
 from cksweep.errors import BadInput, located, printable, warn
 from cksweep.experiments.work import whole_models
+from cksweep.formats.hub import fetched
 from cksweep.inference.completing import complete
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import read_variables
@@ -75,7 +76,11 @@ def generate(args: Namespace) -> int:
         result |= record.model_dump(include={"status", "message"})
         result |= dict.fromkeys(("text", "tokens", "first_token_s", "tokens_per_s"))
         if record.best:
-            result |= _answer(record, request, tokenizer, catalog, streams=not args.json)
+            try:
+                result |= _answer(record, request, tokenizer, catalog, streams=not args.json)
+            except BrokenPipeError:  # as under `| head`
+                sys.stdout = None  # or Python complains when it flushes again
+                return 0
         else:
             warn(f"{record.task.device.id}: {record.task.problem.label}: {record.status}: {record.message}")
         results.append(result)
@@ -108,7 +113,7 @@ def _request(args: Namespace) -> tuple["Tokenizer", "Request", Reading]:
         None if text is None else _whole(text, option, 1)
         for text, option in ((args.context, "--context"), (args.chunk, "--chunk"), (args.most, "-n"))
     )
-    header = read_header(args.model, with_tokenizer=True)
+    header = read_header(fetched(args.model), with_tokenizer=True)
     with located(args.model):
         decoder, tokenizer = Decoder(header), Tokenizer(header.settings)
         if args.tokens is None:

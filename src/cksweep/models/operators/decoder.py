@@ -135,6 +135,7 @@ def _next_token(op: Op) -> Formula:
     best = reduced(
         op.builder, mapped("{0} * 0x100000000L + (INT_MAX - {1})", ordered, ids, dtype="int64"), [1], LARGER
     )
+    best = op.builder.materialise(best)  # only a fold that a kernel stores is shared among work-items
     token = view(
         mapped("INT_MAX - (int)({0} & INT_MAX)", best, dtype="int32"), (1,), lambda _, at: (at[0], at[0])
     )

@@ -18,18 +18,20 @@ CONTRACTIONS = r"'s|'t|'re|'ve|'m|'ll|'d"
 GPT2 = CONTRACTIONS + r"| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
 BEFORE_DIGITS = rf"(?i:{CONTRACTIONS})|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|"
 AFTER_DIGITS = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-LLAMA3 = (
-    "llama3",
-    "llama-v3",
-    "llama-bpe",
-    "falcon3",
-)  # these add the first token, and keep known words whole
+# A word, which ends where a capital follows a small letter. As in llama.cpp, only ASCII has cases.
+CAPITAL, SMALL = r"[^\P{L}a-z]", r"[^\P{L}A-Z]"
+CASED_WORD = rf"[^\r\n\p{{L}}\p{{N}}]?(?:{CAPITAL}*{SMALL}+|{CAPITAL}+{SMALL}*)"
+AFTER_CASED = AFTER_DIGITS.replace(r"[\r\n]*", r"[\r\n/]*")
+LLAMA3 = ("llama3", "llama-v3", "llama-bpe", "falcon3")
+WHOLE_WORDS = (*LLAMA3, "tekken")  # these keep a known word whole, and add the first token
 # The patterns that cut a text into words, one after another, by the names that llama.cpp has for them.
 SPLITS = {
     **dict.fromkeys(("gpt-2", "olmo"), (GPT2,)),
     **dict.fromkeys(("smollm", "starcoder", "refact", "command-r"), (r"\p{N}", GPT2)),
     **dict.fromkeys(("qwen2", "deepseek-r1-qwen", "stablelm2"), (BEFORE_DIGITS + r"\p{N}" + AFTER_DIGITS,)),
     **dict.fromkeys((*LLAMA3, "dbrx", "smaug-bpe"), (BEFORE_DIGITS + r"\p{N}{1,3}" + AFTER_DIGITS,)),
+    "gpt-4o": (rf"{CASED_WORD}(?i:{CONTRACTIONS})?|\p{{N}}{{1,3}}{AFTER_CASED}",),
+    "tekken": (rf"{CASED_WORD}|\p{{N}}{AFTER_CASED}",),
 }
 # A file names only one token that ends a text, and its chat template may end a turn with another.
 ENDINGS = (
@@ -108,6 +110,8 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Returns a text's ids, with the token that begins a text where the model wants one."""
+        if re.search(r"[\ud800-\udfff]", text):
+            raise BadInput("the prompt is not valid UTF-8")
         words, ids = self._words, []
         longest_first = sorted((each for each in self._special if each in text), key=len, reverse=True)
         pieces = re.split(f"({'|'.join(map(re.escape, longest_first))})", text) if longest_first else [text]
@@ -121,7 +125,7 @@ class Tokenizer:
                 ids += words(f" {piece}" if self._adds_space else piece)
         first = self._id("bos")
         adds_first = self._about.get(
-            "add_bos_token", self._kind == "llama" or self._about.get("pre") in LLAMA3
+            "add_bos_token", self._kind == "llama" or self._about.get("pre") in WHOLE_WORDS
         )
         return [first, *ids] if adds_first and first is not None and ids[:1] != [first] else ids
 
@@ -174,7 +178,7 @@ class Tokenizer:
             "type": "BPE",
             "vocab": {token: at for at, token in enumerate(self._tokens)},
             "merges": [merge.split(" ", 1) for merge in self._list("merges", str, [])],
-            "ignore_merges": rule in LLAMA3,
+            "ignore_merges": rule in WHOLE_WORDS,
         }
         steps = [
             {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
@@ -199,17 +203,23 @@ class Tokenizer:
         from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
         scores = self._list("scores", float, [0.0] * len(self._tokens))
-        kept = (TokenType.NORMAL, TokenType.BYTE)
-        ordinary = {token: at for at, token in enumerate(self._tokens) if token and self._types[at] in kept}
+        known = {token: at for at, token in enumerate(self._tokens) if token}
+        unknown = self._id("unknown") or 0
+        ordinary = {token: at for token, at in known.items() if self._types[at] == TokenType.NORMAL}
+        as_bytes = {f"<0x{byte:02X}>": known.get(chr(byte), unknown) for byte in range(256)}
         model = ModelProto()
-        model.trainer_spec.model_type = model.trainer_spec.BPE
-        model.trainer_spec.byte_fallback = TokenType.BYTE in self._types
+        model.trainer_spec.model_type, model.trainer_spec.byte_fallback = model.trainer_spec.BPE, True
         model.normalizer_spec.add_dummy_prefix = model.normalizer_spec.remove_extra_whitespaces = False
         model.pieces.add(piece="<no such token>", type=TokenType.UNKNOWN)
+        ids = [unknown]
+        for token, otherwise in as_bytes.items():
+            model.pieces.add(piece=token, type=TokenType.BYTE)
+            ids.append(known.get(token, otherwise))
         for token, at in ordinary.items():
-            model.pieces.add(piece=token, score=scores[at], type=self._types[at])
+            if token not in as_bytes:
+                model.pieces.add(piece=token, score=scores[at])
+                ids.append(at)
         processor = SentencePieceProcessor(model_proto=model.SerializeToString())
-        ids = [self._id("unknown") or 0, *ordinary.values()]
         return lambda text: [ids[at] for at in processor.encode(text)]
 
 
