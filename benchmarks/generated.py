@@ -38,7 +38,10 @@ COPY = """__kernel void copy(__global const uint4 *restrict x, __global uint4 *r
     for (int i = 0; i < RUN; i++) y[get_global_id(0) * RUN + i] = x[get_global_id(0) * RUN + i];
 }"""
 SILU = "s = Sigmoid(n) y = Mul(n, s)"
-GROUP_NORM = "n = GroupNormalization<num_groups = 32>({}, scale, scale)"
+GROUP_NORM = (  # as PyTorch exports it
+    "g = Reshape({0}, groups) i = InstanceNormalization(g, group, group) z = Shape({0}) r = Reshape(i, z) "
+    "p = Mul(r, channel) n = Add(p, channel)"
+)
 # Each case has its nodes, and the shape of x after its first axis, which makes up the size.
 CASES = {
     "sum": ("y = Add(x, other)", (1024,)),
@@ -78,7 +81,8 @@ def case_model(name, nbytes, dtype):
         if key in used
     }
     row = rng.random(256).astype(dtype)
-    constants = {"row": row, "scale": row, "first": np.array([0]), "last": np.array([-1])}
+    constants = {"row": row, "channel": row.reshape(-1, 1, 1), "group": row[:32]}
+    constants |= {"groups": np.array([0, 32, -1]), "first": np.array([0]), "last": np.array([-1])}
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     graph.input.extend(helper.make_tensor_value_info(key, element, shape) for key in inputs)
     graph.output.extend(map(helper.make_empty_tensor_value_info, graph.node[-1].output))

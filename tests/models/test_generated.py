@@ -125,6 +125,16 @@ def test_a_norm_of_rows_is_one_kernel():
     assert kernel.spread
 
 
+def test_a_norm_reads_a_sum_that_was_made_in_place(oclgrind):
+    nodes = (
+        "a = Conv(x, w) b = Conv(a, w) c = Conv(b, w) s = Add(c, a) y = InstanceNormalization(s, ones, ones)"
+    )
+    inputs = {"x": floats(1, 2, 4, 8)}
+    model = parsed(nodes, inputs, w=floats(2, 2, 1, 1), ones=CONSTANTS["ones"])
+    assert lowered(model, target=GPU)[0].steps[-1].kernel.spread
+    agreeing([(model, inputs)], oclgrind, GPU)
+
+
 def test_totals_that_are_read_across_their_rows_are_stored():
     nodes = "m = ReduceMean(x, last) t = Transpose(m) y = Sub(x, t)"
     assert len(kernels_of(nodes, (64, 64))) == 2

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import Body, Buffer, Formula, Generated, Spread
-from cksweep.models.codegen.schedules import CPU_LANES, geometry_of
+from cksweep.models.codegen.schedules import CPU_LANES, SHORTEST_SHARED, geometry_of
 from cksweep.models.codegen.strides import digits_of, divisor_up_to
 from cksweep.models.operators.folds import ENOUGH_GROUPS
 from cksweep.models.steps import GraphStep
 
-SHORTEST_RUN = 8  # of neighbours that a team stores
-SHORT_ROW = 16384  # columns, which one team stores in less time than a launch takes
+SHORTEST_RUN = 32  # of neighbours that a team stores. Shorter ones fill only part of a cache line
+SHORT_ROW = 8192  # columns, which one team stores in less time than a launch takes
 
 
 def with_folds_spread(steps: Sequence[GraphStep], kept: Collection[Buffer]) -> list[GraphStep]:
@@ -33,7 +33,9 @@ def _joined(first: GraphStep, second: GraphStep) -> GraphStep | None:
     folding, using, totals = first.kernel, second.kernel, first.result
     if not (folding and using and first.formula and second.formula and totals in using.reads):
         return None
-    if using.folds or second.result in folding.reads or totals.dtype == "float16":  # which storing rounds
+    if (
+        using.folds or second.result in first.buffers.values() or totals.dtype == "float16"
+    ):  # which storing rounds
         return None
     spread = _spread(using.tensor, totals) if folding.folds else None
     if not (spread and _pays(folding, spread)):
@@ -42,7 +44,10 @@ def _joined(first: GraphStep, second: GraphStep) -> GraphStep | None:
     places = [reads.index(each) if each in reads else None for each in using.reads]
     source = f"{folding.source}\n// then, with the parameters {places}\n{using.source}"
     kernel = folding._replace(source=source, reads=reads, dtype=using.dtype, spread=spread)
-    buffers = {str(at): buffer for at, buffer in enumerate([*reads, second.result])}
+    # A sum in place leaves a step with another buffer than its formula names.
+    given = dict(zip(folding.reads, first.buffers.values(), strict=False))
+    given |= zip(using.reads, second.buffers.values(), strict=False)
+    buffers = {str(at): buffer for at, buffer in enumerate([*(given[each] for each in reads), second.result])}
     return replace(second, buffers=buffers, kernel=kernel, formula=None)
 
 
@@ -75,4 +80,5 @@ def _pays(folding: Generated, spread: Spread) -> bool:
     if not (geometry.fold and geometry.has_lanes_in_fold and columns <= 2 * geometry.fold.length):
         return False
     run = divisor_up_to(spread.run, CPU_LANES) if folding.in_runs else spread.run
-    return run >= SHORTEST_RUN and (rows >= ENOUGH_GROUPS or columns <= SHORT_ROW)
+    is_small = columns <= SHORT_ROW and rows <= 2 * ENOUGH_GROUPS and run >= SHORTEST_SHARED
+    return is_small or (run >= SHORTEST_RUN and (rows >= ENOUGH_GROUPS or columns <= SHORT_ROW))

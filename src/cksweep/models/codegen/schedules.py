@@ -9,7 +9,7 @@ from cksweep.api import ceil_div
 from cksweep.catalog.candidate import Candidate, Settings
 from cksweep.devices.device import Device
 from cksweep.models.codegen.kernels import Fold, Generated
-from cksweep.models.codegen.lanes import MOST_COMPONENTS, VECTOR_BYTES
+from cksweep.models.codegen.lanes import MOST_COMPONENTS, TERMS_HELD, VECTOR_BYTES
 from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
 from cksweep.search.space import SearchSpace
 
@@ -138,13 +138,17 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSch
         lanes, side_by_side = math.gcd(widest, fold.run), 1
         turns, teams = fold.length // lanes, size
         team = min(group, _power_of_two_up_to(max(turns // TURNS, min(turns, 4))))
+        if kernel.spread:  # so that the row stays in the team's registers
+            team = max(team, min(limit, _power_of_two_up_to(2 * fold.length // TERMS_HELD)))
     else:
         lanes = math.gcd(widest, 4, sizes[-1])
         turns, teams, team = fold.length, size // lanes, 1
-        side_by_side = min(NEIGHBOURS, _power_of_two_up_to(teams), limit)
-    while 2 * team <= min(turns, limit // side_by_side) and teams * team < busy * (
-        1 + (turns > team * TURNS)
-    ):
+        has_plenty = teams >= 2 * NEIGHBOURS * device.compute_units
+        side_by_side = min(NEIGHBOURS * (1 + has_plenty), _power_of_two_up_to(teams), limit)
+    while 2 * team <= turns:
+        is_long = turns > team * TURNS
+        if 2 * team * side_by_side > (limit if is_long else group) or teams * team >= busy * (1 + is_long):
+            break
         team *= 2
     return KernelSchedule(lanes, team=team, group=max(group, team * side_by_side))
 

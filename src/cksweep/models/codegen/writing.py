@@ -107,13 +107,13 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
             own[geometry.across] = own[geometry.across] * rows + row
             flat = flattened(own, geometry.sizes)
             value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
-            is_spare = [f"number >= {tiles}"] if members > 1 else []
+            is_spare = [f"number >= {tiles}"] if members > 1 and tiles * members % group else []
             if spread := kernel.spread:
                 own_row = body.index(str(flat), kernel.tensor.size)
                 body.hold(spread.reads, own_row, value)
                 _store_row(body, kernel, own_row, schedule.lanes, is_spare)
             else:
-                with body.unless([MEMBER, *is_spare] if is_spare else []):
+                with body.unless([MEMBER, *is_spare] if members > 1 else []):
                     body.store("y", kernel.dtype, flat, value)
 
     if kernel.in_runs:
