@@ -123,7 +123,8 @@ class Mma(Kernel):
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         found = []
         tilings = ((128, 32, 64), (128, 32, 32), (64, 16, 64), (64, 16, 32), (32, 16, 32), (16, 16, 32))
-        for bm, wm, bn in tilings:
+        is_one_window = max(rows(p), p.keys) <= 64  # whose few loads go sooner in more warps
+        for bm, wm, bn in (*[(64, 16, 64)] * is_one_window, *tilings):
             config = {"BM": min(bm, max(wm, power_of_two(rows(p)))), "WM": wm, "BN": bn}
             if self.valid(p, config, device):
                 found.append(self.with_split(p, config, device.compute_units))

@@ -7,10 +7,12 @@ import pytest
 from helpers import task_for
 from references import by_onnxruntime, reference
 from shapes import HALF, attention
+from test_gpu_variants_compile import assembled, hopper  # noqa: F401
 from test_kernels import candidates
 
 from cksweep.errors import BadInput
 from cksweep.tuning.choosing.finals import check_in_full
+from cksweep.tuning.running.recipe import Recipe
 from cksweep.tuning.running.session import Session
 
 
@@ -65,6 +67,17 @@ def test_every_variant_is_right(request, here, driver, inputs):
             operation, error, _ = check_in_full(session, session.buffer_sets(), candidate)
             assert error < (5e-4 if "dtype" in inputs else 2e-6) * operation.recipe.looseness, candidate
             operation.release()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variant", "at"),
+    [("hopper_f16", 5), ("hopper_tf32_bf16", 7), ("mma_f16", 2), ("tf32_bf16", 3), ("decode", 8)],
+)
+def test_nvidias_variants_compile_and_leave_the_hosts_defines_alone(hopper, variant, at):  # noqa: F811
+    program, task = task_for("attention", hopper, **LARGE[at])
+    recipe = Recipe(program, task, candidates(program, task, variant, 0)[0])
+    assert ".entry" in assembled(recipe.source, f"{recipe.options} -Werror=macro-redefined")
 
 
 def test_packed_rows_in_any_order_are_onnxs_attention_between_gathers(pocl):
