@@ -27,7 +27,7 @@ from cksweep.inference.language.measuring import LanguageMeasurer, limit_for
 from cksweep.inference.loaded import LoadedModel
 from cksweep.inference.racing import time_model
 from cksweep.libraries.reference import Reference
-from cksweep.models.codegen.kernels import FAULT_MESSAGE
+from cksweep.models.codegen.kernels import FAULT_MESSAGE, Buffer
 from cksweep.models.graph.language import LanguageModel
 from cksweep.models.samples import samples
 from cksweep.models.steps import GraphStep
@@ -133,6 +133,15 @@ def run_once(record: ModelRecord, catalog: Catalog) -> tuple[Arrays, Arrays]:
     """Runs a recorded model again. Returns its inputs, and its outputs if they are as they were checked."""
     with reloaded(record, catalog) as (_, loaded, inputs):
         return inputs, loaded.outputs()
+
+
+def _at_the_peak(executable: Assembly) -> list[Buffer]:
+    """Returns the memory that lasts, and the largest of the weights that are freed once they are prepared."""
+    names = set(executable.dead)
+    dead = {
+        own for buffer, own in zip(executable.buffers, executable.memory, strict=True) if buffer.name in names
+    }
+    return [*(set(executable.memory) - dead), *sorted(dead, key=lambda buffer: buffer.nbytes)[-1:]]
 
 
 def _digests(arrays: Arrays) -> dict[str, str]:
@@ -252,7 +261,7 @@ class ModelRunner:
         task, parts = self._task, self._parts
         self._winners, self._recipes = winners, recipes_of(parts, task, winners, self._catalog)
         executable = assemble(parts.steps, self._recipes, task.device, winners)
-        if reason := too_large(executable.memory, task.device):
+        if reason := too_large(_at_the_peak(executable), task.device):
             return _Ending("too_large", reason)
         if self._compiles_ahead:
             warm_cache(
