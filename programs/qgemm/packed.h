@@ -70,10 +70,16 @@ typedef PASTE(uchar, VW) q_bytes;
 
 __kernel void repack_levels(Q_STORED(restrict), Q_PACKED(restrict, )) {
     Q_OWN_GROUP
-    for (int index = 0; index < Q_WORDS; index++) {
-        Q_PACK(word, index, stored_level(Q_STORED_NAMES, n, k0 + i * Q_SLOTS + slot))
-        levels[(group * Q_WORDS + index) * STRIP] = word;
+#if !Q_PLAIN  // unrolled, so that each level's place in the block and in the words is a constant
+    uint words[Q_WORDS + 1] = {0};
+    UNROLL for (int at = 0; at < Q_GROUP; at++) {
+        const uint level = stored_level(Q_STORED_NAMES, n, k0 + at), slot = at % Q_SLOTS * Q_SLOT_BITS;
+        const uint index = at / Q_SLOTS * Q_BITS / Q_SLOT_BITS, bit = at / Q_SLOTS * Q_BITS % Q_SLOT_BITS;
+        words[index] |= (level << bit & 0xFFFFFFFFu >> (32 - Q_SLOT_BITS)) << slot;
+        if (bit + Q_BITS > Q_SLOT_BITS) words[index + 1] |= level >> (Q_SLOT_BITS - bit) << slot;
     }
+    UNROLL for (int index = 0; index < Q_WORDS; index++) levels[(group * Q_WORDS + index) * STRIP] = words[index];
+#endif
 }
 
 __kernel void repack_scales(Q_STORED(restrict), Q_PACKED(restrict, )) {

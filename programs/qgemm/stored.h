@@ -28,8 +28,8 @@
 #endif
 
 // Field i of bytes that are packed in runs: a run's lowest fields come first, and then its next ones.
-INLINE uint q_field(__global const uchar *bytes, int bits, int run, int i) {
-    const int fields = 8 / bits;
+INLINE uint q_field(__global const uchar *bytes, uint bits, uint run, uint i) {
+    const uint fields = 8 / bits;
     return bytes[i / (run * fields) * run + i % run] >> (i / run % fields * bits) & ((1 << bits) - 1);
 }
 
@@ -39,9 +39,9 @@ INLINE uint iq4_level(uint nibble) {
     return four >> nibble % 4 * 8 & 0xFF;
 }
 
-INLINE uint stored_level(Q_STORED(), int n, int k) {
+INLINE uint stored_level(Q_STORED(), uint n, uint k) {
     __global const uchar *block = Q_BLOCK_OF(n, k);
-    const int i = k % Q_BLOCK;
+    const uint i = k % Q_BLOCK;
     if (IS_Q4_0) return q_field(block + 2, 4, 16, i);
     if (IS_Q4_1) return q_field(block + 4, 4, 16, i);
     if (IS_Q5_0) return q_field(block + 6, 4, 16, i) | q_field(block + 2, 1, 1, i) << 4;
