@@ -52,6 +52,12 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
     __local uint earlier;
     const int id = get_local_id(0) % WG, lane = id % LANES, team = id / LANES;
     DECLARE_JOB(get_group_id(0), 8)
+    // Joining parts costs more than two turns of the loop, so the first part takes all of a cache that is that short.
+    const bool is_whole = SPLIT == 1 || (CACHE && job.in_use <= 2 * TEAMS * HELD);
+    if (SPLIT > 1 && is_whole) {
+        if (job.part) return;
+        job.end = MOST_SEEN(job.m0, min(job.m0 + TM, ROWS) - 1, job.in_use);
+    }
 
     floatv queries[TM][VECTORS], weighted[TM][VECTORS];
     float top[TM], sum[TM];
@@ -120,8 +126,10 @@ void decode(ATTENTION_PARAMETERS(), __global uint *counters) {
     const int elements = min(TM, ROWS - job.m0) * SIZE;
     for (int at = id; at < elements; at += WG) {
         JOIN(of_warps[at / SIZE][0], WARPS, at % SIZE)
-        deliver(ATTENTION_NAMES, job.part, job.g, job.m0 + at / SIZE, at % SIZE, all_weighted, all_top, all_sum);
+        const int own_row = job.m0 + at / SIZE;
+        if (is_whole) STORE(y, Y_AT(job.g, own_row) + at % SIZE, all_weighted * SHARE(all_sum));
+        else deliver(ATTENTION_NAMES, job.part, job.g, own_row, at % SIZE, all_weighted, all_top, all_sum);
     }
-    if (SPLIT == 1 || !finishes_last(counters + job.g * ROW_BLOCKS + job.m0 / TM, &earlier)) return;
+    if (is_whole || !finishes_last(counters + job.g * ROW_BLOCKS + job.m0 / TM, &earlier)) return;
     for (int at = id; at < elements; at += WG) store_joined(y, parts, order, job.g, job.m0 + at / SIZE, at % SIZE);
 }
