@@ -15,7 +15,8 @@ typedef uchar copied;
 #endif
 #define COPIED_RUN (int)(16 / sizeof(copied))
 #define COPIED_RUNS (MATRICES * CG / COPIED_RUN)  // in a pixel
-#define TOGETHER (COPIED_RUNS % 2 ? 1 : 2)        // neighbours that fill a 32-byte sector
+// Neighbouring work-items take a whole pixel if that is how x lies, or else fill a 32-byte sector.
+#define TOGETHER (FROM_NHWC ? COPIED_RUNS : COPIED_RUNS % 2 ? 1 : 2)
 
 // A work-item writes 16 bytes of one pixel.
 __kernel void copy_channels_last(__global const copied *restrict x, __global uint4 *restrict copy) {

@@ -10,7 +10,7 @@
 #define MORE_PARAMETERS(kind) , __global const real *kind scales
 #define MORE_NAMES , scales
 #define BIASED(x, n, load) (HAS_BIAS ? (x) + load(bias, n) : (x))
-#define TIMES_SCALE(x, n, load) (PER_CHANNEL ? (x) * load(scales, n) : alpha * (x))
+#define TIMES_SCALE(x, n, load) (PER_CHANNEL ? (x) * load(scales, n) : TIMES_ALPHA(x))
 #if RELU_FIRST
 #define SCALED(x, g, m, n, load) RECTIFY(TIMES_SCALE(BIASED(x, n, load), n, load))
 #else

@@ -221,19 +221,30 @@ INLINE void settle(float *kept, __global const float *a, __global const float *b
 }
 
 // Completes and stores a work-item's sums, as vectors along whichever of the tile's axes is contiguous in C.
+#define STORES_QUADS (C_ALONG_M == SWAP && C_RUN == 4)
 INLINE void deliver(MATRIX_OPERANDS, const float *sums, int g, int top, int left) {
+    float results[BN / 16][2][4];  // all before any store, which would hold up the loads of C that follow it
     UNROLL for (int block = 0; block < BN / 16; block++) {
-        float x[2][4];
-        UNROLL for (int at = 0; at < 8; at++) {
-            const int r = at / 4, j = at % 4;
-            x[r][j] = COMPLETED(g, top + r, left + 16 * block + j, sums[SUM_AT(r, block, j)]);
+        UNROLL for (int r = 0; r < 2; r++) {
+            const int row = top + r, first = left + 16 * block;
+            const bool reads_quad = READS_C && STORES_QUADS && (ROWS % BM == 0 || row < ROWS) && (COLUMNS % BN == 0 || first < COLUMNS);
+            const float4 quad = reads_quad ? LOAD4(c, RESULT_AT(g, row, first)) : (float4)0.0f;
+            const float old[4] = {quad.x, quad.y, quad.z, quad.w};
+            UNROLL for (int j = 0; j < 4; j++) {
+                const float sum = sums[SUM_AT(r, block, j)];
+                results[block][r][j] = STORES_QUADS ? completed_with(MATRIX_NAMES, g, M_AND_N(row, first + j), sum, old[j])
+                                                    : COMPLETED(g, row, first + j, sum);
+            }
         }
+    }
+    UNROLL for (int block = 0; block < BN / 16; block++) {
+        float(*x)[4] = results[block];
         UNROLL for (int at = 0; at < 8; at++) {
             const int r = at / 4, j = at % 4, row = top + r, column = left + 16 * block + j;
             const bool inside = (ROWS % BM == 0 || row < ROWS) && (COLUMNS % BN == 0 || column < COLUMNS);
             if (!inside || !(C_INSIDE(g, M_OF(row, column), N_OF(row, column)))) continue;
             const int to = RESULT_AT(g, row, column);
-            if (C_ALONG_M == SWAP && C_RUN == 4) {
+            if (STORES_QUADS) {
                 if (j == 0) OUTPUT4(c, to, ((float4)(x[r][0], x[r][1], x[r][2], x[r][3])));
             } else if (C_ALONG_M != SWAP && C_RUN > 1 && !EPILOGUE) {
                 if (r == 0) *(__global float2 *)(c + to) = (float2)(x[0][j], x[1][j]);
@@ -268,6 +279,7 @@ void matrix(__global const float *restrict a, MATRIX_ARGUMENTS, __global uint4 *
     uint taken = 0;  // steps, through all jobs
     FOR_OWN_JOBS(number) {
         const Job job = job_number(number);
+        prefetch_operands(MATRIX_NAMES, job, warp);
         float kept[KEPT];
         UNROLL for (int i = 0; i < KEPT; i++) kept[i] = 0.0f;
         _Pragma("unroll 1") for (int step = 0; step < STEPS; step++) {

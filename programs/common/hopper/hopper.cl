@@ -133,15 +133,6 @@ INLINE void put_block(MATRIX_OPERANDS, const accumulator *sums, __local uchar *b
     UNROLL for (int i = 0; i < 8; i += 2) PUT_PAIR(OWN_PLACE(i), RESULT(i, 0), RESULT(i, 1));
 }
 
-// Asks the cache for what `deliver` will read beside the sums, while those are still being multiplied.
-INLINE void prefetch_operands(MATRIX_OPERANDS, Job job, int top) {
-    const int lane = get_local_id(0) % 32, row = min(top + lane % 16, ROWS - 1);
-    UNROLL for (int first = 0; first < BN; first += 2 * BOX_COLUMNS) {
-        const int column = min(job.column + min(first + lane / 16 * BOX_COLUMNS, BN - 1), COLUMNS - 1);
-        PREFETCH_OPERANDS(c, RESULT_AT(job.g, row, column));
-    }
-}
-
 // Completes and stores a warp's sums, whose first row is `top`.
 INLINE void deliver(MATRIX_OPERANDS, const accumulator *sums, __local uchar *boxes, __global const uchar *c_map,
                     Job job, int top) {
@@ -191,7 +182,7 @@ void matrix(__global const uchar *restrict a, MATRIX_ARGUMENTS, __global uint4 *
 
     Ring ring = {0, 0};
     FOR_OWN_JOBS(number) {
-        if (SPLIT == 1) prefetch_operands(MATRIX_NAMES, job_number(number), job_number(number).row + 16 * warp);
+        prefetch_operands(MATRIX_NAMES, job_number(number), warp);
         accumulator sums[BN / 2];
         UNROLL for (int i = 0; i < BN / 2; i++) sums[i] = 0;
         Ring previous = ring;

@@ -292,6 +292,8 @@ class Split(Persistent):
         )
 
     def candidates(self, product: Product, device: Device) -> Iterator[Config]:
+        if product.k <= 40:
+            return  # so much of its one step would be padding that plain arithmetic is faster
         # Constant weights leave neither choice: they are the columns, and the windows are not stored.
         choices = [(1, 0)] if product.constant_a else list(itertools.product((0, 1), (0, 1)))
         for bm, bn, split in itertools.product((64, 128, 192), range(32, 129, 16), self.splits):

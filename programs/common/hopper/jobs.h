@@ -71,6 +71,16 @@ INLINE Job job_number(uint number) {
 #define ROW_WITHIN(row) (ROWS % BM ? min(row, ROWS - 1) : (row))
 #define COLUMN_WITHIN(column) (COLUMNS % BN ? min(column, COLUMNS - 1) : (column))
 
+// A warp asks the cache for what it will read beside its sums, while those are still being multiplied.
+INLINE void prefetch_operands(MATRIX_OPERANDS, Job job, int warp) {
+    if (SPLIT > 1 || C_ALONG_M != SWAP) return;
+    const int lane = get_local_id(0) % 32, row = min(job.row + 16 * warp + lane % 16, ROWS - 1), line = ELEMENT_BYTES == 2 ? 64 : 32;
+    UNROLL for (int first = 0; first < BN; first += 2 * line) {
+        const int column = min(job.column + min(first + lane / 16 * line, BN - 1), COLUMNS - 1);
+        PREFETCH_OPERANDS(c, RESULT_AT(job.g, row, column));
+    }
+}
+
 // Steps pass through a ring of STAGES buffers in local memory. Each has a `full` barrier, which ends a phase when
 // a step has arrived, and an `empty` one, which does when all warps have multiplied it.
 typedef struct {

@@ -1,6 +1,6 @@
 // The matrix core's view of a problem: MATRICES products of M x K by K x N, then
 //     c = alpha * product + beta * c + bias[g * M + m], and the activation; or a model's epilogue (see epilogue.h).
-// READS_C and HAS_BIAS switch those terms on. All sizes are defines.
+// HAS_ALPHA, READS_C and HAS_BIAS switch those terms on. All sizes are defines.
 //
 // A program says only where the elements are, in macros that take `n` as an int or a vector:
 //     A_AT(g, m, k), B_AT(g, k, n), C_AT(g, m, n)   indices into the three tensors
@@ -29,8 +29,9 @@
 #ifndef C_INSIDE
 #define C_INSIDE(g, m, n) true
 #endif
+#define TIMES_ALPHA(x) (HAS_ALPHA ? alpha * (x) : (x))
 #ifndef SCALED
-#define SCALED(x, g, m, n, load) (HAS_BIAS ? alpha * (x) + LOAD(bias, (g) * M + (m)) : alpha * (x))
+#define SCALED(x, g, m, n, load) (HAS_BIAS ? TIMES_ALPHA(x) + LOAD(bias, (g) * M + (m)) : TIMES_ALPHA(x))
 #endif
 #ifndef MORE_NAMES
 #define MORE_PARAMETERS(kind)

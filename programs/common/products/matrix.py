@@ -72,9 +72,8 @@ class Product:
     @property
     def all_defines(self) -> dict[str, int]:
         sizes = {"MATRICES": self.matrices, "M": self.m, "N": self.n, "K": self.k}
-        return (
-            self.defines | sizes | {"HAS_BIAS": bool(self.bias), "READS_C": self.beta != 0, "RELU": self.relu}
-        )
+        terms = {"HAS_ALPHA": self.alpha != 1, "HAS_BIAS": bool(self.bias), "READS_C": self.beta != 0}
+        return self.defines | sizes | terms | {"RELU": self.relu}
 
 
 def joined(*schedules: Schedule) -> Schedule:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cksweep.models.codegen.epilogue import Chain
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import Body, Buffer, Formula
+from cksweep.models.codegen.strides import digits_of
 from cksweep.models.layers.products import BYTES
 from cksweep.models.steps import GraphStep
 
@@ -69,52 +70,28 @@ def _fused(step: GraphStep, layers: Sequence[GraphStep]) -> tuple[GraphStep | No
     return None, step
 
 
-def _places_read(formula: Formula, buffer: Buffer, flat: Index) -> set[Index]:
-    """Returns the places in a buffer that one of the formula's elements reads."""
-    body = Body()
-    body.read(formula, unflattened(flat, formula.shape))
-    return {at for loaded, at in body.loads.values() if loaded is buffer}
-
-
 def _axes(formula: Formula, buffer: Buffer) -> list[_Axis] | None:
-    """Returns the axes by which a formula transposes a buffer, if it reads each element once, and so.
+    """Returns the axes by which a formula transposes a buffer, if it reads each element once, and so."""
+    axes: list[_Axis] = []
+    for digit in digits_of(formula, [formula.size], only=buffer):
+        size, stride = digit.size, max(digit.strides, default=0)
+        if axes and axes[-1].stride == size * stride:
+            size *= axes.pop().size
+        axes.append(_Axis(size, stride))
+    whole = [_Axis(formula.size, 1)]
+    return next((each for each in (whole, axes) if _reads_by(formula, buffer, each)), None)
 
-    A few elements suggest the axes, and a variable on each axis then proves them.
-    """
-    read = partial(_places_read, formula, buffer)
-    if read(variable("id", formula.size)) == {variable("id", formula.size)}:
-        return [_Axis(formula.size, 1)]
-    axes = _likely_axes(read, formula.size)
-    place = [variable(f"i{number}", axis.size) for number, axis in enumerate(axes)]
-    in_buffer = sum((index * axis.stride for index, axis in zip(place, axes, strict=True)), Index())
+
+def _reads_by(formula: Formula, buffer: Buffer, axes: Sequence[_Axis]) -> bool:
+    """Proves that these axes cover a buffer once, and that each element reads only its own."""
     covered = 1
     for axis in sorted(axes, key=lambda axis: axis.stride):
         covered *= axis.size if axis.stride == covered else 0
-    is_permutation = covered == formula.size
-    return (
-        axes
-        if is_permutation and read(flattened(place, [axis.size for axis in axes])) == {in_buffer}
-        else None
-    )
-
-
-def _likely_axes(read: Callable[[Index], set[Index]], size: int) -> list[_Axis]:
-    """Finds axes from the innermost on. One ends at the first divisor at which its stride no longer holds."""
-    small = [divisor for divisor in range(2, math.isqrt(size) + 1) if size % divisor == 0]
-    divisors = sorted({*small, *(size // divisor for divisor in small), size})
-    axes: list[_Axis] = []
-    step = 1
-    while step < size:
-        stride = min((at.offset for at in read(Index(offset=step))), default=0)
-        ends = (end for end in divisors if end > step and end % step == 0)
-        end = next(
-            end
-            for end in ends
-            if end == size or read(Index(offset=end)) != {Index(offset=end // step * stride)}
-        )
-        axes.insert(0, _Axis(end // step, stride))
-        step = end
-    return axes
+    place = [variable(f"i{number}", axis.size) for number, axis in enumerate(axes)]
+    own = sum((index * axis.stride for index, axis in zip(place, axes, strict=True)), Index())
+    body = Body()
+    body.read(formula, unflattened(flattened(place, [axis.size for axis in axes]), formula.shape))
+    return covered == formula.size and {at for loaded, at in body.loads.values() if loaded is buffer} == {own}
 
 
 def _moved(axes: Sequence[_Axis], in_buffer: Index) -> Index:
