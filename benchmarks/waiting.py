@@ -6,6 +6,7 @@ Writing the models needs: pip install torch torchvision safetensors huggingface_
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,8 +29,15 @@ def timed(command: list[str], folder: Path, **variables: str) -> tuple[float, st
     """Runs a command with every cache inside `folder`. Returns its seconds and its output."""
     caches = {name: str(folder / ".caches" / name) for name in CACHES}
     began = time.monotonic()
-    output = subprocess.check_output(command, cwd=folder, env=os.environ | caches | variables, text=True)
-    return time.monotonic() - began, output
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | caches | variables, text=True, capture_output=True
+    )
+    seconds = time.monotonic() - began
+    if done.returncode:
+        sys.exit(done.stdout + done.stderr)
+    for forecast in re.findall(r"Expect\s+about\s+\d+\s+\w+", done.stdout + done.stderr):
+        print(*forecast.split())
+    return seconds, done.stdout
 
 
 def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str]) -> None:

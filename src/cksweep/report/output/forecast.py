@@ -1,5 +1,6 @@
 """Says what a plan is about to run, and roughly how long that takes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,15 +12,18 @@ from cksweep.store.folders import slot
 
 
 class Costs(NamedTuple):
-    """Rough seconds of one trial, of a problem's finals, and of checking and timing a whole model."""
+    """Rough seconds of one trial, of a problem's finals, and of the shorter finals of a model's layer."""
 
     trial: float
     finals: float
-    model: float
+    layer_finals: float
 
 
-USUAL = Costs(0.75, 1.0, 8.0)  # on a CPU with two cores, where the compiler takes most of a trial's time
-LOCAL_GPU = Costs(0.17, 0.15, 5.0)  # whose kernels are built side by side
+USUAL = Costs(0.4, 1.0, 0.25)  # on a CPU with two cores, where the compiler takes most of a trial's time
+LOCAL_GPU = Costs(0.1, 0.15, 0.1)  # whose kernels are built side by side
+MODEL_S = 4.0
+REFERENCE_FLOPS = 4e9  # of a model that one host core gets through in a second, with all the reference's runs
+LOADED_BYTES_PER_S = 1e8  # of a model's weights, into the device and the reference
 CHECKED_BYTES_PER_S = 3e7  # of a problem's tensors, with their references
 PROBE_S = 5.0
 TRANSFER_S = 3.0  # of one problem on one device
@@ -31,10 +35,12 @@ def tuning_s(task: AnyTask, *, is_probe: bool) -> float:
     if is_probe:
         return PROBE_S
     if isinstance(task, ModelTask):
-        return costs.model
+        reference_s = task.problem.flops / REFERENCE_FLOPS / (os.cpu_count() or 1)
+        return MODEL_S + reference_s + task.problem.bytes_moved / LOADED_BYTES_PER_S
     search_s = len(task.restriction.configurations) * costs.trial
     search_s = search_s or min(task.budget.trials * costs.trial, task.budget.seconds)
-    return search_s + costs.finals + task.problem.bytes_moved / CHECKED_BYTES_PER_S
+    finals_s = costs.layer_finals if task.is_layer else costs.finals
+    return search_s + finals_s + task.problem.bytes_moved / CHECKED_BYTES_PER_S
 
 
 def roughly(seconds: float) -> str:
