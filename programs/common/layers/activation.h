@@ -53,6 +53,13 @@ INLINE float gated_by_tanh(float x) {
         UNROLL for (int at = 0; at < VW; at++) each.lane[at] = gated_by_tanh(each.lane[at]); \
         x = each.all;                                                                         \
     }
+#elif PTX && ACTIVATION >= 4  // the same fit, without the branches that a division would be put behind
+INLINE float gated_by_fit(float x) {
+    const float gated = x * (0.5f + x * GATE_P(x * x) * native_recip(GATE_Q(x * x)));
+    return x < -EDGE ? 0.0f : x > EDGE ? x : gated;
+}
+#define ACTIVATED_FLOAT gated_by_fit
+#define ACTIVATE_VECTOR(x) x = ACTIVATED(x)
 #else
 #define ACTIVATED_FLOAT(x) ACTIVATED(x)
 #define ACTIVATE_VECTOR(x) x = ACTIVATED(x)
