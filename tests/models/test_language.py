@@ -16,6 +16,7 @@ from decoders import CONTEXT, SETTINGS, VOCABULARY, Type, tiny
 from helpers import compile_c
 
 from cksweep.catalog.loading import Catalog
+from cksweep.cli import generate as generate_command
 from cksweep.files import DATA_ROOT
 from cksweep.inference.language.checking import calls_to_check
 from cksweep.inference.measuring import as_recorded
@@ -158,6 +159,19 @@ def test_infer_times_llama_benchs_tests_and_keeps_them(here):
     assert sum(layer.launches for layer in record.model.layers if "/blk.1." in layer.name) == 5
     _, executable = as_recorded(record, record.task, Catalog())
     assert sum(launch.kernel == "repack_scales" for launch in executable.prepare) == 2 * 4 + 1
+
+
+def test_generate_searches_only_if_it_is_asked_to(here, monkeypatch):
+    trials = []
+
+    def note_and_stop(catalog, tasks, *_):
+        trials.append(max(task.budget.trials for task in tasks))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(generate_command, "device_by_device", note_and_stop)
+    for options in ((), ("--trials", 5)):
+        here.cksweep("generate", tiny(), "--tokens", 1, *options, status=130)
+    assert trials == [1, 5]
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from cksweep.models.importers.gguf.tokenizer import Tokenizer
 
 NEW_TOKENS = 128
+NO_SEARCH = BUDGET.model_copy(update={"trials": 1})  # whoever waits for text does not wait for a search
 
 
 def add_commands(commands: Commands) -> None:
@@ -50,15 +51,21 @@ def add_commands(commands: Commands) -> None:
     add("--seed", default="0", metavar="N", help="of those draws (default 0)")
     add("--context", metavar="N", help="positions in the cache (default: enough, and at least 2048)")
     add("--chunk", metavar="N", help="tokens of a prompt in one run (default 512; 128 on CPUs and phones)")
-    add_budget(command, BUDGET, "for each layer; by default, layers that cost little get fewer")
+    add_budget(
+        command, NO_SEARCH, "for each layer; by default, `cksweep infer`'s winners serve if it has run"
+    )
 
 
 def generate(args: Namespace) -> int:
-    """Stream a language model's answer from every selected device, once it is tuned and checked there."""
+    """Stream a language model's answer from every selected device, once it has passed its check there."""
     catalog = Catalog()
     variables = read_variables(os.environ, catalog)
     tokenizer, request, reading = _request(args)
-    plan = plan_models(args, whole_models(args.model, reading, variables), catalog, variables)
+    problems = whole_models(args.model, reading, variables)
+    plan = plan_models(args, problems, catalog, variables)
+    is_tuned = all(task.record_path(plan.results).exists() for task in plan.tunings if not task.refusal)
+    if not (is_tuned or args.trials):
+        plan = plan_models(args, problems, catalog, variables, NO_SEARCH)
     reopen_all(plan.runnable, plan.results, fresh=args.fresh, retry_failed=args.retry_failed)
     with Watcher(plan):
         device_by_device(

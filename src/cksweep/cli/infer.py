@@ -147,14 +147,22 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Appraisal]:
     return plan_models(args, problems, catalog, variables), appraisal
 
 
-def plan_models(args: Namespace, problems: list[WholeModel], catalog: Catalog, variables: Variables) -> Plan:
+def plan_models(
+    args: Namespace,
+    problems: list[WholeModel],
+    catalog: Catalog,
+    variables: Variables,
+    usual: Budget = BUDGET,
+) -> Plan:
     """Plans these models and their layers, with the options for the devices and the budget."""
     stated = {"devices": args.device or variables.devices, "results": str(args.results), "plain": args.plain}
     stated |= {"lossy": args.lossy, "portable": args.portable}
     has_tests = any(problem.inputs.get("tests") for problem in problems)  # they are set against the bandwidth
     experiment = validate(Experiment, stated | {"roofline": has_tests, "portability": False})
-    experiment = experiment.model_copy(update={"budget": budget_of(args, BUDGET)})
+    experiment = experiment.model_copy(update={"budget": budget_of(args, usual)})
     plan = make_plan(experiment, Work([], [], problems), catalog, variables)
+    running = {task.device.id for task in plan.models if not task.refusal}
+    plan = plan.model_copy(update={"probes": [each for each in plan.probes if each.device.id in running]})
     return plan if args.trials else with_trials_by_share(plan)
 
 
