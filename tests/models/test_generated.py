@@ -101,6 +101,14 @@ def test_a_cpus_own_exp_erf_and_tanh_are_within_a_few_ulp(pocl):
         np.testing.assert_allclose(found["y"], expected, rtol=6 * 2.0**-24, atol=0)
 
 
+def test_a_maximum_passes_nan_on_only_within_its_window(oclgrind):
+    x = floats(1, 1, 5, 5)
+    x[0, 0, 0, 0] = np.nan
+    model = parsed(CASES["window"][0], {"x": x})
+    (found,) = outputs_of([(lowered(model, target=GPU)[0], {"x": x})], oclgrind)
+    assert np.argwhere(np.isnan(found["y"][0, 0])).tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
+
+
 def test_a_norm_keeps_a_small_variance_beside_a_large_mean(oclgrind):
     x = floats(1, 20, 16, 4) + 1000
     model = parsed(GROUP_NORM, {"x": x}, groups=CONSTANTS["groups"], ones=CONSTANTS["ones"])

@@ -34,6 +34,17 @@ static inline uint4 LOAD_16_BYTES(__global const void *p) {
 #define LOAD_16_BYTES(p) (*(__global const uint4 *)(p))
 #endif
 
+// The larger of two floats, or NaN if either is.
+#if PTX
+static inline float LARGER_FLOAT(float a, float b) {
+    float larger;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(larger) : "f"(a), "f"(b));
+    return larger;
+}
+#else
+#define LARGER_FLOAT(a, b) ((a > b) | (a != a) ? a : b)
+#endif
+
 #if HALVES_AS_WORDS  // it also splits vloada_half and vstorea_half into an access for each half
 #if PTX
 static inline float2 as_floats2(uint word) {

@@ -19,9 +19,9 @@ from cksweep.models.codegen.formulas import (
     transposed,
     view,
 )
-from cksweep.models.codegen.indices import Place
+from cksweep.models.codegen.indices import Index, Place
 from cksweep.models.codegen.kernels import Body, Formula, literal
-from cksweep.models.operators.elementwise import LARGER, SMALLER
+from cksweep.models.operators.elementwise import LARGER, SMALLER, is_float
 from cksweep.models.operators.folds import SUM, neutral
 from cksweep.models.operators.node import Op, operator
 from cksweep.models.steps import Unsupported, require_short_table
@@ -48,11 +48,23 @@ class Window(NamedTuple):
         return np.add.outer(starts, np.arange(self.kernel) * self.dilation)
 
 
-def _unfolded(x: Formula, windows: Sequence[Window], fill: float) -> Formula:
-    """Gives x a further axis for the taps of each axis's window. Those outside x hold `fill`."""
+def _extended(x: Formula, before: Sequence[int], shape: Sequence[int]) -> Formula:
+    """Pads x with the elements at its edges."""
+
+    def source(body: Body, at: Place) -> list[Index]:
+        return [
+            body.clamped(index + -pad, size) for index, pad, size in zip(at, before, x.shape, strict=True)
+        ]
+
+    return view(x, shape, source)
+
+
+def _unfolded(x: Formula, windows: Sequence[Window], fill: float | None) -> Formula:
+    """Gives x a further axis for each axis's taps. Those outside x hold `fill`, or the nearest element."""
     rank = len(windows)
     extents = [(each.outputs - 1) * each.stride + (each.kernel - 1) * each.dilation + 1 for each in windows]
-    x = padded(x, [each.before for each in windows], extents, number(fill, x.dtype))
+    before = [each.before for each in windows]
+    x = _extended(x, before, extents) if fill is None else padded(x, before, extents, number(fill, x.dtype))
 
     def source(_: Body, at: Place) -> Place:
         return tuple(at[i] * each.stride + at[rank + i] * each.dilation for i, each in enumerate(windows))
@@ -60,9 +72,22 @@ def _unfolded(x: Formula, windows: Sequence[Window], fill: float) -> Formula:
     return view(x, [*(each.outputs for each in windows), *(each.kernel for each in windows)], source)
 
 
-def _pooled(x: Formula, windows: Sequence[Window], step: str) -> Formula:
-    start = neutral(step, x.dtype)
-    return folded(_unfolded(x, windows, start), len(windows), step, literal(start, x.dtype))
+def _summed(x: Formula, windows: Sequence[Window]) -> Formula:
+    return folded(_unfolded(x, windows, 0), len(windows), SUM, "0")
+
+
+def _largest(x: Formula, windows: Sequence[Window]) -> Formula:
+    """Pools maxima. A tap outside x needs no test if the nearest element is in its window too."""
+    holds_nearest = all(
+        each.dilation == 1
+        and each.before < each.kernel
+        and (each.outputs - 1) * each.stride - each.before < size
+        for each, size in zip(windows, x.shape, strict=True)
+    )
+    start = neutral(LARGER, x.dtype)
+    taps = _unfolded(x, windows, None if holds_nearest else start)
+    step = "LARGER_FLOAT({0}, {1})" if is_float(x) else LARGER
+    return folded(taps, len(windows), step, literal(start, x.dtype))
 
 
 def _windows(op: Op) -> list[Window]:
@@ -87,7 +112,7 @@ def _windows(op: Op) -> list[Window]:
 @operator("MaxPool", f"{WINDOW} ceil_mode storage_order")
 def _max_pool(op: Op) -> list[Formula]:
     x, windows = op.builder.materialise(op.x, op.layout), _windows(op)
-    largest = _pooled(x, windows, LARGER)
+    largest = _largest(x, windows)
     if not op.needs_outputs(1):
         return [largest]
     rank = len(x.shape)
@@ -117,7 +142,7 @@ def _average_pool(op: Op) -> Formula:
     require_short_table(math.prod(map(len, counts)))
     count = reduce(np.multiply.outer, counts).astype(np.float32)
     divisor = number(count.flat[0]) if (count == count.flat[0]).all() else formulas.constant(count)
-    return mapped("{0} / {1}", _pooled(x, windows, SUM), divisor)
+    return mapped("{0} / {1}", _summed(x, windows), divisor)
 
 
 @operator("LRN", "alpha beta bias size")
@@ -126,7 +151,7 @@ def _local_response(op: Op) -> Formula:
     windows = [Window(each) for each in x.shape]
     windows[1] = Window(x.shape[1], size, before=(size - 1) // 2)
     bias, alpha, beta = (op.attributes[name] for name in ("bias", "alpha", "beta"))
-    squares = _pooled(mapped("{0} * {0}", x), windows, SUM)
+    squares = _summed(mapped("{0} * {0}", x), windows)
     return mapped("{0} / pow({2} + {3} * {1}, {4})", x, squares, *map(number, (bias, alpha / size, beta)))
 
 
