@@ -35,6 +35,7 @@ class Assembly(Executable):
     programs: list[Build]
     places: dict[InstanceOf[Buffer], str]  # where each of the steps' buffers is
     memory: list[InstanceOf[Buffer]]  # in the order of `buffers`
+    short_steps: Sequence[int] = ()  # those whose launches are to be joined; see `resident`
 
     @property
     def weights(self) -> Weights:
