@@ -7,7 +7,8 @@ import numpy as np
 
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
-from cksweep.errors import BadInput
+from cksweep.devices.selection import usable_devices
+from cksweep.errors import BadInput, warn
 from cksweep.executable.executable import Executable
 from cksweep.executable.on_worker import Weights
 from cksweep.export.binaries import binaries_of
@@ -23,6 +24,7 @@ from cksweep.export.manifest import (
 from cksweep.export.sizes import ModelParts, joined
 from cksweep.formats.hub import fetched
 from cksweep.inference.measuring import as_recorded, programs_digest
+from cksweep.inference.resident.joining import with_resident_kernels, without_unused_programs
 from cksweep.networks.whole import lowered, target_for
 from cksweep.problems.problem import WholeModel
 from cksweep.store.folders import Folder, shape
@@ -139,7 +141,7 @@ def export_model(
     """
     if len({(each.task.device.driver, each.task.device.version) for each in records}) > 1:
         raise BadInput("these sizes were checked with different drivers; run `cksweep infer` again")
-    by_size = {_sizes(record): record for record in records}
+    by_size = {_sizes(record): _as_exportable(record) for record in records}
     parts = {name: _as_checked(record, catalog, builder) for name, record in by_size.items()}
     executable, programs, weights = joined(parts)
     in_order = [by_size[name] for name in executable.entry_points] if len(parts) > 1 else [*by_size.values()]
@@ -210,7 +212,34 @@ def _as_checked(record: ModelRecord, catalog: Catalog, builder: Device | None) -
     if builder and builder.driver != device.driver:
         raise BadInput(f"{label} was checked with another driver than {builder.driver}; run it again")
     executable = assembly if record.model.language else assembly.with_batches(record.model.batches)
-    return ModelParts(executable, assembly.programs, assembly.weights)
+    if record.model.resident:
+        binaries = binaries_of(device, [(executable.programs, executable)])
+        executable = without_unused_programs(
+            with_resident_kernels(executable, binaries, device.compute_units)
+        )
+    return ModelParts(executable, executable.programs, executable.weights)
+
+
+def _as_exportable(record: ModelRecord) -> ModelRecord:
+    """Resident kernels are made from the device's own binaries. Without it, the launches stay separate."""
+    assert record.model and record.best
+    if not (resident := record.model.resident):
+        return record
+    stored = record.task.device
+    for device in usable_devices(patterns=[stored.id]):
+        if (device.id, device.driver) == (stored.id, stored.driver):
+            return record.model_copy(update={"task": record.task.model_copy(update={"device": device})})
+    slower = resident.separate_s / record.best.median_s
+    warn(
+        f"{stored.id} is not here, so {record.task.problem.label} is exported as "
+        f"{resident.separate_launches} separate launches, which are {slower:.2f}x slower than the joined ones"
+    )
+    time = dict.fromkeys(("median_s", "ci_low_s", "ci_high_s"), resident.separate_s)
+    update = {
+        "model": record.model.model_copy(update={"resident": None}),
+        "best": record.best.model_copy(update=time),
+    }
+    return record.model_copy(update=update)
 
 
 def _sizes(record: ModelRecord) -> str:

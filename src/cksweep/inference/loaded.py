@@ -12,8 +12,10 @@ from cksweep.devices.client import POISON, START_S
 from cksweep.executable.executable import MAIN, Batch
 from cksweep.executable.on_worker import BoundExecutable
 from cksweep.inference.assembly import Assembly
+from cksweep.inference.resident.joining import with_resident_kernels
 from cksweep.models.codegen.kernels import FAULT, Buffer, Shape
 from cksweep.models.steps import Steps
+from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.workers import Workers
 from cksweep.tuning.timing.timer import MOBILE_QUEUED, MOBILE_REQUEST_S, Timer, span
 
@@ -25,20 +27,25 @@ class LoadedModel:
         self._steps, self._places = steps, assembly.places
         self._step_of = [launch.step for launch in assembly.launches]
         self._is_mobile = workers.device.is_mobile_gpu
+        self._run_as: dict[str, str] = {}  # the entry points that have a twin with resident kernels
         worker, _ = workers.open("float32")
         began = time.monotonic()
-        for build in assembly.programs:
-            if build not in workers.builds.programs:
-                workers.builders.order(build)
-        programs = []
-        for build in assembly.programs:
-            workers.builders.wait_for(build)
-            worker.link.allow(limit_s + START_S)
-            programs.append(workers.builds.program(build))
-        workers.quiet_builders()
+        if assembly.short_steps:
+            assembly = self._with_twins(assembly, joined_on(workers, assembly, limit_s))
+        programs = _built(workers, assembly.programs, limit_s)
         self.build_s = time.monotonic() - began
         self._bound = BoundExecutable(worker, assembly, programs, assembly.weights, limit_s)
         self.load_s = time.monotonic() - began - self.build_s
+
+    def _with_twins(self, separate: Assembly, joined: Assembly) -> Assembly:
+        """Keeps the separate launches beside the joined ones, since only they can be run step by step."""
+        entry_points, first = dict(separate.entry_points), len(separate.launches)
+        for name, entry in joined.entry_points.items():
+            self._run_as[name] = f"{name}, joined"
+            batches = [(first + start, first + end) for start, end in entry.batches]
+            entry_points[self._run_as[name]] = entry.model_copy(update={"batches": batches})
+        launches = [*separate.launches, *joined.launches]
+        return joined.model_copy(update={"launches": launches, "entry_points": entry_points})
 
     @property
     def batches(self) -> list[Batch]:
@@ -80,7 +87,7 @@ class LoadedModel:
 
     def sample(self, count: int, entry_point: str = MAIN) -> list[float]:
         """Runs the model `count` times in one request. Returns each run's wall time."""
-        return self._bound.run(entry_point, count)
+        return self._bound.run(self._run_as.get(entry_point, entry_point), count)
 
     def step_times(self, rounds: int, entry_point: str = MAIN) -> list[float]:
         """Returns the median time of each of an entry point's steps, by events if those can be trusted."""
@@ -110,6 +117,27 @@ class LoadedModel:
     def read(self, buffer: Buffer, shape: Shape) -> Array:
         data = self._bound.read(self._places[buffer], buffer.nbytes)
         return np.frombuffer(data, buffer.dtype).reshape(shape)
+
+
+def joined_on(workers: Workers, assembly: Assembly, limit_s: float) -> Assembly:
+    """Joins the launches of an assembly's short steps, from the PTX that the device's compiler gives."""
+    worker, _ = workers.open("float32")
+    binaries = [*map(worker.binary, _built(workers, assembly.programs, limit_s))]
+    return with_resident_kernels(assembly, binaries, workers.device.compute_units)
+
+
+def _built(workers: Workers, builds: Sequence[Build], limit_s: float) -> list[int]:
+    """Builds programs side by side, and returns their handles on the worker."""
+    worker, _ = workers.open("float32")
+    for build in builds:
+        workers.order(build)
+    programs = []
+    for build in builds:
+        workers.builders.wait_for(build)
+        worker.link.allow(limit_s + START_S)
+        programs.append(workers.builds.program(build))
+    workers.quiet_builders()
+    return programs
 
 
 def _mobile_batches(seconds: Sequence[float]) -> list[Batch]:

@@ -414,6 +414,14 @@ class Sustained(Doubted):
         return statistics.median(each.median_s for each in self.stretches if each.end_s >= start_s)
 
 
+class Resident(Frozen):
+    """Says that resident kernels ran a model's short launches, and what it took without them."""
+
+    steps: list[int]  # whose launches they were offered
+    separate_launches: int
+    separate_s: Seconds
+
+
 class ModelRun(Frozen):
     """What a whole model was made of when it ran, and what each part cost."""
 
@@ -430,6 +438,7 @@ class ModelRun(Frozen):
     checked: list[str] = Field(default_factory=list)  # the samples that it was right on; the first was timed
     batches: list[tuple[int, int]] = Field(default_factory=list)  # of launches, as they were timed
     language: LanguageRun | None = None
+    resident: Resident | None = None
     file_bytes: int | None = None  # with any external weights
     p90_s: Seconds | None = None  # of single runs
     p99_s: Seconds | None = None

@@ -1,0 +1,1 @@
+"""Runs many short launches as one, where the driver takes longer to launch them than they take to run."""
