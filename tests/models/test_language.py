@@ -300,6 +300,10 @@ def test_a_request_that_cannot_be_met_is_refused(here, words, said):
     assert not here.journals()
 
 
+def test_llama_benchs_lists_are_refused_for_any_other_model(here):
+    assert "is no GGUF file" in here.refusal("infer", DATA_ROOT / "examples/lenet.prototxt", "-p", 3)
+
+
 def test_choosing_among_many_tokens_is_not_left_to_one_work_item():
     path = tiny(blocks=1, more=dict.fromkeys(("token_embd", "output"), (32_000, 64)))
     steps = lower(imported(path).with_chunk(8), Target(is_cpu=False), Catalog()).steps.steps

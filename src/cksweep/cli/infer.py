@@ -19,6 +19,7 @@ from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
 from cksweep.experiments.work import Work, warn_of_sizes
+from cksweep.formats.hub import fetched
 from cksweep.inference.answering import Answering
 from cksweep.inference.completing import complete
 from cksweep.problems.problem import WholeModel
@@ -131,6 +132,10 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Appraisal]:
     if args.input and args.sample:
         raise BadInput("--input and --sample are the same thing here; give one")
     lists = [f"{name}={','.join(getattr(args, name))}" for name in LISTS if getattr(args, name)]
+    for path in args.models if lists else ():
+        with fetched(path).open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise BadInput(f"-p, -n and -d are for a language model, and {path} is no GGUF file")
     reading = reading_of(
         Namespace(**vars(args) | {"input_shape": [*(args.input_shape or ()), *lists] or None})
     )
@@ -138,8 +143,6 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Appraisal]:
         reading = reading.model_copy(update={"sample": str(args.input)})
     appraisal = Appraisal(args, reading, variables, catalog)
     problems = appraisal.problems
-    if lists and not all(problem.is_language for problem in problems):
-        raise BadInput("-p, -n and -d are for a language model in a GGUF file")
     if args.save and any(problem.is_language for problem in problems):
         raise BadInput("--save is not for a language model; `cksweep generate` gives its tokens")
     if args.save and len(problems) > 1:
