@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -143,7 +143,9 @@ class Server:
 
     def bind(self, handle: int, count: int, *fields: Any) -> None:
         rest = iter(fields)
-        self.objects[handle] = BoundLaunches(self.queue, [self._take_launch(rest) for _ in range(count)])
+        self.objects[handle] = BoundLaunches(
+            self._plain_queue, [self._take_launch(rest) for _ in range(count)]
+        )
 
     def run(self, handle: int, *limits: int) -> Reply:
         bound = self.objects[handle]
@@ -154,7 +156,7 @@ class Server:
         for start, end in batches:
             began = time.perf_counter_ns()
             bound.enqueue(start, end)
-            self.queue.finish()
+            bound.queue.finish()
             reply.append(time.perf_counter_ns() - began)
         return reply
 
@@ -165,6 +167,11 @@ class Server:
     def release(self, *handles: int) -> None:
         for handle in handles:
             self.objects.pop(handle, None)
+
+    @cached_property
+    def _plain_queue(self) -> Any:
+        """Returns a queue like an application's, which does not profile."""
+        return cl.CommandQueue(self.context)
 
     def _start_of_window(self, size: int) -> memoryview:
         if size > WINDOW:
