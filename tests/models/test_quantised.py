@@ -198,6 +198,24 @@ def test_the_check_allows_other_roundings_and_catches_a_wrong_zero_point_or_scal
         assert result["error"] < 1e-6
 
 
+@pytest.mark.slow
+def test_a_bias_near_the_end_of_int32_does_not_wrap_around(here):
+    constants = {
+        "s": 0.02,
+        "z": np.uint8(128),
+        "w": levels("int8", 4, 16, 3, 3),
+        "none": np.zeros(4, np.int8),
+    }
+    constants |= {
+        "scales": np.float32([1e-8, 1e-8, 1e-3, 1e-3]),
+        "bias": np.int32([2**31 - 9, 9 - 2**31, 7, 0]),
+    }
+    text = "y = QLinearConv(x, s, z, w, scales, none, s, z, bias)"
+    onnx.save(parsed(text, {"x": levels("uint8", 1, 16, 8, 8)}, **constants), "net.onnx")
+    assert infer(here, "--save", "out.npz")["status"] == "ok"
+    assert np.unique(np.load("out.npz")["y"][0, :2]).tolist() == [128 - 21, 128 + 21]
+
+
 def test_a_model_in_int8_has_its_convolutions_in_nhwc_on_any_device():
     steps, _ = lowered(small_resnet("qdq"), target=Target("nc4hw4", is_cpu=False))
     assert {entry.inputs["layout"] for entry in steps.entries if entry.program == "conv"} == {"nhwc"}
@@ -205,6 +223,7 @@ def test_a_model_in_int8_has_its_convolutions_in_nhwc_on_any_device():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["qdq", "dynamic"])
-def test_a_model_agrees_on_a_gpu(here, gpu, form):
+def test_a_model_agrees_on_a_gpu(here, gpu, monkeypatch, form):
+    monkeypatch.setenv("OCL_ICD_VENDORS", gpu.library)
     small_resnet(form)
     assert infer(here, "--device", gpu.id)["status"] == "ok"

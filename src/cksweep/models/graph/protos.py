@@ -44,6 +44,8 @@ CONTROL = ("If", "Loop", "Scan", "SequenceMap")  # these do only what their subg
 RANDOM = ("Random", "Bernoulli", "Multinomial")  # how the operators begin that differ in every run
 # These give their first operand's elements, in the same order or in another.
 REARRANGING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+# Quantisers give a channel with tiny weights an int32 bias beyond this. A sum with it may overflow.
+LARGEST_BIAS = 2**30
 # What a damaged model makes the code raise that reads it.
 DAMAGE = (BadInput, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 # The positions of the inputs whose values decide sizes, or which kernel runs.

@@ -8,7 +8,7 @@ from cksweep.api import Array
 from cksweep.models.decompositions.rewriting import Rewrite
 from cksweep.models.graph.graph import Graph, GraphTensor, Node
 from cksweep.models.graph.operands import Operands
-from cksweep.models.graph.protos import REARRANGING
+from cksweep.models.graph.protos import LARGEST_BIAS, REARRANGING
 from cksweep.models.layers.products import BYTES, is_fully_connected
 from cksweep.models.operators.quantisation import INT8_CONV, INT8_PRODUCT, MIDDLE
 from cksweep.models.passes.marking import mark_quantised
@@ -17,7 +17,7 @@ from cksweep.models.passes.pruning import remove_dead_nodes
 
 # Each element of their result is one of their first operand's, so they do to levels what they do to floats.
 SELECTING = (*REARRANGING, "DepthToSpace", "Gather", "MaxPool", "Slice", "SpaceToDepth")
-MOST_TERMS = 2**31 // 255**2  # of a sum that 32 bits always hold
+MOST_TERMS = LARGEST_BIAS // (255 * MIDDLE)  # so that 32 bits hold any sum with any bias
 FEWEST_FILTERS = 4  # in each of several groups. Fewer would leave most of a matrix core idle
 
 
@@ -118,11 +118,13 @@ def _filters(w: GraphTensor, axis: int) -> _Filters:
 
 
 def _integer_bias(bias: GraphTensor, scales: Array) -> GraphTensor | None:
-    """Returns a bias in the units of the layer's sums, if the file has it so."""
+    """Returns a bias in the units of the layer's sums, if the file has it so and it cannot overflow."""
     if not bias.quantisation or bias.sizes != scales.shape:
         return None
     levels, scale, zero, _ = bias.quantisation
     if not (levels.load and scale.load and levels.element == "int32" and levels.sizes == bias.sizes):
+        return None
+    if np.abs(levels.load().astype(np.int64)).max() > LARGEST_BIAS:
         return None
     has_no_zero_point = zero is None or (zero.load and not zero.load().any())
     return levels if has_no_zero_point and np.allclose(scale.load(), scales, 1e-6, 0) else None

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from cksweep.models.graph.model import GIVEN
+from cksweep.models.graph.protos import LARGEST_BIAS, is_standard
 from cksweep.models.importers.onnx.running import IR_VERSION, SAFE_OPSET, runtime_opsets
 from cksweep.models.importers.onnx.shapes import Shapes
 
@@ -82,12 +83,18 @@ class OnnxReference(NamedTuple):
         return ""
 
     def _make_exact(self, graph: GraphProto) -> None:
-        """Asks for full accuracy. Without VNNI, onnxruntime's products of uint8 and int8 would saturate."""
+        """Asks for full accuracy, and avoids the two ways in which onnxruntime's integers overflow.
+
+        Its sums wrap around where a bias is large, and without VNNI its products of uint8 and int8 saturate.
+        """
         nodes: list[NodeProto] = []
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.name == "accuracy_level":
                     attribute.i = 0
+            if node.op_type == "QLinearConv" and self._has_large_bias(node):
+                nodes += _in_floats(node)
+                continue
             weights, zero = BYTE_WEIGHTS.get(node.op_type, (0, 0))
             is_signed = [
                 self.shapes.element(node.input[at]) == TensorProto.INT8 for at in (0, weights) if weights
@@ -103,6 +110,30 @@ class OnnxReference(NamedTuple):
             del graph.node[:]
             graph.node.extend(changed.node)
             graph.initializer.append(MIDDLE)
+
+    def _has_large_bias(self, node: NodeProto) -> bool:
+        biases = (tensor for tensor in self.shapes.stored if [tensor.name] == node.input[8:])
+        values = (
+            numpy_helper.to_array(each) for each in biases if each.data_location != TensorProto.EXTERNAL
+        )
+        has_axis = is_standard(node) and self.shapes.opsets[""] >= 13  # DequantizeLinear needs one here
+        return has_axis and any(np.abs(each.astype(np.int64)).max() > LARGEST_BIAS for each in values)
+
+
+def _in_floats(node: NodeProto) -> list[NodeProto]:
+    """Returns the nodes that a QLinearConv stands for."""
+    x, w, scale, bias, y = (f"{node.output[0]}/cksweep {each}" for each in ("x", "w", "scale", "bias", "y"))
+    convolution = helper.make_node("Conv", [x, w, bias], [y])
+    convolution.attribute.extend(node.attribute)
+    return [
+        helper.make_node("DequantizeLinear", node.input[:3], [x]),
+        helper.make_node("DequantizeLinear", node.input[3:6], [w], axis=0),
+        helper.make_node("Mul", [node.input[1], node.input[4]], [scale]),
+        helper.make_node("Cast", node.input[8:], [f"{bias} levels"], to=TensorProto.FLOAT),
+        helper.make_node("Mul", [f"{bias} levels", scale], [bias]),
+        convolution,
+        helper.make_node("QuantizeLinear", [y, *node.input[6:8]], node.output),
+    ]
 
 
 def _unsigned(signed: str, name: str) -> list[NodeProto]:
