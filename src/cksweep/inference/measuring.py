@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cksweep.api import Arrays
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.loading import Catalog
 from cksweep.devices.device import Device
 from cksweep.devices.link import Crashed, WorkerError
-from cksweep.errors import BadInput, DeviceError
+from cksweep.errors import BadInput, DeviceError, warn
 from cksweep.experiments.model_tasks import too_large
 from cksweep.experiments.plan import METHOD, ModelTask, Status, make_task
 from cksweep.files import digest
@@ -24,8 +24,9 @@ from cksweep.inference.assembly import Assembly, assemble
 from cksweep.inference.expectations import Expectation, Expectations
 from cksweep.inference.generated import tune_generated
 from cksweep.inference.language.measuring import LanguageMeasurer, limit_for
-from cksweep.inference.loaded import LoadedModel
+from cksweep.inference.loaded import LoadedModel, joined_on
 from cksweep.inference.racing import time_model
+from cksweep.inference.resident.joining import short_steps
 from cksweep.libraries.reference import Reference
 from cksweep.models.codegen.kernels import FAULT_MESSAGE, Buffer
 from cksweep.models.graph.language import LanguageModel
@@ -40,6 +41,7 @@ from cksweep.store.schema import (
     Measurement,
     ModelRecord,
     ModelRun,
+    Resident,
     TrialStatus,
     Winner,
 )
@@ -54,8 +56,10 @@ from cksweep.tuning.timing.race import SURE_ROUNDS
 
 UNTUNED = "the starts"  # what a first answer rests on, so that no later run takes it for the result
 LAYER_ROUNDS = 5
+LEFT_BY_JOINING = 2 / 3  # of the launches. If more remain, resident kernels are not worth building
 LAYER_SHARE = 0.1  # of the limit. A winner with other arithmetic that errs more gives way to the plain one
 
+Done = TypeVar("Done")
 Winners = Mapping[str, Candidate]  # by the key of a layer's problem, or of a generated kernel
 
 
@@ -83,6 +87,8 @@ def as_recorded(record: ModelRecord, task: ModelTask, catalog: Catalog) -> tuple
     if record.model.language and task.device.id == record.task.device.id:
         for entry_point, batches in record.model.language.batches.items():
             executable = executable.with_batches(batches, entry_point)
+    if record.model.resident and task.device.id == record.task.device.id:
+        executable = executable.model_copy(update={"short_steps": record.model.resident.steps})
     return parts, executable
 
 
@@ -275,7 +281,35 @@ class ModelRunner:
             libraries = self._library(self._sample_reference(SURE_ROUNDS)) if self._races else []
             return _Ending("failed", f"{error.status}: {error}", error.status, model, libraries=libraries)
         self._workers.vacate()
-        return ending
+        return (None if self._is_first_answer else self._with_resident_kernels(executable, ending)) or ending
+
+    def _with_resident_kernels(self, executable: Assembly, separate: _Ending) -> _Ending | None:
+        """Checks and times a model again with its short launches joined, if launches bound it.
+
+        Returns None unless that gives the same bits, and is surely faster.
+        """
+        task, run, before = self._task, separate.model, separate.best
+        assert run and before
+        if not (steps := short_steps(task, run, before.median_s, len(self._parts.steps.steps))):
+            return None
+        short = executable.model_copy(update={"short_steps": steps})
+        try:
+            joined = self._judged(lambda: joined_on(self._workers, short, task.timeout_s))
+            launches = run.launches - (len(executable.launches) - len(joined.launches))
+            if launches > LEFT_BY_JOINING * run.launches:
+                return None
+            ending = self._judged(lambda: self._measured(short))
+        except Rejected as error:
+            self._workers.discard_worker()
+            warn(f"{task.problem.label} keeps its separate launches. Joined, it failed: {error!s:.300}")
+            return None
+        self._workers.vacate()
+        assert ending.model and ending.best
+        if ending.best.output_digests != before.output_digests or ending.best.ci_high_s >= before.ci_low_s:
+            return None
+        resident = Resident(steps=steps, separate_launches=run.launches, separate_s=before.median_s)
+        update = {"launches": launches, "resident": resident}
+        return ending._replace(model=ending.model.model_copy(update=update))
 
     @property
     def _races(self) -> bool:
@@ -294,7 +328,7 @@ class ModelRunner:
             file_bytes=sum(file.stat().st_size for file in {model.path, *model.weights_files}),
         )
 
-    def _judged(self, attempt: Callable[[], _Ending]) -> _Ending:
+    def _judged(self, attempt: Callable[[], Done]) -> Done:
         """Raises `Rejected` for a failure that is the model's, and `DeviceError` for any other.
 
         On a remote a cut link looks like a crash, so the first crash there is forgiven.
