@@ -18,6 +18,7 @@ import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,7 @@ from cksweep.inference.loaded import LoadedModel
 from cksweep.inference.measuring import ModelRunner, as_recorded
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
-from cksweep.store.schema import LayerTime, ModelRecord
+from cksweep.store.schema import LayerTime
 from cksweep.tuning.choosing.preparing import prepared
 from cksweep.tuning.running.workers import Workers
 
@@ -106,60 +107,56 @@ def warm_median(sampler: Sampler) -> float:
     return statistics.median(sampler())
 
 
-def recorded(plan: Plan, runner: ModelRunner, workers: Workers, *, untuned: bool) -> ModelRecord:
-    if untuned:
-        return runner.record(first_winners(CATALOG, plan.models[0], plan.tunings, plan.results))
-    runner.expectations()  # onnxruntime must not run beside the trials
-    for task in prepared(CATALOG, plan.tunings, plan.results, workers):
-        complete(CATALOG, task, plan.results, workers)
-    return runner.run(plan.results)
-
-
 class Entrant:
-    """A model that has been checked, and on a GPU loaded once more beside its peers."""
+    """Our side of one line."""
 
-    def __init__(self, name: str, device: Device, args: argparse.Namespace, stack: ExitStack) -> None:
-        written = whole_models.written(name, args.models)
-        self._plan = plan = planned(written, device, args)
-        workers = stack.enter_context(closing(Workers(device)))
-        runner = stack.enter_context(closing(ModelRunner(CATALOG, plan.models[0], workers)))
-        self.written = written
-        self.samplers: dict[str, Sampler] = {}
-        self._record = record = recorded(plan, runner, workers, untuned=args.untuned)
-        if not record.best:
+    def __init__(
+        self, written: whole_models.Written, device: Device, args: argparse.Namespace, stack: ExitStack
+    ) -> None:
+        self._plan, self._is_untuned = planned(written, device, args), args.untuned
+        self._workers = stack.enter_context(closing(Workers(device)))
+        self._runner = stack.enter_context(closing(ModelRunner(CATALOG, self._plan.models[0], self._workers)))
+
+    def prepare(self) -> None:
+        """Computes the reference, tunes the layers, and builds the model."""
+        plan = self._plan
+        untuned = plan.tunings if self._is_untuned else []
+        if not untuned:
+            self._runner.expectations()  # onnxruntime must not run beside the trials
+            for task in prepared(CATALOG, plan.tunings, plan.results, self._workers):
+                complete(CATALOG, task, plan.results, self._workers)
+        self._winners = first_winners(CATALOG, plan.models[0], untuned, plan.results)
+        self._runner.first_answer(self._winners)
+
+    def row(self, peers: dict[str, Sampler], *, with_layers: bool) -> dict[str, Any]:
+        """Checks and times the model as `infer` does, and then again in turns with any peers."""
+        runner = self._runner
+        record = self._record = (
+            runner.record(self._winners) if self._is_untuned else runner.run(self._plan.results)
+        )
+        if not (record.best and record.model):
             raise BadInput(record.message)
-        self._loaded = None
-        if device.type == "gpu":
-            parts, executable = as_recorded(record, record.task, CATALOG)
-            self._loaded = LoadedModel(parts.steps, executable, workers, record.task.timeout_s)
-            self._loaded.feed(runner.expectations().first.sample.inputs)
-            self.samplers["cksweep"] = partial(self._loaded.sample, SAMPLES)
-
-    def row(self, *, with_layers: bool) -> dict[str, Any]:
-        """On a GPU, this does the timing. On a CPU, the record has the times."""
-        record = self._record
-        assert record.best and record.model
         seconds = {"cksweep": record.best.median_s}
         seconds |= {run.name: run.time.median for run in record.libraries if run.time}
-        layers, doubts = record.model.layers, record.best.doubts
-        if self._loaded:
-            seconds = in_turns(
-                {side: partial(warm_median, each) for side, each in self.samplers.items()}, ROUNDS
-            )
-            times = zip(layers, self._loaded.step_times(3), strict=True)
-            layers, doubts = [layer.model_copy(update={"seconds": own}) for layer, own in times], []
+        if peers:
+            parts, executable = as_recorded(record, record.task, CATALOG)
+            loaded = LoadedModel(parts.steps, executable, self._workers, record.task.timeout_s)
+            loaded.feed(runner.expectations().first.sample.inputs)
+            samplers = {"cksweep": partial(loaded.sample, SAMPLES), **peers}
+            seconds = in_turns({side: partial(warm_median, each) for side, each in samplers.items()}, ROUNDS)
         ours, *theirs = seconds.values()
         by_kind: Counter[str] = Counter()
-        for layer in layers:
+        for layer in record.model.layers:
             by_kind[layer.kind] += layer.seconds
         return {
             "ratio": min(theirs) / ours if theirs else None,
             "seconds": seconds,
-            "doubts": doubts,
-            **record.best.model_dump(include={"error", "arithmetic"}),
-            "launches": record.model.launches,
+            **record.best.model_dump(include={"error", "arithmetic", "doubts"}),
+            **record.model.model_dump(
+                include={"launches": True, "resident": {"separate_launches", "separate_s"}}
+            ),
             "by_kind": dict(by_kind.most_common()),
-            **({"layers": [*map(self._in_words, layers)]} if with_layers else {}),
+            **({"layers": [*map(self._in_words, record.model.layers)]} if with_layers else {}),
         }
 
     def _in_words(self, layer: LayerTime) -> str:
@@ -203,16 +200,20 @@ def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alo
         os.environ |= {"CKSWEEP_BUILDERS": str(builders), "TORCHINDUCTOR_COMPILE_THREADS": str(builders)}
     row: dict[str, Any] = {}
     with ExitStack() as stack:
-        entrant = None
-        with noting_errors(row), within(args.patience):
-            entrant = Entrant(name, device, args, stack)
-            print(f"{name}: checked after {time.monotonic() - began:.0f} s", file=sys.stderr)
+        entrant, peers = None, {}
+        with noting_errors(row), ThreadPoolExecutor(1) as thread:
+            written = whole_models.written(name, args.models)
+            ours = Entrant(written, device, args, stack)
+            preparing = thread.submit(ours.prepare)
             if device.type == "gpu" and args.pytorch:
-                entrant.samplers |= cuda_graphs(entrant.written, args.dtype)
+                with noting_errors(row), within(args.patience):
+                    peers = cuda_graphs(written, args.dtype)
+            preparing.result()
+            entrant = ours
             print(f"{name}: ready after {time.monotonic() - began:.0f} s", file=sys.stderr)
         ready.wait()
         with alone, noting_errors(row):
-            row |= entrant.row(with_layers=args.layers) if entrant else {}
+            row |= entrant.row(peers, with_layers=args.layers) if entrant else {}
             print(name, {key: value for key, value in row.items() if key != "layers"}, file=sys.stderr)
         ready.wait()  # ending a process would disturb another's timing
     rows[name] = row
@@ -233,7 +234,7 @@ def main() -> None:
     parser.add_argument(
         "--together", type=int, default=1, metavar="N", help="prepare N models side by side, on a GPU"
     )
-    parser.add_argument("--patience", type=int, default=0, metavar="S", help="the most for preparing a model")
+    parser.add_argument("--patience", type=int, default=0, metavar="S", help="the most for compiling a peer")
     parser.add_argument("--no-pytorch", dest="pytorch", action="store_false", help="time only our side")
     parser.add_argument("--layers", action="store_true", help="also give each layer's time")
     parser.add_argument("--models", type=Path, default=Path("models"), help="the folder that keeps them")
