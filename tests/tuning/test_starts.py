@@ -7,12 +7,15 @@ import pytest
 from helpers import task_for
 
 from cksweep.catalog.candidate import Candidate
+from cksweep.experiments.experiment import Budget
 from cksweep.experiments.task_space import TaskSpace
 from cksweep.search.space import SearchSpace
 from cksweep.search.strategies import Search
+from cksweep.store import winners
 from cksweep.store.winners import PastWinner
 from cksweep.support import layout
 from cksweep.tuning.choosing.starts import starts
+from cksweep.tuning.choosing.tuner import tune
 
 RESULTS = Path("results")
 
@@ -71,6 +74,22 @@ def test_a_models_layer_takes_more_defaults_of_the_first_variants(sgemm):
     usual, layer = variants(space, task), variants(space, task.model_copy(update={"is_layer": True}))
     assert sorted(usual) == sorted(layer)
     assert layer[:3] == [usual[0], usual[0], usual[1]]
+
+
+def test_a_models_layer_keeps_its_programs_first_start_whatever_happened_nearby(sgemm):
+    space, task = sgemm
+    first, second, *_ = space.starts()
+    remember(task, second, behind={first.variant: 9}, was_default=True)
+    own = variants(space, task.model_copy(update={"is_layer": True}))
+    assert own[0] == first.variant and own.count(first.variant) == 1
+
+
+def test_a_winners_variant_is_never_behind_however_slow_its_trial_was(here, demo, pocl):
+    program, task = task_for("demo", pocl, budget=Budget(trials=1))
+    record = tune(program, task, RESULTS).record
+    slow = [trial.model_copy(update={"median_s": 9 * record.best.median_s}) for trial in record.trials]
+    winners.remember(record.model_copy(update={"trials": slow}), program, RESULTS)
+    assert winners.past_winners(RESULTS, "demo")[0].behind == {record.best.variant: 1}
 
 
 def test_after_its_starts_a_short_search_steps_around_the_leader():

@@ -1,5 +1,6 @@
 """A list of each program's winners, so that a search can start from them without reading every record."""
 
+import math
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -26,7 +27,7 @@ class PastWinner(Candidate):
     device_name: str
     device_type: str
     was_default: bool = False
-    # Each variant's best time in that search, over the winner's. Plain ones are held to the plain winner.
+    # Each variant's best time in that search, over the best of all. Plain ones are held to plain ones.
     behind: dict[str, float] = Field(default_factory=dict)
 
 
@@ -45,13 +46,19 @@ def remember(record: Record, program: Program, results: Path) -> None:
 
 
 def _behind(record: Record, program: Program) -> dict[str, float]:
-    found: dict[str, float] = {}
+    """Compares trials only with trials, since a final's time is taken otherwise."""
+    fastest: dict[str, float] = {}
     for trial in record.trials:
-        leader = record.best if program.description.variants[trial.variant].arithmetic else record.best_plain
-        if leader and trial.median_s:
-            ratio = round(trial.median_s / leader.median_s, 1)
-            found[trial.variant] = min(ratio, found.get(trial.variant, ratio))
-    return found
+        if trial.median_s and not trial.is_busy:
+            fastest[trial.variant] = min(trial.median_s, fastest.get(trial.variant, math.inf))
+    plain = {
+        name: time for name, time in fastest.items() if not program.description.variants[name].arithmetic
+    }
+    ratios = {
+        name: time / min((plain if name in plain else fastest).values()) for name, time in fastest.items()
+    }
+    winners = {best.variant: 1.0 for best in (record.best, record.best_plain) if best}
+    return {name: round(ratio, 1) for name, ratio in ratios.items()} | winners
 
 
 def past_winners(results: Path, program: str) -> list[PastWinner]:

@@ -30,8 +30,8 @@ def starts(space: TaskSpace, task: Task, results: Path) -> list[Step]:
 
     outclassed = _outclassed(near, {step.variant for step in defaults}, task)
     promising = [step for step in defaults if step.variant not in outclassed]
-    if task.is_layer:
-        promising = _diagonally(promising)
+    if task.is_layer:  # one unlucky trial nearby must not cost it the start that its program favours
+        promising = _diagonally([step for step in defaults if step in promising or step is defaults[0]])
     steps: dict[str, Step] = {}
     found: list[Step] = []
     carried: list[Step] = []
