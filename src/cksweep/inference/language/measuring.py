@@ -1,11 +1,13 @@
 """What differs when the model that is checked and timed is a language model."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from cksweep.api import Array
 from cksweep.experiments.plan import ModelTask
 from cksweep.inference.answers import LIMITS
 from cksweep.inference.assembly import Assembly
@@ -88,7 +90,9 @@ class LanguageMeasurer:
         found = {"build_s": loaded.build_s, "load_s": loaded.load_s, "errors": {LOGITS: error}}
         found |= {"layers": layers, "launches": sum(layer.launches for layer in layers), "language": language}
         found |= {"checked": ["seeded tokens"], "batches": language.batches[DECODE]}
-        best = self._per_token(decoding, error).marked(busy=any(test.is_busy for test in tests))
+        best = self._per_token(decoding, error, decoder.logits()).marked(
+            busy=any(test.is_busy for test in tests)
+        )
         return LanguageResult(described.model_copy(update=found), best, libraries)
 
     def _layer_times(self, decoder: LoadedDecoder, executable: Assembly, depth: int) -> list[LayerTime]:
@@ -105,7 +109,7 @@ class LanguageMeasurer:
             for (at, step), own in zip(steps, seconds, strict=True)
         ]
 
-    def _per_token(self, test: LanguageTest, error: float) -> Measurement:
+    def _per_token(self, test: LanguageTest, error: float, logits: Array) -> Measurement:
         problem, samples = self._task.problem, [seconds / test.tokens for seconds in test.samples_s]
         median, low, high = summarise(samples)
         return Measurement(
@@ -121,6 +125,7 @@ class LanguageMeasurer:
             arithmetic="",
             tolerance=limit_for(self._task) / LIMITS[problem.dtype],
             measured_at=datetime.now(UTC).isoformat(),
+            output_digests={LOGITS: hashlib.sha256(logits.tobytes()).hexdigest()[:16]},
         )
 
     def _with_peer(
