@@ -32,7 +32,7 @@ def test_the_documented_lenet_goes_to_a_report_and_to_kernels_that_c_runs(here, 
     here.cksweep("init")
     shutil.copytree(DATA_ROOT / "examples", "examples")
     listing, sweep, export = (
-        shlex.split(line, comments=True)[1:] for line in documented("models.md", "sh", 1).splitlines()
+        shlex.split(line, comments=True)[1:] for line in documented("models.md", "sh", 2).splitlines()
     )
     assert "Problems: 6." in here.cksweep(*listing).out
     here.snakemake(*sweep, "trials=1", "roofline=false")

@@ -32,7 +32,7 @@ from cksweep.reproduce.unpacking import (
 )
 from cksweep.search.own import FOLDER as STRATEGIES
 from cksweep.search.strategies import strategy_digest
-from cksweep.store.folders import Folder, has_results, read_folder, saved_plan
+from cksweep.store.folders import Folder, read_folder, saved_plan
 from cksweep.store.merging import ORIGIN, merged_paths, place_for, public_name, unpack
 from cksweep.store.repetitions import spread
 from cksweep.store.reuse import is_edited
@@ -60,7 +60,10 @@ class Packed(NamedTuple):
 def folders_of(results: Path) -> list[Folder]:
     """Reads a results folder's own results, and those that were merged into it."""
     paths = merged_paths(results)
-    return [read_folder(path) for path in ([results, *paths] if has_results(results) or not paths else paths)]
+    return [
+        read_folder(path)
+        for path in ([results, *paths] if layout.has_results(results) or not paths else paths)
+    ]
 
 
 def measured(folder: Folder) -> list[Record]:

@@ -4,9 +4,8 @@ Unlike the rest of cksweep, this opens OpenCL in the calling process.
 """
 
 from cksweep.errors import BadInput, CksweepError, DeviceError
-from cksweep.runtime.choice import NoKernel
 from cksweep.runtime.kernels import Kernels
-from cksweep.runtime.operation import Operation
+from cksweep.runtime.operation import NoKernel, Operation
 from cksweep.runtime.queues import open_queue
 
 __all__ = ["BadInput", "CksweepError", "DeviceError", "Kernels", "NoKernel", "Operation", "open_queue"]

@@ -14,11 +14,11 @@ from platformdirs import user_cache_path
 from cksweep.catalog.candidate import Candidate
 from cksweep.catalog.program import Program
 from cksweep.devices.selection import reserved
-from cksweep.errors import CksweepError
 from cksweep.experiments.plan import Task, Treatment, result_key
 from cksweep.export.fastest import build_factors, is_disproved
 from cksweep.files import digest, unchanged, write_text
 from cksweep.problems.problem import Problem
+from cksweep.runtime.operation import NoKernel
 from cksweep.store.folders import shape
 from cksweep.store.reuse import is_edited
 from cksweep.store.schema import Record
@@ -27,10 +27,6 @@ from cksweep.tuning.choosing.starts import UNLIKE
 from cksweep.tuning.running.session import Session
 
 MOST_CHECKS = 8
-
-
-class NoKernel(CksweepError):
-    """No stored configuration is right for the problem."""
 
 
 class Choice(NamedTuple):

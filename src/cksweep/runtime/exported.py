@@ -15,13 +15,11 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput, DeviceError, unknown
 from cksweep.export.digests import chip_in
 from cksweep.problems.problem import Problem, make_problem
-from cksweep.runtime.choice import NoKernel
 from cksweep.runtime.compiler import Compiler
 from cksweep.runtime.language import ExportedLanguageModel
 from cksweep.runtime.manifest import ListedOperation, ListedProgram, read_manifest
 from cksweep.runtime.model import ExportedModel
-from cksweep.runtime.operation import Operation
-from cksweep.store.folders import shape
+from cksweep.runtime.operation import NoKernel, Operation
 
 
 class ExportedOperation(Operation):
@@ -31,7 +29,7 @@ class ExportedOperation(Operation):
         self.inputs, self.variant, self.config = about.inputs, about.variant, about.config
         self.tuned_for, self.rejected, self.arithmetic = about.problem, {}, about.arithmetic
         self.factors = about.factors
-        self._open(queue, built, about)
+        super().__init__(queue, built, about)
 
 
 class Export:
@@ -69,7 +67,8 @@ class Export:
         """Returns the operation that was tuned for this very problem."""
         own = [about for about in self._entries.values() if about.program == program.name]
         for about in own:
-            if shape(make_problem(program, about.inputs, about.dtype)) == shape(problem):
+            tuned_for = make_problem(program, about.inputs, about.dtype)
+            if (tuned_for.used_inputs, tuned_for.dtype) == (problem.used_inputs, problem.dtype):
                 return self._operation(about)
         tuned = ", ".join(f"{about.problem} in {about.dtype}" for about in own)
         raise NoKernel(

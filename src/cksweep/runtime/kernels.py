@@ -10,21 +10,15 @@ import pyopencl.array
 from cksweep.api import Inputs
 from cksweep.catalog.loading import Catalog
 from cksweep.catalog.program import Program
-from cksweep.devices.device import Device
 from cksweep.errors import BadInput, unknown
-from cksweep.experiments.experiment import Budget
-from cksweep.experiments.plan import make_task
 from cksweep.export.digests import MANIFEST
-from cksweep.export.fastest import by_problem, fastest, usable
-from cksweep.problems.problem import Given, Problem, make_problem, parse_dtype, parse_inputs, with_defaults
+from cksweep.problems.problem import Given, make_problem, parse_dtype, parse_inputs, with_defaults
 from cksweep.runtime.arrays import Batch, DeviceArray, Shape, Signature, without_leading_ones
-from cksweep.runtime.choice import NoKernel, choose
 from cksweep.runtime.exported import Export
 from cksweep.runtime.model import ExportedModel
-from cksweep.runtime.operation import Operation
+from cksweep.runtime.operation import NoKernel, Operation
 from cksweep.runtime.queues import device_of
-from cksweep.store.folders import has_results, read_folder
-from cksweep.store.schema import Record
+from cksweep.support import layout
 
 ARRAYS = pyopencl.array.Array, np.ndarray  # NumPy's are taken only to be refused by name
 
@@ -50,15 +44,15 @@ class Kernels:
         self.queue = queue
         self.device = device_of(queue)
         self._catalog = Catalog(Path(workspace))
-        self._plain = plain
-        self._budget = Budget(timeout=timeout)
         self._export = None
-        self._records = []
-        if (Path(results) / MANIFEST).is_file() and not has_results(Path(results)):
-            self._export = Export(queue, self.device, Path(results), plain=plain, any_driver=any_driver)
+        folder = Path(results)
+        if (folder / MANIFEST).is_file() and not layout.has_results(folder):
+            self._export = Export(queue, self.device, folder, plain=plain, any_driver=any_driver)
+            self._serving = self._export.serving
         else:
-            self._records = _records_for(self.device, Path(results), plain=plain)
-        self._by_problem: dict[str, Operation] = {}
+            from cksweep.runtime.stored import StoredWinners  # an export starts sooner without it
+
+            self._serving = StoredWinners(queue, self.device, folder, plain=plain, timeout=timeout).serving
         self._by_call: dict[object, tuple[Operation, dict[str, Shape]]] = {}
 
     def layer(self, name: str) -> Operation:
@@ -82,7 +76,7 @@ class Kernels:
         """
         loaded = self._program(program)
         values = parse_inputs(loaded.description, _given(loaded, inputs))
-        return self._operation(loaded, make_problem(loaded, values, _dtype_name(dtype)))
+        return self._serving(loaded, make_problem(loaded, values, _dtype_name(dtype)))
 
     def run(self, program: str, /, dtype: Any = None, **named: Any) -> Any:
         """Runs a program on arrays, and returns what calling an Operation does.
@@ -139,27 +133,7 @@ class Kernels:
             if without_leading_ones(shape) != without_leading_ones(needed[name]):
                 raise BadInput(f"{name} has the shape {shape}, but must be {needed[name]}")
         new_outputs = {name: needed[name] for name in signature.outputs if name not in arrays}
-        return self._operation(program, problem), new_outputs
-
-    def _operation(self, program: Program, problem: Problem) -> Operation:
-        if self._export:
-            return self._export.serving(program, problem)
-        if problem.key not in self._by_problem:
-            task = make_task(program, problem, self.device, self._budget)
-            records = [record for record in self._records if record.task.problem.program == program.name]
-            choice = choose(program, task, records, plain=self._plain)
-            self._by_problem[problem.key] = Operation(self.queue, program, task, choice)
-        return self._by_problem[problem.key]
-
-
-def _records_for(device: Device, results: Path, *, plain: bool) -> list[Record]:
-    """Reads the records of this model of device: its own first, and of those each problem's fastest."""
-    model = device.name, device.platform
-    folder = usable(read_folder(results))
-    stored = [*folder.records, *folder.others]
-    alike = [record for record in stored if (record.task.device.name, record.task.device.platform) == model]
-    leading = {id(fastest(records, plain=plain)) for records in by_problem(folder.records).values()}
-    return sorted(alike, key=lambda record: (record.task.device.id != device.id, id(record) not in leading))
+        return self._serving(program, problem), new_outputs
 
 
 def _dtype_name(dtype: Any) -> str | None:

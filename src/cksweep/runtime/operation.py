@@ -9,39 +9,38 @@ from typing import Any
 import pyopencl as cl
 import pyopencl.array
 
-from cksweep.catalog.program import Program
+from cksweep.catalog.candidate import Settings
+from cksweep.catalog.description import Value
 from cksweep.devices.worker import BoundLaunches
-from cksweep.errors import BadInput
+from cksweep.errors import BadInput, CksweepError
 from cksweep.executable.executable import Executable
 from cksweep.executable.launches import buffers_of
-from cksweep.experiments.plan import Task
 from cksweep.runtime.arrays import DeviceArray, Signature
 from cksweep.runtime.binding import allocate, bind_launches, is_in_order
-from cksweep.runtime.choice import Choice, built_as
-from cksweep.runtime.compiler import Compiler
-from cksweep.tuning.running.recipe import Recipe
 
 _Settled = tuple[str, Any, list[Any]]  # an array's name, a weak reference to it, and its events
+
+
+class NoKernel(CksweepError):
+    """No stored configuration is right for the problem."""
 
 
 class Operation:
     """One problem's kernels. Call it with arrays by name; it serves one thread at a time."""
 
+    inputs: Mapping[str, Value]
+    variant: str
+    config: Settings
+    factors: Settings
+    arithmetic: str
+    tuned_for: str  # the label of the problem that its configuration comes from
+    rejected: dict[str, str]  # why each better configuration failed here
+
     _launches: BoundLaunches
     _other_queues: list[Any]  # of the arrays, where they are not the operation's own
     _settled: list[_Settled]  # the last call's arrays, if repeating it takes nothing but its launches
 
-    def __init__(self, queue: Any, program: Program, task: Task, choice: Choice) -> None:
-        self.inputs = task.problem.inputs
-        self.variant, self.config = choice.candidate.variant, choice.candidate.config
-        self.tuned_for, self.rejected = choice.tuned_for, choice.rejected
-        self.factors = choice.treatment.factors
-        self.arithmetic = program.description.variants[self.variant].arithmetic
-        recipe = Recipe(program, built_as(program, task, choice.treatment), choice.candidate)
-        built = Compiler(queue).program(*recipe.build)
-        self._open(queue, built, recipe.executable())
-
-    def _open(self, queue: Any, built: Any, executable: Executable) -> None:
+    def __init__(self, queue: Any, built: Any, executable: Executable) -> None:
         self.queue, self._program, self._executable = queue, built, executable
         self._in_order = queue if is_in_order(queue) else cl.CommandQueue(queue.context, queue.device)
         tensors = {buffer.name: buffer for buffer in executable.buffers if buffer.is_tensor}

@@ -141,7 +141,7 @@ def read_folder(path: Path) -> Folder:
         return Folder(
             results, run.probes, run.networks, run.visits, path=path, recorded=True, hardware=run.hardware
         )
-    if not has_results(path) and has_results(path / "results"):
+    if not layout.has_results(path) and layout.has_results(path / "results"):
         path = path / "results"
     sweep = read_sweep(saved_plan(path))
     planned = {id(record) for record in sweep.results}
@@ -164,10 +164,6 @@ def read_folder(path: Path) -> Folder:
     kept = {r.task.key for r in records if id(r) in planned}
     transfers = {key: outcomes for key, outcomes in sweep.visits.items() if key in kept}
     return replace(sweep, results=records, probes=probes, visits=transfers, other_results=others)
-
-
-def has_results(path: Path) -> bool:
-    return (path / layout.PLAN).is_file() or any(path.glob(layout.RECORDS))
 
 
 def _histories(path: Path, sweep: Folder) -> list[list[Result]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import Plan
 from cksweep.files import digest, replacing, write_text
-from cksweep.store.folders import Folder, has_results, note_asked, place, read_folder
+from cksweep.store.folders import Folder, note_asked, place, read_folder
 from cksweep.store.journal import Journal
 from cksweep.store.packed import RUN
 from cksweep.store.recorded import recorded_runs
@@ -38,14 +38,14 @@ def read_given(paths: Sequence[Path], results: Path) -> list[Folder]:
     present = {path.resolve() for path in (results, *merged_paths(results))}
     distinct = {path.resolve(): path for path in found}
     given = [_read(path) for real, path in distinct.items() if real not in present]
-    if not (given or has_results(results) or merged_paths(results)):
+    if not (given or layout.has_results(results) or merged_paths(results)):
         raise BadInput(f"{results} holds no results; run `snakemake all`, or name folders to merge")
     return given
 
 
 def merge_all(given: Sequence[Folder], results: Path, *, join_recorded: bool) -> Holdings:
     """Merges these folders into `results`, whose lock the caller holds. Recorded runs are not copied."""
-    own = _read(results) if has_results(results) else Folder([], path=results)
+    own = _read(results) if layout.has_results(results) else Folder([], path=results)
     copies = [merge(folder, results) for folder in given if not folder.recorded]
     just_copied = {copy.path: copy for copy in copies}
     merged = [just_copied.get(path) or _read(path) for path in merged_paths(results)]
@@ -57,10 +57,10 @@ def merge_all(given: Sequence[Folder], results: Path, *, join_recorded: bool) ->
 
 def _parts(path: Path) -> list[Path]:
     """Lists a workspace's or results folder's own results, its merged folders and its recorded runs."""
-    if not has_results(path) and (path / "results").is_dir():
+    if not layout.has_results(path) and (path / "results").is_dir():
         path = path / "results"
     inner = [*merged_paths(path), *(run.parent for run in sorted(path.glob(f"*/{RUN}")))]
-    return [path, *inner] if has_results(path) or not inner else inner
+    return [path, *inner] if layout.has_results(path) or not inner else inner
 
 
 def _read(path: Path) -> Folder:
@@ -71,7 +71,7 @@ def _read(path: Path) -> Folder:
 
 def merged_paths(results: Path) -> list[Path]:
     """Lists the folders that have been merged into `results`."""
-    return [path for path in sorted((results / layout.MERGED).glob("*")) if has_results(path)]
+    return [path for path in sorted((results / layout.MERGED).glob("*")) if layout.has_results(path)]
 
 
 def _folder_name(path: Path) -> str:
@@ -99,7 +99,7 @@ def merge(folder: Folder, results: Path) -> Folder:
     """
     origin = digest(str(folder.path.resolve()))
     target = place_for(_folder_name(folder.path), origin, results)
-    whole = _over(folder, read_folder(target)) if has_results(target) else folder
+    whole = _over(folder, read_folder(target)) if layout.has_results(target) else folder
     _write_records(folder, target)
     write_text(target / ORIGIN, origin)
     _write_plan(whole, target)

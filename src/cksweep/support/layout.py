@@ -47,3 +47,7 @@ def device_table(device_id: str) -> Path:
 # Patterns for Path.glob.
 RECORDS = str(task_folder("*", "*", "*") / RECORD_NAMES)
 TRANSFERS = str(transfers_file("*", "*"))
+
+
+def has_results(path: Path) -> bool:
+    return (path / PLAN).is_file() or any(path.glob(RECORDS))
