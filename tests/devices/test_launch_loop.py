@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cksweep.devices import launch_loop
+from cksweep.devices.local import launch_loop
 
 POINTER, SIZES = ctypes.c_void_p, ctypes.POINTER(ctypes.c_size_t)
 ENQUEUE = ctypes.CFUNCTYPE(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from cksweep.devices.launch_loop import KernelLaunch, launch_loop
+from cksweep.devices.local.launch_loop import KernelLaunch, launch_loop
 from cksweep.devices.protocol import FIELD, MAX_PAYLOAD, WINDOW, Reply, detach, serve
 
 BAD_REQUESTS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, StopIteration)

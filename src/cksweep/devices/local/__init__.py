@@ -1,1 +1,1 @@
-"""The state of the machine that cksweep runs on."""
+"""What concerns only the machine that cksweep runs on: its load, and the loop that queues its launches."""

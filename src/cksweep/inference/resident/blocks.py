@@ -29,7 +29,7 @@ MOST_COLUMNS = 128  # the sums of a wider product leave too few of a work-item's
 Shape = tuple[int, int, int]
 
 
-class Block(NamedTuple):
+class PtxBlock(NamedTuple):
     """The instructions of one group of a launch."""
 
     text: str
@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def block_of(ptx: str, kernel: str, groups: Shape, group: Shape) -> Block | None:
+def block_of(ptx: str, kernel: str, groups: Shape, group: Shape) -> PtxBlock | None:
     """Translates a kernel for a launch of these sizes. Returns None if it must stay a launch of its own."""
     ptx = re.sub(r"//.*", "", ptx)
     header, text = _entry(ptx, kernel)
@@ -70,7 +70,7 @@ def block_of(ptx: str, kernel: str, groups: Shape, group: Shape) -> Block | None
     if local_bytes:  # the next group takes it over
         after.append(barrier)
     whole = "\n".join([*before, text, *after])
-    return Block(whole, groups, group, local_bytes, has_own_barriers, "atom." in text)
+    return PtxBlock(whole, groups, group, local_bytes, has_own_barriers, "atom." in text)
 
 
 def _entry(ptx: str, kernel: str) -> tuple[str, str]:

@@ -7,7 +7,14 @@ from cksweep.executable.executable import Allocation
 from cksweep.executable.launches import Dispatch, buffers_of
 from cksweep.experiments.plan import ModelTask
 from cksweep.inference.assembly import Assembly, StepDispatch
-from cksweep.inference.resident.program import COUNTER_WORDS, KERNEL, THREADS, ResidentProgram, Step, step_of
+from cksweep.inference.resident.program import (
+    COUNTER_WORDS,
+    KERNEL,
+    THREADS,
+    ResidentProgram,
+    ResidentStep,
+    step_of,
+)
 from cksweep.models.codegen.kernels import Buffer
 from cksweep.store.schema import ModelRun
 
@@ -17,7 +24,7 @@ SHORT_S = 25e-6  # the host queues the next launches while a longer one runs
 MOST_POINTERS = 48  # of one launch, for each of which the host pays before the device can start
 MOST_BLOCKS = 12  # of one program. The time to compile it grows faster than their number
 
-Run = list[Step]  # what one launch of a resident kernel does
+Run = list[ResidentStep]  # what one launch of a resident kernel does
 
 
 def short_steps(task: ModelTask, run: ModelRun, seconds: float, step_count: int) -> list[int]:
@@ -84,7 +91,7 @@ class _Programs:
         self.runs: list[list[Run]] = [[]]  # of each program
 
     def divide(
-        self, launches: Sequence[StepDispatch], steps: Sequence[Step | None]
+        self, launches: Sequence[StepDispatch], steps: Sequence[ResidentStep | None]
     ) -> Iterator[StepDispatch | Run]:
         """Yields runs of two or more steps, and between them the launches that stay as they are."""
         at = 0
@@ -100,7 +107,7 @@ class _Programs:
             if is_full:
                 self.runs.append([])
 
-    def _longest_run(self, steps: Sequence[Step | None]) -> tuple[Run, bool]:
+    def _longest_run(self, steps: Sequence[ResidentStep | None]) -> tuple[Run, bool]:
         """Returns the first steps that fit one launch, and whether it is a full program that ends them."""
         blocks = {step.block for run in self.runs[-1] for step in run}
         run: Run = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from cksweep.api import Argument
 from cksweep.executable.launches import Dispatch, buffers_of
-from cksweep.inference.resident.blocks import ALIGNMENT, Block, Shape, block_of
+from cksweep.inference.resident.blocks import ALIGNMENT, PtxBlock, Shape, block_of
 from cksweep.tuning.running.builders import Build
 
 KERNEL = "resident"
@@ -24,15 +24,15 @@ MOST_ROUNDS = 4  # of a slot in one step. A larger launch is faster by itself, w
 LATE = "//sm_90a "  # hides a line from the first build; see `builders.build`
 
 
-class Step(NamedTuple):
+class ResidentStep(NamedTuple):
     """A launch that the resident kernel can run, `slots` groups at a time on each compute unit."""
 
     launch: Dispatch
-    block: Block
+    block: PtxBlock
     slots: int
 
 
-def step_of(launch: Dispatch, ptx: str, units: int) -> Step | None:
+def step_of(launch: Dispatch, ptx: str, units: int) -> ResidentStep | None:
     """Returns None for a launch that must stay one of its own."""
     if not launch.local_size or len(launch.args) > MOST_ARGS:
         return None
@@ -47,14 +47,14 @@ def step_of(launch: Dispatch, ptx: str, units: int) -> Step | None:
         1 if block.has_own_barriers else MOST_SLOTS,
     )
     rounds = 1 if block.has_atomics else MOST_ROUNDS
-    return Step(launch, block, slots) if math.prod(groups) <= units * slots * rounds else None
+    return ResidentStep(launch, block, slots) if math.prod(groups) <= units * slots * rounds else None
 
 
 class ResidentProgram:
     """One resident kernel, of which each launch does one of the `runs`."""
 
-    def __init__(self, runs: Sequence[Sequence[Step]], units: int) -> None:
-        self._cases: dict[tuple[Block, int], int] = {}  # each block with its slots, and its number
+    def __init__(self, runs: Sequence[Sequence[ResidentStep]], units: int) -> None:
+        self._cases: dict[tuple[PtxBlock, int], int] = {}  # each block with its slots, and its number
         self._steps: list[tuple[int, ...]] = []  # the fields of resident.cl's Step
         self._values: list[int] = []
         self._pointer_count = max(len(buffers_of(step.launch for step in run)) for run in runs)
@@ -75,7 +75,7 @@ class ResidentProgram:
         lines = "".join(f"#define {name} {value}\n" for name, value in defines.items())
         return Build(lines + Path(__file__).with_name("resident.cl").read_text(), "")
 
-    def _add(self, run: Sequence[Step], units: int) -> list[Argument]:
+    def _add(self, run: Sequence[ResidentStep], units: int) -> list[Argument]:
         """Adds a run to the tables, and returns the arguments that choose it."""
         pointers = sorted(buffers_of(step.launch for step in run))
         first_step, first_task = len(self._steps), 0
@@ -92,7 +92,7 @@ class ResidentProgram:
         return [np.uint32(first_step), np.uint32(len(self._steps)), *pointers, *nulls]
 
 
-def _case(number: int, block: Block, slots: int) -> str:
+def _case(number: int, block: PtxBlock, slots: int) -> str:
     lines = (" ".join(line.split()) for line in block.text.replace("%", "%%").splitlines())
     literals = " \\\n".join(json.dumps(f"{LATE}{line}\n") for line in lines if line)
     sizes = ", ".join(map(str, [*block.groups, *block.group, slots, block.local_bytes]))
