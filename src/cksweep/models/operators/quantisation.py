@@ -10,10 +10,11 @@ import numpy as np
 from cksweep.api import Array
 from cksweep.formats import entries
 from cksweep.formats.entries import Entry
-from cksweep.models.codegen import formulas
+from cksweep.models.codegen import formulas, layouts
 from cksweep.models.codegen.formulas import mapped, number, padded, positions, reshaped, sliced, view
 from cksweep.models.codegen.indices import moved
-from cksweep.models.codegen.kernels import Formula, Shape, literal
+from cksweep.models.codegen.kernels import Formula, Shape
+from cksweep.models.graph.graph import PLAIN
 from cksweep.models.layers.products import sliding_axes
 from cksweep.models.operators.elementwise import LARGER, along_channels
 from cksweep.models.operators.node import Op, operator
@@ -25,7 +26,9 @@ INT8_CONV, INT8_PRODUCT = "cksweep.Int8Conv", "cksweep.Int8Product"
 INT8_LAYOUT = "nhwc"  # the only one in which the int8 cores read x in place
 ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear")
 MIDDLE = 128  # the unsigned level of a signed 0
-SHIFTER = literal(1.5 * 2**23, "float32")  # a sum with it keeps no fraction, and needs no call as rint does
+# The floats around this one are consecutive integers, and so are their bits. A sum with it therefore rounds,
+# and converts between the two types, for far less than a GPU's conversions or a CPU's calls of rint.
+SHIFTER, SHIFTER_BITS = "0x1.8p23f", "0x4B400000"
 
 
 def _parameter(op: Op, at: int) -> Formula:
@@ -48,16 +51,17 @@ def _levels(x: Formula, scale: Formula, zero: Formula, dtype: str) -> Formula:
             steps = mapped("{0} * {1}", x, number(1 / np.float64(scale.load().item())), dtype="float32")
     else:
         steps = mapped("{0} / {1}", x, scale, dtype="float32")
-    rounded = mapped(f"{{0}} + {SHIFTER} - ({SHIFTER} - {{1}})", steps, _as_floats(zero))
-    low, high = (literal(bound, "float32") for bound in (np.iinfo(dtype).min, np.iinfo(dtype).max))
-    above = mapped(f"{{0}} > {low} ? {{0}} : {low}", rounded)
-    return mapped("{0}", mapped(f"{{0}} < {high} ? {{0}} : {high}", above), dtype=dtype)
+    bits = mapped(f"as_int({{0}} + {SHIFTER})", steps, dtype="int32")
+    offset = mapped(f"{SHIFTER_BITS} - {{0}}", _converted(zero, "int32"))
+    low, high = (mapped(f"{{0}} + {bound}", offset) for bound in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    inside = mapped("{0} < {1} ? {0} : {1}", mapped("{0} > {1} ? {0} : {1}", bits, low), high)
+    return mapped("{0} - {1}", inside, offset, dtype=dtype)
 
 
-def _as_floats(x: Formula) -> Formula:
+def _converted(x: Formula, dtype: str) -> Formula:
     if load := x.load:
-        return formulas.lazy(x.shape, "float32", lambda: load().astype(np.float32))
-    return mapped("{0}", x, dtype="float32")
+        return formulas.lazy(x.shape, dtype, lambda: load().astype(dtype))
+    return mapped("{0}", x, dtype=dtype)
 
 
 @operator("QuantizeLinear", "axis block_size output_dtype precision saturate")
@@ -68,7 +72,10 @@ def _quantise(op: Op) -> Formula:
 @operator("DequantizeLinear", "axis block_size output_dtype", kind="view")
 def _dequantise(op: Op) -> Formula:
     """It counts as no work, since bytes that are converted wherever they are read cost less than floats."""
-    y = mapped("({0} - {1}) * {2}", _as_floats(op.x), _as_floats(_parameter(op, 2)), _parameter(op, 1))
+    levels, zero = op.x, _converted(_parameter(op, 2), "float32")
+    is_narrow = np.dtype(levels.dtype).itemsize < 4
+    steps = f"as_float({SHIFTER_BITS} + {{0}}) - ({SHIFTER} + {{1}})" if is_narrow else "{0} - {1}"
+    y = mapped(f"({steps}) * {{2}}", levels, zero, _parameter(op, 1), dtype="float32")
     y.work = op.x.work
     return y
 
@@ -100,7 +107,7 @@ def _activations(op: Op) -> tuple[Formula, Formula]:
 
 
 def _in_int8(op: Op, entry: Entry, x: Formula, zero: Formula, shape: Shape, layout: str) -> Formula:
-    """Runs a layer whose output channels lie along axis 1 of `shape`, and returns its floats.
+    """Runs a layer on x as it is to be stored, and returns its floats, with their channels along axis 1.
 
     x's zero point adds its product with the sum of each filter, which is taken off again. Where x's scale and
     zero point are constants, the program's bias and scales do that, and otherwise a formula does.
@@ -121,7 +128,7 @@ def _in_int8(op: Op, entry: Entry, x: Formula, zero: Formula, shape: Shape, layo
     def for_channels(dtype: str, load: Callable[[], Array]) -> Formula:
         return formulas.lazy(channels, dtype, lambda: load().astype(dtype))
 
-    operands = {"x": builder.buffer(x, layout), "w": builder.buffer(w)}
+    operands = {"x": builder.buffer(x), "w": builder.buffer(w)}
     if load_zero:
         bias = op.operand(5).load if op.has(5) else None
         shifts = for_channels("int32", lambda: (bias() if bias else 0) - load_zero() * filter_sums())
@@ -130,7 +137,7 @@ def _in_int8(op: Op, entry: Entry, x: Formula, zero: Formula, shape: Shape, layo
     y = builder.run(entry, operands, shape, "float32", layout)
     if not load_zero:
         own = for_channels("float32", lambda: filter_sums() * scales())
-        y = mapped("{0} - {1} * {2}", y, _as_floats(zero), along_channels(own, len(shape)))
+        y = mapped("{0} - {1} * {2}", y, _converted(zero, "float32"), along_channels(own, len(shape)))
     return y if load_scale else mapped("{0} * {1}", y, x_scale)
 
 
@@ -139,14 +146,18 @@ def _convolution(op: Op) -> Formula:
     """The program pads with the level 0, so x is padded beforehand if its zero point is another."""
     (x, zero), w = _activations(op), op.shape(3)
     axes = sliding_axes(op, x.shape, w)
+    if len(axes) == 1:
+        x, axes = reshaped(x, (*x.shape[:2], 1, x.shape[2])), [entries.FLAT, *axes]
+    batch, channels, height, width = x.shape
+    rows = reshaped(layouts.into(INT8_LAYOUT, x), (batch, height, width * channels))
     if not zero.load or zero.load():
-        sizes = [axis.pad + axis.size + max(axis.trailing_pad, 0) for axis in axes]
-        x = padded(x, [0, 0, *(axis.pad for axis in axes)], (*x.shape[:2], *sizes), zero)
-        axes = [axis._replace(size=size, pad=0) for axis, size in zip(axes, sizes, strict=True)]
-    entry = entries.convolution(x.shape[0], x.shape[1], w[0], op.number("group", 1), axes, bias=True)
+        height, width = (axis.pad + axis.size + max(axis.trailing_pad, 0) for axis in axes)
+        rows = padded(rows, [0, axes[0].pad, axes[1].pad * channels], (batch, height, width * channels), zero)
+        axes = [axis._replace(size=size, pad=0) for axis, size in zip(axes, (height, width), strict=True)]
+    entry = entries.convolution(batch, channels, w[0], op.number("group", 1), axes, bias=True)
     entry.inputs["layout"] = INT8_LAYOUT
-    image, result = ((*each[:2], *[1] * (4 - len(each)), *each[2:]) for each in (x.shape, op.output_shape()))
-    return reshaped(_in_int8(op, entry, reshaped(x, image), zero, result, INT8_LAYOUT), op.output_shape())
+    shape = (batch, w[0], *(axis.outputs for axis in axes))
+    return reshaped(_in_int8(op, entry, rows, zero, shape, INT8_LAYOUT), op.output_shape())
 
 
 @operator(INT8_PRODUCT, kind="program")
@@ -154,4 +165,4 @@ def _fully_connected(op: Op) -> Formula:
     (x, zero), (out_channels, channels) = _activations(op), op.shape(3)
     rows = x.size // channels
     entry = entries.inner_product(rows, channels, out_channels, bias=True)
-    return reshaped(_in_int8(op, entry, x, zero, (rows, out_channels), "nchw"), op.output_shape())
+    return reshaped(_in_int8(op, entry, x, zero, (rows, out_channels), PLAIN), op.output_shape())
