@@ -40,7 +40,12 @@ ONNX = {
         {"w": (1, 60, 8), "r": (1, 60, 20), "v": (20, 3)},
         "",
         52200,
-        ["--dir=FWD_D mb15ic8oc60", "--dir=FWD_D mb1ic20oc60", "--dir=FWD_D mb15ic20oc3"],
+        [
+            "--dir=FWD_D mb15ic8oc60",
+            *["--dir=FWD_D mb1ic20oc40", "--dir=FWD_D mb1ic20oc20"]
+            * 15,  # the last gate waits for the others
+            "--dir=FWD_D mb15ic20oc3",
+        ],
     ),
     "fused-operators": (
         """(float[1, 2, 10, 10] x) => (float[] b) {

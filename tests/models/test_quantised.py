@@ -10,7 +10,7 @@ from onnxruntime import quantization
 from random_graphs import Graph
 
 from cksweep.inference.levels import levels_error
-from cksweep.models.operators import quantisation
+from cksweep.models.operators.int8 import conversions
 from cksweep.models.steps import Target
 
 RNG = np.random.default_rng(0)
@@ -182,15 +182,15 @@ def test_the_check_allows_other_roundings_and_catches_a_wrong_zero_point_or_scal
     here, monkeypatch, fault, status
 ):
     small_resnet("qdq")
-    right = quantisation._levels
+    right = conversions._levels
 
     def faulty(x, scale, zero, dtype):
         if x.shape == (1, 16, 12, 12):  # after the first layer
             pattern = {"flips": "{0} + 0.05f * {1}", "zero point": "{0} + {1}", "scale": "{0} * 1.02f"}[fault]
-            x = quantisation.mapped(pattern, x, scale)
+            x = conversions.mapped(pattern, x, scale)
         return right(x, scale, zero, dtype)
 
-    monkeypatch.setattr(quantisation, "_levels", faulty)
+    monkeypatch.setattr(conversions, "_levels", faulty)
     result = infer(here, status=status)
     if status:
         assert "the first layer that departs is b (conv, " in result["message"]

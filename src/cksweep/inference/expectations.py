@@ -16,7 +16,7 @@ from cksweep.inference.decisions import decision_of
 from cksweep.inference.loaded import LoadedModel
 from cksweep.libraries.reference import ModelJob, Reference
 from cksweep.models.graph.model import GIVEN
-from cksweep.models.operators.quantisation import ROUNDING
+from cksweep.models.operators.int8.conversions import ROUNDING
 from cksweep.models.samples import Sample, samples
 from cksweep.networks.whole import Lowered
 

@@ -13,7 +13,7 @@ from cksweep.api import Array, Arrays
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.codegen.layouts import array_out_of, stored_shape
 from cksweep.models.graph.graph import Graph, GraphTensor
-from cksweep.models.operators.quantisation import MIDDLE, ROUNDING
+from cksweep.models.operators.int8.conversions import MIDDLE, ROUNDING
 from cksweep.models.steps import GraphStep
 
 LEVEL_TYPES = ("int8", "uint8", "int16", "uint16")

@@ -18,7 +18,6 @@ from cksweep.models.graph.protos import DAMAGE, cause_of
 from cksweep.models.graph.supplied import implementer_of
 from cksweep.models.operators import OPERATORS
 from cksweep.models.operators.node import Op, Operator
-from cksweep.models.operators.supplied import supplied_by
 from cksweep.models.passes import optimised
 from cksweep.models.passes.placing import fits_float16, layout_of
 from cksweep.models.scheduling import constant_steps, with_shared_launches
@@ -31,6 +30,7 @@ from cksweep.models.steps import (
     Target,
     Unsupported,
 )
+from cksweep.models.supplied import supplied_by
 from cksweep.problems.limits import MAX_ELEMENTS
 
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes had other rules

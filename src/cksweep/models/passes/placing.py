@@ -5,7 +5,8 @@ from collections import defaultdict
 from cksweep.models.graph.graph import Graph, GraphTensor, Node, Storage
 from cksweep.models.layers.readers import HEAVY
 from cksweep.models.operators import OPERATORS
-from cksweep.models.operators.quantisation import INT8_CONV, INT8_LAYOUT, ROUNDING
+from cksweep.models.operators.int8.conversions import ROUNDING
+from cksweep.models.operators.int8.layers import INT8_CONV, INT8_LAYOUT
 from cksweep.models.steps import LARGEST_HALF, SMALLEST_HALF, largest_finite
 
 
