@@ -1,6 +1,9 @@
 """Every kind of generated kernel is right in any schedule: vectors, tiles, teams, and folds in parts."""
 
+import json
 import math
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import pytest
 from graphs import agreeing, floats, lowered, outputs_of, parsed
 from schedules import at_random, device_of
 
+from cksweep.files import DATA_ROOT
 from cksweep.inference import generated
 from cksweep.models.codegen.schedules import KernelSchedule, default_schedule, geometry_of
 from cksweep.models.codegen.writing import written_for
@@ -206,3 +210,12 @@ def test_a_stored_schedule_that_a_device_cannot_take_gives_way_to_the_default(oc
         KernelSchedule(lanes=0),
     ):
         assert written_for(kernel, oclgrind, schedule.candidate) == written_for(kernel, oclgrind)
+
+
+@pytest.mark.slow
+def test_the_benchmark_times_and_checks_a_case():
+    arguments = ["sum of rows", "--device", "cpu", "--mib", "1", "--dtype", "float32", "--trials", "2"]
+    command = [sys.executable, DATA_ROOT / "benchmarks" / "generated.py", *arguments]
+    figures, verdict = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert json.loads(figures).keys() == {"case", "dtype", "us", "copy_us", "of_copy"}
+    assert verdict.startswith("All agree with onnxruntime")
