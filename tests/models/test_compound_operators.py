@@ -7,6 +7,9 @@ import onnx
 import pytest
 from graphs import agreeing, floats, lowered, parsed
 
+from cksweep.inference.decisions import decision_of
+from cksweep.models.passes import simplified
+
 RNG = np.random.default_rng(0)
 
 
@@ -160,6 +163,13 @@ def test_a_use_that_cannot_be_rewritten_is_refused_by_name(text, words):
     model, _ = case(text, {"x": floats(1, 3, 16)}, w=floats(16, 48), b=floats(48), ends=np.int32([3, 0]))
     (reason,) = lowered(model)[0].reasons
     assert words in reason
+
+
+def test_topk_may_order_a_near_tie_either_way():
+    scores = {"s": np.float32([0.1, 0.9, 0.90001, 0.5])}
+    _, model = lowered(parsed("s = Sin(x) \n y, at = TopK(s, k)", {"x": floats(4)}, k=np.array([3])))
+    decision = decision_of(simplified(model).output_tensors["at"])
+    assert decision.is_near_tie(np.array([1, 2, 0]), scores, 1e-3).tolist() == [True, True, False]
 
 
 def detector():

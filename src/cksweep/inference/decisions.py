@@ -43,6 +43,12 @@ class Decision(NamedTuple):
             is_inside = (places >= 0) & (places < x.shape[axis])
             chosen = np.take_along_axis(x, np.where(is_inside, places, 0), axis)
             return np.reshape(is_inside & (np.abs(chosen - extreme) <= slack), found.shape)
+        if node.operator == "TopK":
+            axis, places = op.number("axis", -1), found.reshape(op.output_shape()).astype(np.int64)
+            ordered = np.sort(x, axis) if not op.number("largest", 1) else -np.sort(-x, axis)
+            chosen = np.take_along_axis(x, np.clip(places, 0, x.shape[axis] - 1), axis)
+            is_near = np.abs(chosen - ordered.take(range(places.shape[axis]), axis)) <= slack
+            return np.reshape(is_near & (places >= 0) & (places < x.shape[axis]), found.shape)
         assert node.proto
         bounds = []
         for moved in (x - slack, x + slack):
@@ -55,9 +61,10 @@ def decision_of(output: GraphTensor) -> Decision | None:
     """Returns the decision that gives an output, if it is taken on floats that the model has computed."""
     found, tensor = None, output
     while (node := tensor.writer) and node.reads:
+        ranks = node.operator == "TopK" and tensor is node.results[1]
         tensor = node.reads[0]
         rounds_to_integers = node.operator == "Cast" and "int" in node.result.element
-        decides = node.operator in EXTREMES or node.operator in STEPWISE or rounds_to_integers
+        decides = node.operator in EXTREMES or node.operator in STEPWISE or rounds_to_integers or ranks
         if decides and tensor.element.startswith("float") and any(each.writer for each in node.reads):
             found = Decision(node)
         if node.operator not in KEEPING_ORDER:

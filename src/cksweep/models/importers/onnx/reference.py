@@ -30,7 +30,7 @@ class OnnxReference(NamedTuple):
     library: str = "onnxruntime"
 
     def has(self, name: str) -> bool:
-        return True
+        return bool(name)  # a tensor that a rewrite has made has none
 
     def serialised(self, outputs: Sequence[str], *, is_exact: bool, given: Sequence[str] = ()) -> bytes:
         shapes = self.shapes
