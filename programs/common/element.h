@@ -56,7 +56,7 @@ typedef union {
 } Lanes;
 
 // Sixteen aligned bytes in one access, which a compiler may split up if the words are used one by one.
-#if PTX
+#if PTX || VOLTA_PTX
 INLINE uint4 load_16_bytes(__global const void *p) {
     uint x, y, z, w;
     asm("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));

@@ -24,6 +24,10 @@ def cpu_vector_width(device: Device) -> int:
 
 
 def hardware(device: Device) -> Config:
-    """The defines that element.h takes. PTX allows inline assembly for NVIDIA."""
-    has_ptx = "nv_sm_80" in device.extensions
-    return {"NATIVE_VW": device.vector_width, "PTX": has_ptx, "HALVES_AS_WORDS": device.is_nvidia}
+    """The defines that element.h takes.
+
+    PTX allows inline assembly for NVIDIA's GPUs since Ampere, and VOLTA_PTX only what Volta and Turing have.
+    """
+    defines = {"NATIVE_VW": device.vector_width, "HALVES_AS_WORDS": device.is_nvidia}
+    defines |= {"PTX": "nv_sm_80" in device.extensions}
+    return defines | ({"VOLTA_PTX": 1} if "nv_sm_7x" in device.extensions else {})

@@ -24,7 +24,7 @@
 #define AGAIN LOADV(x, at)
 #endif
 
-#if PTX
+#if PTX || VOLTA_PTX
 // On NVIDIA, the lanes of a warp add by shuffles, and only the warps' sums pass through local memory.
 INLINE float team_sum(float value, __local float *shared, int lane) {
     UNROLL for (int other = 1; other < MIN(LANES, 32); other *= 2) {

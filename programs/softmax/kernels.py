@@ -144,8 +144,8 @@ class Joint:
 
 class Staged:
     def most_bytes(self, device: Device) -> int:
-        """Two groups of this size fit on a compute unit of Hopper, and one on any other since Ampere."""
-        return (104 if "nv_sm_90a" in device.extensions else 92) << 10
+        """Two groups of this size fit on a compute unit of Hopper. Others grant only what they report."""
+        return 104 << 10 if "nv_sm_90a" in device.extensions else device.local_bytes - (4 << 10)
 
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         width, items = layout(p).width, config["PARTS"] * config["LANES"]

@@ -26,7 +26,7 @@ INLINE Row row_number(int number, int member) {
 #define LOAD_STRAY(row) (STRAY(row) >= 0 ? SIGNED(LOAD(x, STRAY(row))) : -INFINITY)
 
 // POWER is exp(scale * difference). NVIDIA's own exponential is far more exact than a float16 result needs.
-#if PTX && CK_FLOAT16
+#if (PTX || VOLTA_PTX) && CK_FLOAT16
 INLINE float __attribute__((overloadable)) quick_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -45,7 +45,7 @@ INLINE floatv __attribute__((overloadable)) quick_exp2(floatv x) {
 #define ROW_RESULT(difference, share) (LOG ? scale * (difference) - (share) : POWER(difference) * (share))
 
 // As TEAM_REDUCE, for a team of neighbouring work-items. NVIDIA's warps exchange values without local memory.
-#if PTX
+#if PTX || VOLTA_PTX
 INLINE float from_other_lane(float x, int mask) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(mask));
     return x;

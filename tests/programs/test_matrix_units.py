@@ -112,9 +112,10 @@ def test_a_split_gemm_takes_the_largest_and_smallest_floats(here, gpu, variant):
 
 
 @pytest.mark.parametrize(("sets", "fits"), [(("nv_sm_80",), False), (("nv_sm_80", "nv_sm_90a"), True)])
-def test_only_hopper_is_offered_tiles_of_over_99_kib(sets, fits):
-    device = made_up.device("geforce", extensions=sets, max_group_size=1024, max_group_shape=(1024,) * 3)
+def test_only_hopper_is_offered_tiles_of_over_the_local_memory_that_it_reports(sets, fits):
+    limits = {"max_group_size": 1024, "max_group_shape": (1024,) * 3, "local_bytes": 48 << 10}
+    device = made_up.device("geforce", extensions=sets, **limits)
     program, task = task_for("sgemm", device, m=1024, n=1024, k=1024, dtype="float16")
-    config = {"BM": 128, "BN": 128, "BK": 64, "WM": 64, "WN": 64, "SPLIT": 1}
+    config = {"BM": 128, "BN": 128, "BK": 32, "WM": 64, "WN": 64, "SPLIT": 1}
     assert program.valid(task.problem.p, "mma_f16", config | {"STAGES": 3}, device)
     assert program.valid(task.problem.p, "mma_f16", config | {"STAGES": 4}, device) == fits

@@ -32,7 +32,7 @@ INLINE uint4 sixteen(__global const uchar *at, int k) {
 
 // Adds four products of unsigned and signed bytes.
 INLINE uint add_four(uint sum, uint left, uint right) {
-#if PTX
+#if PTX || VOLTA_PTX
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
 #elif defined(cl_qcom_dot_product8)
     sum += qcom_dot8_acc(right, left, 0);  // takes the signed bytes first. Its own addition would saturate

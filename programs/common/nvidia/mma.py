@@ -8,13 +8,10 @@ from ..gpu.tiled import Tiled
 from ..hopper import hopper
 from ..products.matrix import Product
 
-# The driver reports 48 KiB. On Hopper it grants what the hardware has.
-# No other GPU since Ampere has less than this.
-AMPERE_LOCAL_BYTES = 98 << 10
-
 
 def local_bytes(device: Device) -> int:
-    return hopper.LOCAL_BYTES if "nv_sm_90a" in device.extensions else AMPERE_LOCAL_BYTES
+    """Returns what a group may have. Only on Hopper is the driver known to grant more than it reports."""
+    return hopper.LOCAL_BYTES if "nv_sm_90a" in device.extensions else device.local_bytes
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Device(BaseModel):
     local_bytes: int
     global_bytes: int
     max_buffer_bytes: int
-    cache_bytes: int = 0  # of global memory, as the driver reports it
+    cache_bytes: int = 0  # of global memory, as the driver reports it; the L2 of a local NVIDIA GPU
     max_image_shape: tuple[int, int] = (0, 0)  # width and height; zeros without image support
     vector_width: int  # floats in a native vector
     extensions: tuple[str, ...] = ()

@@ -250,7 +250,7 @@ def _device(about: Properties, identity: str, known: list[Device]) -> Device | N
         local_bytes=int(about["local_mem_size"]),
         global_bytes=int(about["global_mem_size"]),
         max_buffer_bytes=int(about["max_mem_alloc_size"]),
-        cache_bytes=int(about.get("global_mem_cache_size") or 0),
+        cache_bytes=int(about.get("l2_cache_size_nv") or about.get("global_mem_cache_size") or 0),
         max_image_shape=_image_shape(about),
         vector_width=int(about["native_vector_width_float"]),
         extensions=(*about["extensions"].split(), *_instruction_sets(about)),
@@ -269,6 +269,8 @@ def _instruction_sets(about: Properties) -> list[str]:
         return []
     capability = 10 * int(about["compute_capability_major_nv"]) + int(about["compute_capability_minor_nv"])
     names = []
+    if 70 <= capability < 80:  # Volta and Turing, which have no variants of their own
+        names.append("nv_sm_7x")
     if capability >= 80:
         names.append("nv_sm_80")
     if capability == 90:

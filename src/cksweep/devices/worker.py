@@ -24,6 +24,7 @@ DEVICE_PROPERTIES = """
 """.split()
 
 DEVICE_UUID = 0x106A
+CUDA_L2_CACHE_SIZE = 38
 
 
 class BoundLaunches:
@@ -65,6 +66,7 @@ class Server:
                 nvidia = "cl_nv_device_attribute_query" in device.extensions
                 for name in ("compute_capability_major_nv", "compute_capability_minor_nv"):
                     reply += [name, str(getattr(device, name) if nvidia else 0)]
+                reply += ["l2_cache_size_nv", _l2_bytes(device) if nvidia else ""]
         return reply
 
     def open(self, platform: int, device: int) -> None:
@@ -255,6 +257,24 @@ def _uuid(device: Any) -> str:
     size = ctypes.c_size_t(16)
     failed = _loader().clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), DEVICE_UUID, size, uuid, None)
     return "" if failed else uuid.raw.hex()
+
+
+def _l2_bytes(device: Any) -> str:
+    """Asks CUDA for an NVIDIA GPU's L2, since OpenCL reports the sum of its L1s. Empty if it does not say."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return ""
+    count, card, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
+    cuda.cuInit(0)
+    cuda.cuDeviceGetCount(ctypes.byref(count))  # a call that fails leaves its result at 0
+    for index in range(count.value):
+        cuda.cuDeviceGet(ctypes.byref(card), index)
+        cuda.cuDeviceGetUuid(uuid, card)
+        if uuid.raw.hex() == _uuid(device):
+            cuda.cuDeviceGetAttribute(ctypes.byref(size), CUDA_L2_CACHE_SIZE, card)
+    return str(size.value or "")
 
 
 def _refusal(error: Exception) -> Reply | None:

@@ -365,7 +365,7 @@ class ModelRunner:
                 briefly=self._is_first_answer,
             )
             best = best.model_copy(
-                update={"arithmetic": self._all_arithmetic(), "conditions": thermostat.cool()}
+                update={"arithmetic": self._all_arithmetic(), "conditions": thermostat.read()}
             )
             return _Ending("ok", "", "ok", model, best, libraries)
         first, others = self.expectations().first, self.expectations().others
@@ -377,9 +377,10 @@ class ModelRunner:
             loaded.sample(1)
             self._check(loaded, other, f"with {other.sample.name}, ")
         loaded.feed(first.sample.inputs)
-        conditions = thermostat.cool()
+        thermostat.cool()
         peer = self._sample_reference if self._races else None
         times = time_model(loaded.sample, peer, task.device, briefly=self._is_first_answer)
+        conditions = thermostat.read()
         ours = times.ours
         seconds = loaded.step_times(LAYER_ROUNDS if ours[0] < 1 else 1)
         loaded.poison_outputs()

@@ -2,16 +2,14 @@
 
 import statistics
 import time
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 
 import psutil
 
 from cksweep.devices.device import Device
 from cksweep.devices.local.load import LoadWatch, cores_needed
-from cksweep.devices.remote.conditions import read_conditions
 from cksweep.store.schema import Stretch, Sustained
+from cksweep.tuning.running.cooling import Thermostat
 
 STRETCHES = 120  # in a run, if each then lasts long enough
 SHORTEST_S = 0.25  # of a stretch
@@ -47,16 +45,12 @@ def sustain(
 
 def readings(device: Device) -> Readings:
     """Reads whichever of its temperature and its clock a device tells."""
-    if device.remote:
-        found = read_conditions(device.remote)
-        return (
-            (found.temperature_c, found.gpu_clock_hz if device.type == "gpu" else None)
-            if found
-            else (None, None)
-        )
-    if device.type == "cpu":
+    if device.type == "cpu" and not device.remote:
         return _of_cpu()
-    return _of_nvidia(device) if device.has_energy_counter else (None, None)
+    found = Thermostat(device).read()
+    if not found:
+        return None, None
+    return found.temperature_c, found.gpu_clock_hz if device.type == "gpu" else None
 
 
 def _of_cpu() -> Readings:
@@ -64,14 +58,3 @@ def _of_cpu() -> Readings:
     degrees = [sensor.current for name in CPU_SENSORS for sensor in sensors.get(name, ())]
     clock = psutil.cpu_freq()
     return max(degrees, default=None), clock.current * 1e6 if clock else None
-
-
-def _of_nvidia(device: Device) -> Readings:
-    import pynvml  # slow to load, and of no use with other devices
-
-    with suppress(pynvml.NVMLError):
-        pynvml.nvmlInit()
-        board = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid.UUID(device.uuid)}")
-        degrees = pynvml.nvmlDeviceGetTemperature(board, pynvml.NVML_TEMPERATURE_GPU)
-        return degrees, 1e6 * pynvml.nvmlDeviceGetClockInfo(board, pynvml.NVML_CLOCK_SM)
-    return None, None

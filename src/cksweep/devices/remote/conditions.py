@@ -20,7 +20,7 @@ QUESTIONS = {
 
 
 class Conditions(BaseModel):
-    """A remote system's heat, clock and battery at one moment."""
+    """The heat, clock and battery of a remote system or an NVIDIA GPU at one moment."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -31,10 +31,11 @@ class Conditions(BaseModel):
     battery_c: float | None = None
     charging: bool | None = None
     screen_on: bool | None = None
+    slowed_by: str | None = None  # why a local NVIDIA GPU has lowered its clock
 
     @property
     def throttled(self) -> bool:
-        return (self.thermal_status or 0) >= THROTTLING
+        return (self.thermal_status or 0) >= THROTTLING or bool(self.slowed_by)
 
 
 def read_conditions(remote: Remote) -> Conditions | None:
