@@ -22,8 +22,8 @@ from cksweep.catalog.loading import Catalog
 from cksweep.devices.client import Call
 from cksweep.devices.device import matching
 from cksweep.devices.discovery import discover
-from cksweep.inference.answers import LIMITS, error_of
 from cksweep.inference.assembly import assemble
+from cksweep.inference.checking.answers import LIMITS, error_of
 from cksweep.inference.generated import tune_steps
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.importers.onnx.importer import model_of

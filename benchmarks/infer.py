@@ -27,7 +27,7 @@ from typing import Any
 import whole_models
 from peers import CATALOG, in_turns
 
-from cksweep.cli.infer import BUDGET
+from cksweep.cli.models.infer import BUDGET
 from cksweep.devices.device import Device
 from cksweep.devices.selection import select, usable_devices
 from cksweep.errors import BadInput, exit_on_error
@@ -39,7 +39,8 @@ from cksweep.experiments.shares import with_trials_by_share
 from cksweep.inference.answering import first_winners
 from cksweep.inference.completing import complete
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.measuring import ModelRunner, as_recorded
+from cksweep.inference.measuring import ModelRunner
+from cksweep.inference.rerunning import as_recorded
 from cksweep.problems.network import Reading
 from cksweep.problems.variables import Variables
 from cksweep.store.schema import LayerTime
@@ -122,7 +123,7 @@ class Entrant:
         plan = self._plan
         untuned = plan.tunings if self._is_untuned else []
         if not untuned:
-            self._runner.expectations()  # onnxruntime must not run beside the trials
+            self._runner.measurer.expectations()  # onnxruntime must not run beside the trials
             for task in prepared(CATALOG, plan.tunings, plan.results, self._workers):
                 complete(CATALOG, task, plan.results, self._workers)
         self._winners = first_winners(CATALOG, plan.models[0], untuned, plan.results)
@@ -141,7 +142,7 @@ class Entrant:
         if peers:
             parts, executable = as_recorded(record, record.task, CATALOG)
             loaded = LoadedModel(parts.steps, executable, self._workers, record.task.timeout_s)
-            loaded.feed(runner.expectations().first.sample.inputs)
+            loaded.feed(runner.measurer.expectations().first.sample.inputs)
             samplers = {"cksweep": partial(loaded.sample, SAMPLES), **peers}
             seconds = in_turns({side: partial(warm_median, each) for side, each in samplers.items()}, ROUNDS)
         ours, *theirs = seconds.values()

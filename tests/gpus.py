@@ -1,4 +1,4 @@
-"""Stand-ins for the GPUs that people own: the names and limits that their drivers report. They run nothing."""
+"""Stand-ins for the GPUs that people own, with the names and limits that their drivers report."""
 
 import made_up
 
@@ -58,7 +58,8 @@ STAND_INS = {
     "Mali-G710": gpu(
         "mali-g710", "Mali-G710 r0p0", "ARM Platform",
         units=7, group=1024, local_kib=32, gib=7.3, buffer_gib=7.3, image=65536,
-        extensions=(*HALF, "cl_khr_subgroups", "cl_arm_integer_dot_product_int8"), transport="adb", vector_width=4,
+        extensions=(*HALF, "cl_khr_subgroups", "cl_arm_integer_dot_product_int8"),
+        transport="adb", vector_width=4,
     ),
     "Adreno 650": adreno(650, 3, 3.7, 0.92, ()),
     "Adreno 830": adreno(830, 12, 5.5, 1, ("cl_khr_subgroups", "cl_qcom_dot_product8")),

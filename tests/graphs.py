@@ -12,8 +12,8 @@ from cksweep.catalog.loading import Catalog
 from cksweep.experiments.experiment import Budget
 from cksweep.experiments.plan import Restriction, make_task
 from cksweep.experiments.task_space import TaskSpace
-from cksweep.inference.answers import error_of
 from cksweep.inference.assembly import assemble
+from cksweep.inference.checking.answers import error_of
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.importers.onnx.importer import model_of
 from cksweep.models.lowering import lower

@@ -16,7 +16,7 @@ from lite import RELU, SAME, VALID, Net, in_int8, interpreter_after, schema, sma
 
 from cksweep.errors import BadInput
 from cksweep.files import DATA_ROOT
-from cksweep.inference.answers import error_of
+from cksweep.inference.checking.answers import error_of
 from cksweep.models.importers.tflite import importer, rules
 from cksweep.models.lowering import lower
 from cksweep.models.steps import Target

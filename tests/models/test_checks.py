@@ -9,8 +9,8 @@ import pytest
 from graphs import expected_of, floats, lowered, parsed
 
 from cksweep.errors import BadInput
-from cksweep.inference.answers import LIMITS, error_of
-from cksweep.inference.decisions import decision_of
+from cksweep.inference.checking.answers import LIMITS, error_of
+from cksweep.inference.checking.decisions import decision_of
 from cksweep.models.operators import elementwise
 from cksweep.models.passes import simplified
 from cksweep.models.samples import samples

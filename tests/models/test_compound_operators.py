@@ -7,7 +7,7 @@ import onnx
 import pytest
 from graphs import agreeing, floats, lowered, parsed
 
-from cksweep.inference.decisions import decision_of
+from cksweep.inference.checking.decisions import decision_of
 from cksweep.models.passes import simplified
 
 RNG = np.random.default_rng(0)

@@ -52,7 +52,7 @@ def test_a_wrong_first_answer_is_not_shown_and_the_search_goes_on(here, net, mon
 
     def with_a_fault(runner, winners):
         with monkeypatch.context() as patch:
-            patch.setattr(runner.expectations(), "errors", lambda *_: {"y": 1.0})
+            patch.setattr(runner.measurer.expectations(), "errors", lambda *_: {"y": 1.0})
             return first_answer(runner, winners)
 
     monkeypatch.setattr(ModelRunner, "first_answer", with_a_fault)

@@ -16,10 +16,10 @@ from decoders import CONTEXT, SETTINGS, VOCABULARY, Type, tiny
 from helpers import compile_c
 
 from cksweep.catalog.loading import Catalog
-from cksweep.cli import generate as generate_command
+from cksweep.cli.models import generate as generate_command
 from cksweep.files import DATA_ROOT
 from cksweep.inference.language.checking import calls_to_check
-from cksweep.inference.measuring import as_recorded
+from cksweep.inference.rerunning import as_recorded
 from cksweep.models.importers.gguf import building
 from cksweep.models.importers.gguf.tokenizer import Tokenizer
 from cksweep.models.lowering import lower

@@ -9,7 +9,7 @@ from graphs import agreeing, expected_of, floats, lowered, outputs_of, parsed
 from onnxruntime import quantization
 from random_graphs import Graph
 
-from cksweep.inference.levels import levels_error
+from cksweep.inference.checking.levels import levels_error
 from cksweep.models.operators.int8 import conversions
 from cksweep.models.steps import Target
 

@@ -9,7 +9,7 @@ from graphs import expected_of, lowered, outputs_of
 from random_graphs import Graph
 from schedules import at_random, device_of
 
-from cksweep.inference.answers import error_of
+from cksweep.inference.checking.answers import error_of
 from cksweep.models.codegen.indices import flattened, unflattened, variable
 from cksweep.models.steps import Target
 from cksweep.runtime import Kernels, open_queue

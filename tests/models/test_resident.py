@@ -14,7 +14,7 @@ from exports import compiled, in_c, in_python
 from cksweep.catalog.loading import Catalog
 from cksweep.executable.executable import MAIN, Allocation, Executable
 from cksweep.export.whole_model import export_model
-from cksweep.inference import loaded, measuring
+from cksweep.inference import loaded, measuring, rerunning
 from cksweep.inference.assembly import Assembly, StepDispatch
 from cksweep.inference.resident import joining
 from cksweep.inference.resident.blocks import block_of
@@ -227,7 +227,7 @@ def test_on_a_gpu_they_give_the_same_bits_on_the_worker_and_in_both_runtimes(her
         pytest.skip("this needs a Hopper")
     monkeypatch.setenv("OCL_ICD_VENDORS", gpu.library)
     record = as_resident(inferred(here, 10)[0])
-    with measuring.reloaded(record, Catalog()) as (_, model, inputs):
+    with rerunning.reloaded(record, Catalog()) as (_, model, inputs):
         right = model.outputs()["y"]  # of the separate launches
         model.poison_outputs()
         model.sample(50)

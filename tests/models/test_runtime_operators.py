@@ -6,7 +6,7 @@ import pytest
 from graphs import lowered, outputs_of
 from onnx import helper, numpy_helper
 
-from cksweep.inference.answers import error_of
+from cksweep.inference.checking.answers import error_of
 
 RNG = np.random.default_rng(0)
 

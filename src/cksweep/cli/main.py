@@ -1,4 +1,4 @@
-"""The command line. Each module beside this one declares its commands in `add_commands`."""
+"""The command line. Each module of this package declares its commands in `add_commands`."""
 
 import argparse
 import importlib
@@ -24,7 +24,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"cksweep {version('cksweep')}")
     commands = Commands(top)
-    for found in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
+    for found in pkgutil.walk_packages(cli.__path__, f"{cli.__name__}."):
         module = importlib.import_module(found.name)
         if add_commands := getattr(module, "add_commands", None):
             add_commands(commands)
@@ -37,11 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         with stopping_like_ctrl_c(), exit_on_error(), ExitStack() as stack:
-            if words[:1] in (
-                ["run"],
-                ["infer"],
-                ["generate"],
-            ):  # the drivers load while the commands' modules do
+            # The drivers load while the commands' modules do.
+            if words[:1] in (["run"], ["infer"], ["generate"]):
                 stack.enter_context(spare_workers())
             args = parser().parse_args(words)
             return int(args.action(args))

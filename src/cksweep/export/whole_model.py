@@ -23,8 +23,9 @@ from cksweep.export.manifest import (
 )
 from cksweep.export.sizes import ModelParts, joined
 from cksweep.formats.hub import fetched
-from cksweep.inference.measuring import as_recorded, programs_digest
+from cksweep.inference.rerunning import as_recorded
 from cksweep.inference.resident.joining import with_resident_kernels, without_unused_programs
+from cksweep.inference.winners import programs_digest
 from cksweep.networks.whole import lowered, target_for
 from cksweep.problems.problem import WholeModel
 from cksweep.store.folders import Folder, shape

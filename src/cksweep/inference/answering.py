@@ -101,7 +101,7 @@ def first_winners(
     catalog: Catalog, model: ModelTask, untuned: Sequence[Task], results: Path
 ) -> dict[str, Candidate]:
     """Returns the winner of each layer that has one, and the first start of each of the others."""
-    from cksweep.inference.measuring import tuned_winners
+    from cksweep.inference.winners import tuned_winners
 
     winners = dict(tuned_winners(model, results))
     for layer in untuned:

@@ -16,7 +16,7 @@ from cksweep.devices.device import Device
 from cksweep.devices.link import Refused, WorkerError
 from cksweep.experiments.plan import ModelTask
 from cksweep.experiments.shares import CPU, GPU
-from cksweep.inference.answers import LIMITS, error_of
+from cksweep.inference.checking.answers import LIMITS, error_of
 from cksweep.models.codegen.kernels import Buffer
 from cksweep.models.codegen.schedules import default_schedule, geometry_of, schedule_space
 from cksweep.models.codegen.writing import Written, program_source, written_for

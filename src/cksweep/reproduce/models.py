@@ -10,7 +10,7 @@ from cksweep.experiments.experiment import Experiment
 from cksweep.experiments.model_tasks import model_tasks
 from cksweep.experiments.plan import AnyTask, ModelTask, Task, layer_paths
 from cksweep.formats.hub import is_on_hub
-from cksweep.inference.measuring import programs_digest
+from cksweep.inference.winners import programs_digest
 from cksweep.networks.whole import lowered, target_for
 from cksweep.store.schema import ModelRecord
 from cksweep.store.scrubbing.texts import within_workspace

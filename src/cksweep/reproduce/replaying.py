@@ -218,7 +218,7 @@ def replay_result(
 
 def replay_model(record: ModelRecord, device: Device, timeout_s: float | None = None) -> Replay:
     """Checks and times a whole model again, from its file and with the winners that its layers had."""
-    from cksweep.inference.measuring import run_again  # other records need no onnx
+    from cksweep.inference.rerunning import run_again  # other records need no onnx
 
     again = run_again(record, device, timeout_s, Catalog())
     now = Recorded.of_model(again)

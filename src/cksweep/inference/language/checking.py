@@ -8,7 +8,7 @@ import numpy as np
 
 from cksweep.api import Array, Arrays
 from cksweep.errors import BadInput
-from cksweep.inference.answers import error_of, in_words
+from cksweep.inference.checking.answers import error_of, in_words
 from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.models.graph.language import DECODE, PROMPT, LanguageModel
 from cksweep.models.steps import GraphStep

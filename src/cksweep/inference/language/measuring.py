@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from cksweep.api import Array
 from cksweep.experiments.plan import ModelTask
-from cksweep.inference.answers import LIMITS
 from cksweep.inference.assembly import Assembly
+from cksweep.inference.checking.answers import LIMITS
 from cksweep.inference.language.checking import LogitsCheck
 from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.inference.language.timing import timed
 from cksweep.inference.loaded import LoadedModel
+from cksweep.inference.tensors import Measured
 from cksweep.libraries import llama_cpp
 from cksweep.models.graph.language import DECODE, LOGITS, PROMPT, LanguageModel, Workload
 from cksweep.models.steps import GraphStep
@@ -34,20 +34,24 @@ def limit_for(task: ModelTask) -> float:
     return LOSSY_LIMIT if task.problem.is_language and task.restriction.lossy else LIMITS[task.problem.dtype]
 
 
-class LanguageResult(NamedTuple):
-    """The parts of a record."""
-
-    model: ModelRun
-    best: Measurement
-    libraries: list[LibraryRun]
-
-
 class LanguageMeasurer:
     """Computes the reference's logits on the `thread`, and holds any number of loaded models to them."""
 
-    def __init__(self, task: ModelTask, parts: Lowered, model: LanguageModel, thread: Executor) -> None:
-        self._task, self._parts, self._model = task, parts, model
+    def __init__(
+        self, task: ModelTask, parts: Lowered, model: LanguageModel, thread: Executor, workers: Workers
+    ) -> None:
+        self._task, self._parts, self._model, self._workers = task, parts, model, workers
         self._check = thread.submit(LogitsCheck, model, task.problem.seed, limit_for(task))
+
+    def close(self) -> None:
+        """Its reference holds no process."""
+
+    def limit(self) -> float:
+        return limit_for(self._task)
+
+    def libraries_alone(self) -> list[LibraryRun]:
+        """llama.cpp runs only the tests that have run here."""
+        return []
 
     def measured(
         self,
@@ -55,17 +59,16 @@ class LanguageMeasurer:
         executable: Assembly,
         described: ModelRun,
         kernel_of: Callable[[GraphStep], str],
-        workers: Workers,
         *,
         briefly: bool,
-    ) -> LanguageResult:
+    ) -> Measured:
         """Times the model, which must be right both before and after that."""
         task, model, steps = self._task, self._model, self._parts.steps
         decoder = LoadedDecoder(loaded, steps)
         decoder.warm_up()
         check = self._check.result()
         check.error(decoder, steps.steps, kernel_of)
-        workers.wait_for_references()
+        self._workers.wait_for_references()
 
         asked = [] if briefly else model.workloads
         brief = (
@@ -93,7 +96,7 @@ class LanguageMeasurer:
         best = self._per_token(decoding, error, decoder.logits()).marked(
             busy=any(test.is_busy for test in tests)
         )
-        return LanguageResult(described.model_copy(update=found), best, libraries)
+        return Measured(described.model_copy(update=found), best, libraries)
 
     def _layer_times(self, decoder: LoadedDecoder, executable: Assembly, depth: int) -> list[LayerTime]:
         """Times each step of decoding."""

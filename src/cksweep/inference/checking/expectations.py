@@ -10,9 +10,9 @@ from cksweep.api import Arrays
 from cksweep.devices.link import WorkerError
 from cksweep.errors import BadInput
 from cksweep.experiments.plan import ModelTask
-from cksweep.inference import levels
-from cksweep.inference.answers import LIMITS, error_of, typical_size
-from cksweep.inference.decisions import decision_of
+from cksweep.inference.checking import levels
+from cksweep.inference.checking.answers import LIMITS, error_of, typical_size
+from cksweep.inference.checking.decisions import decision_of
 from cksweep.inference.loaded import LoadedModel
 from cksweep.libraries.reference import ModelJob, Reference
 from cksweep.models.graph.model import GIVEN

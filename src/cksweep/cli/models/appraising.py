@@ -90,7 +90,7 @@ class Appraisal:
 
     def _figures(self, record: ModelRecord) -> dict[str, Any]:
         from cksweep.export.cold_start import first_result_s
-        from cksweep.inference.measuring import reloaded
+        from cksweep.inference.rerunning import reloaded
         from cksweep.inference.sustaining import sustain
 
         device, title = record.task.device, cells.title(record)

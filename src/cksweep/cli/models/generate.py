@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cksweep.catalog.description import MAX_INT, parse_int
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.cli.infer import BUDGET, plan_models
+from cksweep.cli.models.infer import BUDGET, plan_models
 from cksweep.cli.run import add_budget
 from cksweep.errors import BadInput, located, printable, warn
 from cksweep.experiments.work import whole_models
@@ -148,7 +148,7 @@ def _answer(
     record: ModelRecord, request: "Request", tokenizer: "Tokenizer", catalog: Catalog, *, streams: bool
 ) -> dict[str, Any]:
     from cksweep.inference.language.generating import generated
-    from cksweep.inference.measuring import as_recorded
+    from cksweep.inference.rerunning import as_recorded
 
     parts, executable = as_recorded(record, record.task, catalog)
     tokens: list[int] = []

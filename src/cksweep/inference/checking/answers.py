@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cksweep.api import Array, Arrays
-from cksweep.inference.levels import LEVEL_TYPES, content_of, levels_error
+from cksweep.inference.checking.levels import LEVEL_TYPES, content_of, levels_error
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.steps import MASKING, GraphStep, largest_finite
 

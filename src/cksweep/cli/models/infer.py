@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cksweep.catalog.loading import Catalog
-from cksweep.cli.appraising import Appraisal, add_options
 from cksweep.cli.arguments import Commands
+from cksweep.cli.models.appraising import Appraisal, add_options
 from cksweep.cli.problems import add_reading, reading_of
 from cksweep.cli.report import publish
 from cksweep.cli.run import add_budget, budget_of, require_place_to_save
@@ -86,7 +86,7 @@ def infer(args: Namespace) -> int:
     appraisal.run(plan)
     records = _show(plan, answering.reused, args)
     if args.save:
-        from cksweep.inference.measuring import run_once  # the other commands need no onnx
+        from cksweep.inference.rerunning import run_once  # the other commands need no onnx
 
         right = [record for record in records if record.best]
         if not right:

@@ -1,0 +1,1 @@
+"""Holds a whole model's outputs to its reference's."""
