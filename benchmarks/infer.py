@@ -66,8 +66,8 @@ def planned(written: whole_models.Written, device: Device, args: argparse.Namesp
     return with_trials_by_share(Plan(results=args.results, tasks=[*layers, own]))
 
 
-def cuda_graphs(written: whole_models.Written, dtype: str) -> dict[str, Sampler]:
-    """Returns a sampler for each way to run the module. A sample is one replay and the wait for its end."""
+def cuda_graphs(written: whole_models.Written, dtype: str) -> Iterator[tuple[str, Sampler]]:
+    """Yields a sampler for each way to run the module. A sample is one replay and the wait for its end."""
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
@@ -97,10 +97,11 @@ def cuda_graphs(written: whole_models.Written, dtype: str) -> dict[str, Sampler]
 
     has_images = any(isinstance(layer, torch.nn.Conv2d) for layer in written.module.modules())
     forms = {"": torch.contiguous_format} | ({", NHWC": torch.channels_last} if has_images else {})
-    found = {f"eager{name}": sampler(form, compiled=False) for name, form in forms.items()}
+    for name, form in forms.items():
+        yield f"eager{name}", sampler(form, compiled=False)
     # The compiler chooses the layout itself. It is only spared converting the input and the weights.
     form = [*forms.values()][-1 if dtype == "float16" else 0]
-    return found | {"compiled": sampler(form, compiled=True)}
+    yield "compiled", sampler(form, compiled=True)
 
 
 def warm_median(sampler: Sampler) -> float:
@@ -206,9 +207,9 @@ def measure(name: str, device: Device, args: argparse.Namespace, ready: Any, alo
             written = whole_models.written(name, args.models)
             ours = Entrant(written, device, args, stack)
             preparing = thread.submit(ours.prepare)
-            if device.type == "gpu" and args.pytorch:
+            if device.type == "gpu" and args.pytorch and written.module:
                 with noting_errors(row), within(args.patience):
-                    peers = cuda_graphs(written, args.dtype)
+                    peers.update(cuda_graphs(written, args.dtype))
             preparing.result()
             entrant = ours
             print(f"{name}: ready after {time.monotonic() - began:.0f} s", file=sys.stderr)

@@ -57,22 +57,10 @@ def pixels(*shape):
 
 
 def resnet18_in_int8(form, folder):
-    """As onnxruntime's guide says: with batch normalisation folded first, and a scale for each channel."""
-    from onnxruntime import quantization
+    import whole_models
 
-    class Images(quantization.CalibrationDataReader):
-        batches = iter([{"pixels": pixels(1, 3, 224, 224)}])
-
-        def get_next(self):
-            return next(self.batches, None)
-
-    path, folded = folder / f"resnet18-{form.lower()}.onnx", folder / "resnet18-folded.onnx"
-    if not path.exists():
-        quantization.quant_pre_process(exported("resnet18", folder), folded, skip_symbolic_shape=True)
-        types = quantization.QuantType
-        options = {"quant_format": quantization.QuantFormat[form], "activation_type": types.QUInt8}
-        quantization.quantize_static(folded, path, Images(), per_channel=True, **options)
-    return path
+    path = folder / f"resnet18-{form.lower()}.onnx"
+    return whole_models.in_int8(exported("resnet18", folder), path, pixels(1, 3, 224, 224), form)
 
 
 def minilm_optimised_in_int8(folder):

@@ -192,6 +192,31 @@ def minilm_4bit(path: Path) -> Written:
     return Written(path, "sequence_length=128")
 
 
+def in_int8(floats: Path, path: Path, pixels: Any, form: str = "QDQ") -> Path:
+    """As onnxruntime's guide says: with batch normalisation folded first, and a scale for each channel."""
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        batches = iter([{"pixels": pixels}])
+
+        def get_next(self):
+            return next(self.batches, None)
+
+    if not path.exists():
+        folded = path.with_suffix(".folded.onnx")
+        quantization.quant_pre_process(floats, folded, skip_symbolic_shape=True)
+        types = quantization.QuantType
+        options = {"quant_format": quantization.QuantFormat[form], "activation_type": types.QUInt8}
+        quantization.quantize_static(folded, path, Images(), per_channel=True, **options)
+    return path
+
+
+def resnet50_int8(path: Path) -> Written:
+    """It has no peer, and is set against our own float16."""
+    floats = written("resnet50", path.parent)
+    return Written(in_int8(floats.path, path, floats.example[0].numpy()))
+
+
 GPU_MODELS = {
     "mobilenet-large": partial(from_torchvision, architecture="mobilenet_v3_large", batch=1),
     "efficientnet": partial(from_torchvision, architecture="efficientnet_b0", batch=32),
@@ -210,6 +235,7 @@ GPU_MODELS = {
         init_weights=False,
     ),
     "bert": bert,
+    "resnet50-int8": resnet50_int8,
 }
 CPU_MODELS = {
     "resnet18": resnet18,

@@ -160,11 +160,12 @@ def test_a_driver_that_compiles_between_launches_does_not_lose_a_candidate(demo,
 
 
 def test_a_crash_at_exit_keeps_the_result(demo, pocl):
-    script = "import os, cksweep.devices.worker as w; os._exit = lambda status: os.abort(); w.main()"
+    script = "import os, sys, cksweep.devices.worker as w; os._exit = lambda status: os.abort(); "
+    script += "sys.argv.append('-1'); w.main()"  # a window that it shares with nobody
     exits = []
 
     class AbortsAtExit(Worker):
-        def close(self):
+        def close(self, wait=True):
             self.link.process.stdin.close()
             exits.append(self.link.process.wait(30))
             super().close()

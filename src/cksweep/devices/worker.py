@@ -66,7 +66,7 @@ class Server:
                 nvidia = "cl_nv_device_attribute_query" in device.extensions
                 for name in ("compute_capability_major_nv", "compute_capability_minor_nv"):
                     reply += [name, str(getattr(device, name) if nvidia else 0)]
-                reply += ["l2_cache_size_nv", _l2_bytes(device) if nvidia else ""]
+                reply += ["l2_cache_size_nv", _l2_bytes(device)] if nvidia else []
         return reply
 
     def open(self, platform: int, device: int) -> None:

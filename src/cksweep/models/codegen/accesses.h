@@ -45,7 +45,17 @@ static inline float LARGER_FLOAT(float a, float b) {
 #define LARGER_FLOAT(a, b) ((a > b) | (a != a) ? a : b)
 #endif
 
-#if HALVES_AS_WORDS  // it also splits vloada_half and vstorea_half into an access for each half
+// A correctly rounded quotient. NVIDIA's own may be two bits off, which moves a tie between two levels.
+#if PTX
+static inline float EXACT_QUOTIENT(float a, float b) {
+    asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#else
+#define EXACT_QUOTIENT(a, b) ((a) / (b))
+#endif
+
+#if HALVES_AS_WORDS  // NVIDIA's compiler splits vloada_half and vstorea_half into an access for each half
 #if PTX
 static inline float2 as_floats2(uint word) {
     float first, second;

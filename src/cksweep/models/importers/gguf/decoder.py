@@ -18,10 +18,15 @@ YARN_TURNS = 32, 1  # in the original context: a pair with more is not scaled, a
 
 def dequantised(stored: Stored, rows: slice | Array = slice(None)) -> Array:
     """Returns some rows of a matrix, or all of a vector, as the gguf package decodes them."""
-    is_vector = len(stored.shape) == 1
-    blocks = stored._replace(shape=(1, *stored.shape)).rows() if is_vector else stored.rows()[rows]
-    values = gguf.dequantize(blocks, gguf.GGMLQuantizationType[stored.kind.upper()])
-    return np.asarray(values[0] if is_vector else values, np.float32)
+    if len(stored.shape) == 1:
+        return np.asarray(decoded(stored._replace(shape=(1, *stored.shape)).rows(), stored.kind)[0])
+    return decoded(stored.rows()[rows], stored.kind)
+
+
+def decoded(blocks: Array, kind: str) -> Array:
+    """Decodes rows of blocks as one, since the package would take 16 at a time, and keep threads waiting."""
+    values = gguf.dequantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType[kind.upper()])
+    return np.asarray(values, np.float32).reshape(len(blocks), -1)
 
 
 class Matrix(NamedTuple):

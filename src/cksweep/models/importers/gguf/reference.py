@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cksweep.api import Array, Arrays
-from cksweep.models.importers.gguf.decoder import Block, Decoder, Matrix, dequantised
+from cksweep.models.importers.gguf.decoder import Block, Decoder, Matrix, decoded, dequantised
 from cksweep.models.importers.gguf.header import Stored
 
 WEIGHTS_AT_ONCE = 1 << 20  # that one thread decodes, so that they stay in its cache
@@ -79,7 +79,8 @@ class _Pass:
     def product(self, x: Array, matrix: Matrix) -> Array:
         step, rows = max(1, WEIGHTS_AT_ONCE // x.shape[1]), matrix.rows
         parts = [slice(first, min(first + step, rows.stop)) for first in rows[::step]]
-        products = self.pool.map(lambda part: x @ dequantised(matrix.stored, part).T, parts)
+        blocks, kind = matrix.stored.rows(), matrix.stored.kind
+        products = self.pool.map(lambda part: x @ decoded(blocks[part], kind).T, parts)
         return np.asarray(np.concatenate([*products], axis=1) + matrix.biases())
 
     def norm(self, x: Array, gains: Stored) -> Array:

@@ -36,7 +36,7 @@ def _levels(x: Formula, scale: Formula, zero: Formula, dtype: str) -> Formula:
         with np.errstate(all="ignore"):
             steps = mapped("{0} * {1}", x, number(1 / np.float64(scale.load().item())), dtype="float32")
     else:
-        steps = mapped("{0} / {1}", x, scale, dtype="float32")
+        steps = mapped("EXACT_QUOTIENT({0}, {1})", x, scale, dtype="float32")
     bits = mapped(f"as_int({{0}} + {SHIFTER})", steps, dtype="int32")
     offset = mapped(f"{SHIFTER_BITS} - {{0}}", converted(zero, "int32"))
     low, high = (mapped(f"{{0}} + {bound}", offset) for bound in (np.iinfo(dtype).min, np.iinfo(dtype).max))
@@ -74,6 +74,6 @@ def _quantise_by_range(op: Op) -> list[Formula]:
     both_signs = mapped("{1} ? -{0} : {0}", reshaped(x, (1, x.size)), positions((2, 1), 0))
     extremes = builder.materialise(mapped(LARGER, reduced(builder, both_signs, [1], LARGER), number(0)))
     above, below = (reshaped(sliced(extremes, 0, range(at, at + 1)), ()) for at in (0, 1))
-    scale = mapped("{0} + {1} > 0 ? ({0} + {1}) / 255 : 1", above, below)
+    scale = mapped("{0} + {1} > 0 ? EXACT_QUOTIENT({0} + {1}, 255) : 1", above, below)
     zero = _levels(below, scale, number(0), "uint8")
     return [_levels(x, scale, zero, "uint8"), scale, zero]
