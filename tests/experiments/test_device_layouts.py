@@ -64,7 +64,9 @@ def save_block():
 
 
 def layouts_of(plan):
-    return {(t.device.id, t.problem.inputs["layout"]) for t in plan.tasks if t.problem.program == "conv"}
+    """A transposed convolution has only nchw."""
+    forward = [t for t in plan.tasks if t.problem.program == "conv" and t.problem.p.direction == "forward"]
+    return {(t.device.id, t.problem.inputs["layout"]) for t in forward}
 
 
 def results_of(plan):

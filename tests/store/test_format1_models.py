@@ -92,6 +92,9 @@ def test_the_report_and_the_tables_hold_the_model_that_passed_and_the_one_that_f
     for row in stored["all"]:  # a model has no search
         if row["program"] == "model":
             row.update(trials="0", ended_by="")
+    for row in stored["libraries"]:  # a speed-up is the ratio of the two times beside it
+        if row["speedup"]:
+            row["speedup"] = str(float(row["median_s"]) / float(row["winner_s"]))
     for name in ("trials", "variants"):
         stored[name] = [
             {key: cell for key, cell in row.items() if cell}

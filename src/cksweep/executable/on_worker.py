@@ -65,6 +65,7 @@ class BoundExecutable:
         return self._worker.read(self._handles[name], nbytes)
 
     def fill(self, name: str, word: int) -> None:
+        self._worker.link.allow(START_S)
         self._worker.fill(self._handles[name], _padded(self._buffers[name].nbytes), word)
 
     def _provide(self, step: LoadStep, weights: Weights) -> None:
