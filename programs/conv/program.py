@@ -57,7 +57,7 @@ def tensors(p: Inputs) -> dict[str, Tensor]:
         dbias = {"dbias": Tensor(bias, "out")} if p.bias else {}
         return {"x": x, "dy": y, "dw": Tensor(w, "out"), **dbias}
     row = {"nchw": math.prod(y.shape[2:]), "nhwc": p.out_channels}.get(p.layout, layouts.QUAD)
-    result = replace(y, role="inout" if p.residual else "out", row=0 if y.image else row)
+    result = replace(y, role="inout" if p.residual else "out", row=row)
     return post_operations.forward_tensors(p, x, Tensor(w), result, math.prod(w[1:]))
 
 

@@ -106,7 +106,7 @@ INLINE float4 quad_of_weights(__global const real *w, int quad, int channel, int
 
 // The parameter for y, and the statement that completes a quad of sums and writes it there.
 #define Y_PARAMETER TARGET(IN_IMAGES) y EPILOGUE_PARAMETERS(restrict)
-#if IN_IMAGES
+#if IN_IMAGES && !EPILOGUE
 #define WRITE_Y(at, sum, quad) WRITE_TEXEL(y, at, completed(sum, bias, quad))
 #else
 #define WRITE_Y(at, sum, quad) OUTPUT4(y, 4 * ((at).s1 * OW + (at).s0), completed(WITH_RESIDUAL(sum, y, at), bias, quad))

@@ -80,7 +80,8 @@ def test_a_whole_model_runs_on_a_phone_within_its_limits(here, phone):
     ]
     net = here.write("net.prototxt", "\n".join(layers))
     (result,) = json.loads(here.cksweep("infer", net, "--trials", 1, "--json").out)["results"]
-    assert (result["status"], result["layout"]) == ("ok", "nc4hw4")
+    assert result["status"] == "ok"
+    assert result["layout"] in ("nc4hw4", "images")
     assert result["launches"] > 20
     assert max(phone.notes("queued")) == 16
 
@@ -90,6 +91,25 @@ def test_a_whole_model_runs_on_a_phone_within_its_limits(here, phone):
     exported = json.loads(here.cksweep("export", "--whole", "--network", net, "--json").out)
     batches = exported["operations"][0]["entry_points"]["run"]["batches"]
     assert [*map(tuple, batches)] == record.model.batches
+
+
+@pytest.mark.parametrize("slow_layout", ["nc4hw4", "images"])
+def test_the_faster_of_buffers_and_images_is_kept(here, phone, monkeypatch, slow_layout):
+    real = LoadedModel.sample
+
+    def sample(model, count):
+        is_in_images = any(step.takes_images for step in model._steps.steps)
+        delay_s = is_in_images == (slow_layout == "images")
+        return [seconds + delay_s for seconds in real(model, count)]
+
+    monkeypatch.setattr(LoadedModel, "sample", sample)
+    layer = 'name: "c" type: "Convolution" bottom: "x" top: "y" '
+    layer += "convolution_param { num_output: 6 kernel_size: 3 }"
+    here.write("net.prototxt", f'input: "x" input_shape {{ dim: [1, 6, 5, 5] }} layer {{ {layer} }}')
+    (result,) = json.loads(here.cksweep("infer", "net.prototxt", "--trials", 1, "--json").out)["results"]
+    assert {result["layout"], slow_layout} == {"nc4hw4", "images"}
+    exported = json.loads(here.cksweep("export", "--whole", "--network", "net.prototxt", "--json").out)
+    assert exported["operations"][0]["config"] == {"layout": result["layout"]}
 
 
 @pytest.mark.parametrize(("cuts", "status"), [(1, "ok"), (2, "failed")])

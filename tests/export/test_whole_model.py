@@ -62,7 +62,8 @@ def test_a_sample_is_exported_only_once_it_has_passed(here):
 
 @pytest.mark.slow
 def test_a_failure_on_the_users_input_counts_at_another_size(here):
-    save("(float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {300, 200, 100, 50}> { y = MatMul(x, w) }")
+    nodes = "{ h = MatMul(x, w) \n y = MatMul(h, w) }"
+    save(f"(float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {{90, 60, 30, 15}}> {nodes}")
     np.savez("large.npz", x=np.full((3, 2), 900, np.float32))
     half = {"CK_DTYPE": "float16"}
     here.cksweep("infer", "net.onnx", "--trials", 1, "--json", **half)

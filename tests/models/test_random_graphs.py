@@ -30,12 +30,12 @@ def require_close(outputs, expected, limit, seed):
         assert is_rounding or error_of(outputs[name], array) < limit, f"seed {seed}, output {name}"
 
 
-def require_agreement(seeds, device):
+def require_agreement(seeds, device, layouts=("nchw", "nhwc", "nc4hw4")):
     runs, wanted = [], []
     for seed in seeds:
         graph = Graph(seed)
         model, inputs = graph.model(8), graph.unseen_inputs()
-        target = Target(["nchw", "nhwc", "nc4hw4"][seed % 3], is_cpu=seed % 2 == 0, halves=seed % 5 > 2)
+        target = Target(layouts[seed % len(layouts)], is_cpu=seed % 2 == 0, halves=seed % 5 > 2)
         fused, unfused = (lowered(model, target=target, fuse=fuse)[0] for fuse in (True, False))
         assert not fused.reasons
         assert len(fused.steps) <= len(unfused.steps)
@@ -63,6 +63,15 @@ def test_a_few_agree(oclgrind):
 def test_many_agree(request, monkeypatch, driver, seeds):
     at_random(monkeypatch, seeds.start)
     require_agreement(seeds, device_of(request, driver))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("driver", "seeds"), [("oclgrind", range(200, 216)), ("pocl", range(216, 218)), ("gpu", range(200, 208))]
+)
+def test_many_agree_in_images(request, monkeypatch, driver, seeds):
+    at_random(monkeypatch, seeds.start)
+    require_agreement(seeds, device_of(request, driver), ["images"])
 
 
 @pytest.mark.slow

@@ -62,7 +62,13 @@ class BoundExecutable:
 
     def read(self, name: str, nbytes: int) -> bytes:
         self._worker.link.allow(START_S + nbytes / BYTES_PER_S)
-        return self._worker.read(self._handles[name], nbytes)
+        if not (buffer := self._buffers[name]).is_image:
+            return self._worker.read(self._handles[name], nbytes)
+        copy = self._worker.allocate(nbytes)
+        self._worker.pixels(self._handles[name], copy, 0, *buffer.region, into_image=False)
+        data = self._worker.read(copy, nbytes)
+        self._worker.release(copy)
+        return data
 
     def fill(self, name: str, word: int) -> None:
         self._worker.link.allow(START_S)

@@ -29,7 +29,7 @@ from cksweep.models.layers.products import DEQUANTISED
 from cksweep.models.memory import shared
 from cksweep.models.steps import Steps
 from cksweep.networks.own_programs import why_unused
-from cksweep.networks.whole import Lowered, lowered, target_for
+from cksweep.networks.whole import Lowered, in_images, lowered, target_for
 from cksweep.problems.limits import MAX_ELEMENTS, gib, host_memory, too_much_for_host
 from cksweep.problems.problem import WholeModel
 
@@ -46,12 +46,22 @@ def model_tasks(
 ) -> list[Task | ModelTask]:
     """Returns the layers' tasks, and then the model's. If that is refused, nothing is to be tuned for it."""
     parts = lowered(model, target_for(device, model), catalog)
-    steps, (network, problems, _) = parts.steps, parts.layers
+    steps, problems = parts.steps, parts.layers.problems
     budget = experiment.budget
     treatment = Treatment(repetition=repetition, factors=PORTABLE if experiment.portable else {})
-    programs = {problem.program: catalog.program(problem.program) for problem in problems}
-    tasks = Design(experiment, Work(problems, [network]), programs, only).tasks(device, repetition)
-    tasks += [*_rivals(tasks, parts, catalog)]
+
+    def layer_tasks(own: Lowered) -> list[Task]:
+        network, problems, _ = own.layers
+        programs = {problem.program: catalog.program(problem.program) for problem in problems}
+        found = Design(experiment, Work(problems, [network]), programs, only).tasks(device, repetition)
+        return [*found, *_rivals(found, own, catalog)]
+
+    tasks, digests = layer_tasks(parts), [steps.digest]
+    if twin := in_images(model, device, catalog):
+        known, more = {task.problem.key for task in tasks}, layer_tasks(twin)
+        if not _refusal(twin.steps, more, device):
+            tasks += [task for task in more if task.problem.key not in known]
+            digests.append(twin.steps.digest)
     if repetition == 1:
         _warn_of(parts, catalog)
     lasting = (buffer for buffer in steps.buffers if buffer.load or buffer in steps.inputs_and_outputs)
@@ -70,7 +80,7 @@ def model_tasks(
         model.identity(),
         device.fingerprint(),
         treatment.model_dump(),
-        steps.digest,
+        *digests,
     ]
     own = ModelTask(
         problem=model.model_copy(update=work),

@@ -90,8 +90,7 @@ def assemble(
     prepared = {(part.buffers | part.images)[name] for part in parts for name in buffers_of(part.prepare)}
     storage = shared([part.buffers.values() for part in parts], {*steps.inputs_and_outputs, *prepared})
     storage |= _shared_images(parts, prepared)
-    images = {image for part in parts for image in part.images.values()}
-    allocations = _allocations(steps, storage.values(), images)
+    allocations = _allocations(steps, storage.values())
     places = {
         buffer: allocations[storage.get(buffer, buffer)].name
         for buffer in (*steps.inputs_and_outputs, *storage)
@@ -153,9 +152,7 @@ def _shared_images(parts: Sequence[_Part], prepared: Collection[Buffer]) -> dict
     }
 
 
-def _allocations(
-    steps: Steps, storage: Iterable[Buffer], images: Collection[Buffer]
-) -> dict[Buffer, Allocation]:
+def _allocations(steps: Steps, storage: Iterable[Buffer]) -> dict[Buffer, Allocation]:
     """Describes the memory. The inputs and outputs come first, under the model's own names."""
     found = {}
     for name, buffer in steps.inputs.items():
@@ -168,17 +165,17 @@ def _allocations(
         mark += "#"
     for buffer in storage:
         if buffer not in found:
-            role = _role(buffer, images)
+            role = _role(buffer)
             found[buffer] = Allocation(
-                name=f"{mark}{len(found)}", role=role, dtype=buffer.dtype, shape=buffer.shape
+                name=f"{mark}{len(found)}", role=role, dtype=buffer.dtype, shape=buffer.region
             )
     return found
 
 
-def _role(buffer: Buffer, images: Collection[Buffer]) -> Role:
+def _role(buffer: Buffer) -> Role:
     if buffer is FAULT or buffer.is_state:
         return "state"
-    if buffer in images:
+    if buffer.is_image:
         return "image"
     return "weights" if buffer.load else "scratch"
 
@@ -186,10 +183,10 @@ def _role(buffer: Buffer, images: Collection[Buffer]) -> Role:
 def _tuned(step: GraphStep, recipe: Recipe) -> _Part:
     """What a program would prepare ahead is done in every run, unless its operands are constant."""
     executable = recipe.executable()
-    scratch, images = (
-        {each.name: Buffer(each.shape, each.dtype) for each in executable.buffers if each.role == role}
-        for role in ("scratch", "image")
-    )
+    own = (each for each in executable.buffers if each.role in ("scratch", "image"))
+    memory = {each.name: Buffer(each.shape, each.dtype, is_image=each.is_image) for each in own}
+    scratch = {name: buffer for name, buffer in memory.items() if not buffer.is_image}
+    images = {name: buffer for name, buffer in memory.items() if buffer.is_image}
     is_ahead = all(step.buffers[name].load for name in recipe.constants)
     prepare, launches = (executable.prepare, executable.launches) if is_ahead else ([], recipe.launches)
     build = recipe.build

@@ -73,7 +73,7 @@ def _costliest(steps: Steps, task: ModelTask) -> list[GraphStep]:
     total = task.problem.flops / flops_a_byte + sum(launch + _bytes_moved(step) for step in steps.steps)
     examples, costs = {}, Counter[str]()
     for step in steps.steps:
-        if step.kernel and _bytes_moved(step) >= LEAST_BYTES:
+        if step.kernel and not step.takes_images and _bytes_moved(step) >= LEAST_BYTES:
             examples[step.kernel.source] = step
             costs[step.kernel.source] += _bytes_moved(step)
     return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from cksweep.inference.winners import Winners, programs_digest, recipes_of, tune
 from cksweep.models.codegen.kernels import Buffer
 from cksweep.models.graph.language import LanguageModel
 from cksweep.models.steps import GraphStep
-from cksweep.networks.whole import Lowered, lowered, target_for
+from cksweep.networks.whole import Lowered, in_images, lowered, target_for
 from cksweep.store.records import read_record
 from cksweep.store.reuse import layers_digest
 from cksweep.store.schema import (
@@ -89,7 +90,20 @@ class ModelRunner:
         self._thread.shutdown()
 
     def run(self, results: Path) -> ModelRecord:
-        """Runs the model, whose layers have been tuned."""
+        """Runs the model, whose layers have been tuned. On a phone, the faster of buffers and images wins."""
+        task, in_buffers = self._task, self._run(results)
+        parts = in_images(task.problem, task.device, self._catalog)
+        if not (parts and all(problem.key in task.layers for problem in parts.layers.problems)):
+            return in_buffers
+        with closing(ModelRunner(self._catalog, task, self._workers, parts)) as runner:
+            records = {"buffers": in_buffers, "images": runner._run(results)}
+        times = {storage: record.best for storage, record in records.items() if record.best}
+        for storage in records.keys() - times.keys() if times else ():
+            warn(f"{task.problem.label} failed in {storage}: {records[storage].message}")
+        faster = min(times, key=lambda storage: times[storage].median_s, default="buffers")
+        return records[faster].marked(busy=any(time.is_busy for time in times.values()))
+
+    def _run(self, results: Path) -> ModelRecord:
         task = self._task
         rests_on = layers_digest(task, results)
         has_busy_layer = False  # a quiet run may choose other winners

@@ -60,6 +60,8 @@ def _parts(step: GraphStep, formula: Formula, layers: Mapping[Buffer, GraphStep]
     sizes = [layer.hook.own.size for each in given if (layer := layers.get(each)) and layer.hook]
     if len(sizes) < max(2, len(given)) or sum(sizes) != formula.size or formula.work > MOST_WORK:
         return []
+    if any(each.is_image for each in (*given, step.result)):
+        return []
     if step.result.dtype not in BYTES and any(each.dtype in BYTES for each in given):
         return []  # a model's check must see the levels that its floats were made of
     counts = dict.fromkeys(math.prod(formula.shape[:axis]) for axis in range(len(formula.shape)))

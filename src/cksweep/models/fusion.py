@@ -63,6 +63,8 @@ def _fused(step: GraphStep, layers: Sequence[GraphStep]) -> tuple[GraphStep | No
         if layer.result.dtype in BYTES and step.result.dtype not in BYTES:
             continue  # a model's check must see the levels that its floats were made of
         axes = _axes(formula, layer.result)
+        if layer.result.is_image != step.result.is_image or (step.result.is_image and axes and axes[1:]):
+            continue  # a layer's texel stays a texel
         if axes and axes[-1].stride == 1 and axes[-1].size >= min(SHORTEST_RUN, formula.size):
             chains = (*hook.chains, Chain(formula, layer.result, partial(_moved, axes)))
             fused = layer.with_epilogue(hook._replace(chains=chains), step.result)

@@ -32,6 +32,7 @@ from cksweep.models.steps import (
 )
 from cksweep.models.supplied import supplied_by
 from cksweep.problems.limits import MAX_ELEMENTS
+from cksweep.problems.network import IMAGES
 
 OLDEST_OPSET = 7  # before it, broadcasting and many attributes had other rules
 MOST_WORK = 100  # operations for one element, above which a tensor is stored
@@ -49,7 +50,8 @@ class Lowering(NamedTuple):
 def lower(model: Model, target: Target, catalog: Catalog) -> Lowering:
     """Returns the steps that run a model, with all that keeps it from running."""
     graph = optimised(model, target, catalog)
-    target = target._replace(layout=layout_of(graph, target.layout))
+    layout = layout_of(graph, target.layout)
+    target = target._replace(layout=layout, is_cpu=target.is_cpu and layout != IMAGES)  # which go by texels
     walk = _Walk(graph, Builder(target, catalog), stores_all=not model.reading.fuse)
     made = {node: walk.add(node) for node in graph.nodes}
     steps = walk.finish()
@@ -181,9 +183,10 @@ class _Walk:
         """Gives one of the model's outputs a buffer of its own, in its own type and in row-major order."""
         builder, result = self._builder, self._result
         buffer = builder.find_buffer(formula, dtype=formula.dtype)
+        taken = *result.inputs.values(), *result.outputs.values()
         if not formula.size:
             buffer = Buffer(formula.shape, formula.dtype)
-        elif not buffer or buffer.load or buffer in (*result.inputs.values(), *result.outputs.values()):
+        elif not buffer or buffer.load or buffer.is_image or buffer in taken:
             builder.steps.append(builder.store_step(formula, formula.dtype))
             buffer = builder.steps[-1].result
         result.outputs[name], result.shapes[name] = buffer, formula.shape

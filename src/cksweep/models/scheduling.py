@@ -35,7 +35,8 @@ def with_shared_launches(steps: Sequence[GraphStep]) -> list[GraphStep]:
 
 
 def _is_small(step: GraphStep) -> bool:
-    return bool(step.formula and step.kernel and not step.kernel.folds and step.result.nbytes <= SMALL)
+    is_simple = step.formula and step.kernel and not step.kernel.folds and not step.takes_images
+    return bool(is_simple and step.result.nbytes <= SMALL)
 
 
 def _independent(steps: Sequence[GraphStep]) -> list[list[GraphStep]]:

@@ -33,9 +33,9 @@ def _joined(first: GraphStep, second: GraphStep) -> GraphStep | None:
     folding, using, totals = first.kernel, second.kernel, first.result
     if not (folding and using and first.formula and second.formula and totals in using.reads):
         return None
-    if (
-        using.folds or second.result in first.buffers.values() or totals.dtype == "float16"
-    ):  # which storing rounds
+    if using.folds or second.result in first.buffers.values() or totals.is_image or second.result.is_image:
+        return None
+    if totals.dtype == "float16":  # which storing rounds
         return None
     spread = _spread(using.tensor, totals) if folding.folds else None
     if not (spread and _pays(folding, spread)):

@@ -66,6 +66,10 @@ class GraphStep:
     residual: Buffer | None = None  # if that epilogue only adds this, as the problem would add its old output
     members: tuple["GraphStep", ...] = ()  # if it is several generated kernels that may share a launch
 
+    @property
+    def takes_images(self) -> bool:
+        return any(buffer.is_image for buffer in self.buffers.values())
+
     def without_epilogue(self) -> "GraphStep":
         """Returns a layer's step as it was tuned."""
         operands = self.epilogue.operands if self.epilogue else {}
@@ -74,7 +78,7 @@ class GraphStep:
 
     def with_epilogue(self, hook: Hook, result: Buffer) -> "GraphStep":
         """Returns a layer's step, whose kernels now write the hook's last formula to `result`."""
-        epilogue, own = generate_epilogue(hook, result.dtype), self.without_epilogue()
+        epilogue, own = generate_epilogue(hook, result), self.without_epilogue()
         buffers = own.buffers | epilogue.operands | {hook.output: result}
         return replace(own, buffers=buffers, result=result, hook=hook, epilogue=epilogue)
 
@@ -196,7 +200,9 @@ class Builder:
             return self._made.setdefault((x, dtype), weights)
         if found := self.find_buffer(x, layout, dtype):
             return found
-        step = self.store_step(layouts.into(layout, x), dtype)
+        step = self.store_step(
+            layouts.into(layout, x), dtype, as_image=layouts.is_image(x.shape, layout, dtype)
+        )
         key = step.kernel and step.kernel.source, step.result.shape, *[*step.buffers.values()][:-1]
         if key not in self._made:
             step.content = Content(x.name, x.shape, layout) if x.name else None
@@ -204,9 +210,10 @@ class Builder:
             self._made[key] = step.result
         return self._made[key]
 
-    def store_step(self, x: Formula, dtype: str) -> GraphStep:
+    def store_step(self, x: Formula, dtype: str, *, as_image: bool = False) -> GraphStep:
         """Returns a step that writes x to a new buffer."""
-        kernel, result = generate(x, dtype, in_runs=self.target.is_cpu), Buffer(x.shape, dtype)
+        result = Buffer(x.shape, dtype, is_image=as_image)
+        kernel = generate(x, dtype, in_runs=self.target.is_cpu, image_width=result.image_width)
         buffers = {str(at): buffer for at, buffer in enumerate([*kernel.reads, result])}
         name, kind = [self.name, *kernel.nodes][-1], "+".join(dict.fromkeys(kernel.nodes.values()))
         kind = kind or (f"part of {self.operator}" if x.work else "copy")
@@ -238,8 +245,12 @@ class Builder:
         if entry.dtype != "int8":
             entry.dtype = self.dtype(dtype)
         entry.name, entry.keeps_dtype = self.name, self.target.halves
-        name, output = self._output_of(entry)
-        result = Buffer(layouts.stored_shape(shape, layout), output.dtype or entry.dtype)
+        tensors = self._tensors_of(entry)
+        name, output = next((name, tensor) for name, tensor in tensors.items() if tensor.role != "in")
+        result = Buffer(
+            layouts.stored_shape(shape, layout), output.dtype or entry.dtype, is_image=output.image
+        )
+        operands = {own: self._as_taken(buffer, tensors.get(own)) for own, buffer in operands.items()}
         step = GraphStep(self.name, entry.program, {**operands, name: result}, result, entry)
         sources = (source for program in self._programs_for(entry) for source in program.sources.values())
         if output.row and all(MARK in source for source in sources):
@@ -248,12 +259,25 @@ class Builder:
             step.hook = Hook(name, output.row, layouts.into(layout, post_operations(shape, residual)))
             if residual:
                 step = step.with_epilogue(step.hook, result)
-                step.residual = self.find_buffer(residual, layout, result.dtype)
+                old = self.find_buffer(residual, layout, result.dtype)
+                step.residual = None if not old or old.is_image or result.is_image else old
+        elif residual and result.is_image:
+            raise Unsupported("in images a residual needs an epilogue, which one of its programs lacks")
         elif residual:  # a program that takes no epilogue adds to a copy
             self.steps.append(self.store_step(layouts.into(layout, residual), result.dtype))
             step.result = step.buffers[name] = self.steps[-1].result
         self.steps.append(step)
         return self.load(step.result, layout, shape, dtype)
+
+    def _as_taken(self, buffer: Buffer, tensor: Tensor | None) -> Buffer:
+        """Returns an operand, or its copy if the program takes an image for a buffer, or the reverse."""
+        if not tensor or buffer.is_image == tensor.image:
+            return buffer
+        elements = formulas.stored(buffer, buffer.dtype)
+        if tensor.image:
+            elements = formulas.reshaped(elements, tensor.shape)
+        self.steps.append(self.store_step(elements, buffer.dtype, as_image=tensor.image))
+        return self.steps[-1].result
 
     def require(self, entry: Entry) -> None:
         """Raises `Unsupported` for an entry that its reader has refused."""
@@ -266,8 +290,8 @@ class Builder:
         p = Inputs(**with_defaults(own.description, entry.inputs), dtype=entry.dtype)
         return [own, *(each for each in solvers_of(self.catalog, own.name) if not each.unsupported(p))]
 
-    def _output_of(self, entry: Entry) -> tuple[str, Tensor]:
-        """Returns the program's output with its name, or raises `Unsupported` if it cannot take the entry."""
+    def _tensors_of(self, entry: Entry) -> dict[str, Tensor]:
+        """Returns the program's tensors, or raises `Unsupported` if it cannot take the entry."""
         self.require(entry)
         program = self.catalog.program(entry.program)
         for name in entry.inputs.keys() - program.description.inputs.keys():
@@ -275,4 +299,4 @@ class Builder:
         p = Inputs(**with_defaults(program.description, entry.inputs), dtype=entry.dtype)
         if reason := program.unsupported(p):
             raise Unsupported(reason)
-        return next((name, tensor) for name, tensor in program.tensors(p).items() if tensor.role != "in")
+        return program.tensors(p)

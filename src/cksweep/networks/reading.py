@@ -17,7 +17,7 @@ from cksweep.formats.entries import Entry, Listing
 from cksweep.formats.hub import fetched, full_name, is_on_hub
 from cksweep.formats.text import Binary, decode, read_bytes
 from cksweep.networks.file_formats import FILE_FORMATS
-from cksweep.problems.network import LAYOUTS, Reading
+from cksweep.problems.network import IMAGES, LAYOUTS, Reading
 from cksweep.problems.problem import with_defaults
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _listed(model: "Model", catalog: Catalog, dtype: str | None, in_any_layout: 
     listing = listing_of(lower(model, target, catalog))
     has_convolution = any(entry.program == "conv" for entry in listing.entries)
     if in_any_layout and has_convolution and not model.reading.layout:
-        for layout in (each for each in LAYOUTS if each != target.layout):
+        for layout in (each for each in LAYOUTS if each not in (target.layout, IMAGES)):
             others = listing_of(lower(model, target._replace(layout=layout), catalog)).entries
             for entry, other in zip(listing.entries, _checked(others, catalog), strict=True):
                 entry.in_layouts[layout] = other

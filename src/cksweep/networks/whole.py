@@ -11,6 +11,7 @@ from cksweep.devices.device import Device
 from cksweep.errors import BadInput
 from cksweep.files import content_digest, digest, unchanged
 from cksweep.formats.hub import full_name
+from cksweep.models.codegen.layouts import IMAGE_SIDE
 from cksweep.models.graph.graph import Graph
 from cksweep.models.graph.language import LanguageModel
 from cksweep.models.graph.model import Model
@@ -22,7 +23,7 @@ from cksweep.models.steps import GraphStep, Steps, Target
 from cksweep.networks.gathering import NetworkProblems, gather, network_name
 from cksweep.networks.own_programs import rivals_of
 from cksweep.networks.reading import import_models
-from cksweep.problems.network import Reading, layout_for
+from cksweep.problems.network import IMAGES, Reading, layout_for
 from cksweep.problems.problem import DEFAULT_SEED, MODEL, Problem, WholeModel
 from cksweep.problems.variables import Variables
 
@@ -154,6 +155,17 @@ def target_for(device: Device, problem: WholeModel, layout: str = "") -> Target:
     layout = layout or str(problem.inputs.get("layout", layout_for(device)))
     target = Target(layout, device.type == "cpu", bool(problem.inputs["converted"]))
     return target._replace(chunk=SHORT_CHUNK) if target.is_cpu or device.is_mobile_gpu else target
+
+
+def in_images(problem: WholeModel, device: Device, catalog: Catalog) -> Lowered | None:
+    """Returns a model's steps in images, if those are to compete with the ones in buffers."""
+    if "layout" in problem.inputs or problem.is_language or not device.is_mobile_gpu:
+        return None
+    if min(device.max_image_shape) < IMAGE_SIDE:
+        return None
+    parts = lowered(problem, target_for(device, problem, IMAGES), catalog)
+    has_layer_in_images = any(step.result.is_image for step in parts.keys)
+    return parts if has_layer_in_images else None
 
 
 def lowered(problem: WholeModel, target: Target, catalog: Catalog) -> Lowered:

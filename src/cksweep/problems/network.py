@@ -13,9 +13,10 @@ from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables
 from cksweep.support.documents import Section
 
-Layout = Literal["nchw", "nhwc", "nc4hw4"]
+Layout = Literal["nchw", "nhwc", "nc4hw4", "images"]
 Driver = Literal["conv", "ip", "matmul", "softmax"]
 LAYOUTS, DRIVERS = get_args(Layout), get_args(Driver)
+IMAGES: Layout = "images"  # is nc4hw4, in images wherever a tensor fits one
 BATCH_VARIABLES = ("CK_BSIZE", "CK_BATCH")
 MAX_PROBLEMS = 10_000
 # Among the inputs of a file's problem that cannot run, the reason. No program's input can have this name.

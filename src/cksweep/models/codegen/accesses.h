@@ -34,6 +34,18 @@ static inline uint4 LOAD_16_BYTES(__global const void *p) {
 #define LOAD_16_BYTES(p) (*(__global const uint4 *)(p))
 #endif
 
+static inline float COMPONENT(float4 texel, int at) {
+    const float2 pair = at & 2 ? texel.hi : texel.lo;
+    return at & 1 ? pair.y : pair.x;
+}
+
+// A driver may truncate the floats that it writes to an image of halves.
+static inline float4 ROUNDED_TO_HALVES(float4 texel) {
+    ushort4 bits;
+    vstore_half4(texel, 0, (half *)&bits);
+    return vload_half4(0, (half *)&bits);
+}
+
 // The larger of two floats, or NaN if either is.
 #if PTX
 static inline float LARGER_FLOAT(float a, float b) {

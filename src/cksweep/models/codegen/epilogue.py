@@ -11,13 +11,13 @@ from typing import NamedTuple
 from cksweep.api import Launch
 from cksweep.models.codegen import formulas
 from cksweep.models.codegen.indices import Index, Place, unflattened, variable
-from cksweep.models.codegen.kernels import FAULT, Buffer, Formula, Shape
+from cksweep.models.codegen.kernels import TEXEL, Buffer, Formula, Shape
 from cksweep.models.codegen.lanes import LANE, LaneBody, Team
-from cksweep.models.codegen.writing import ACCESSES, CPU_MATH, stored_type
+from cksweep.models.codegen.writing import ACCESSES, CPU_MATH, IMAGE_RESULT, operand_parameter, stored_type
 
 MARK = "// <epilogue>"  # where the functions go in a source
 OPERAND = "epilogue "  # begins a step's names for the buffers that its epilogue reads
-WIDTHS = (4, 8)  # of the aligned vectors that a kernel may have
+WIDTHS = (1, 4, 8)  # of the aligned vectors that a kernel may have
 
 
 class Chain(NamedTuple):
@@ -67,7 +67,7 @@ def post_operations(shape: Shape, residual: Formula | None) -> Formula:
 class _EpilogueBody(LaneBody):
     """The statements that take `width` aligned sums through a hook's formulas, and store the last."""
 
-    def __init__(self, hook: Hook, dtype: str, width: int, reads: Sequence[Buffer]) -> None:
+    def __init__(self, hook: Hook, result: Buffer, width: int, reads: Sequence[Buffer]) -> None:
         super().__init__(reads, Team(), vectors=True)
         self._unstored: dict[Buffer, tuple[Formula, Place]] = {}
         formula = hook.own
@@ -78,7 +78,10 @@ class _EpilogueBody(LaneBody):
                 self._unstored[chain.reads] = formula, unflattened(flat, formula.shape)
                 formula, flat = chain.formula, chain.own_index(flat)
             value = self.read(formula, unflattened(flat, formula.shape))
-            self.store(f"((__global {stored_type(dtype)} *)y)", dtype, flat, value)
+            if result.is_image:
+                self.store_texel("y", result.dtype, result.image_width, flat, value)
+            else:
+                self.store(f"((__global {stored_type(result.dtype)} *)y)", result.dtype, flat, value)
 
     def load(self, buffer: Buffer, at: Index) -> str:
         """Computes what an earlier formula would have stored, instead of loading it."""
@@ -87,44 +90,43 @@ class _EpilogueBody(LaneBody):
         return super().load(buffer, at)
 
 
-def generate_epilogue(hook: Hook, dtype: str) -> GeneratedEpilogue:
-    """Writes the code for a hook whose result is stored as `dtype`."""
-    single = _EpilogueBody(hook, dtype, 1, ())
-    parameters = (
-        f", __global {'' if each is FAULT else 'const '}{stored_type(each.dtype)} *kind {name}"
-        for each, name in single.buffers.items()
-    )
+def generate_epilogue(hook: Hook, result: Buffer) -> GeneratedEpilogue:
+    """Writes the code for a hook. An image takes only whole texels."""
+    narrowest, *wider = (TEXEL,) if result.is_image else WIDTHS
+    single = _EpilogueBody(hook, result, narrowest, ())
+    parameters = (f", {operand_parameter(each, name, 'kind')}" for each, name in single.buffers.items())
+    target = IMAGE_RESULT if result.is_image else "__global void *y"
     lines = [
         "#define EPILOGUE 1",
         f"#define EPILOGUE_ROW {hook.row}",
         f"#define EPILOGUE_PARAMETERS(kind) {''.join(parameters)}",
         f"#define EPILOGUE_NAMES {''.join(f', {name}' for name in single.buffers.values())}",
-        *(
-            f"#undef {name}" for name in ("PRAGMA", "UNROLL", "UNROLL_BY")
-        ),  # which come again, to the same effect
+        # These come again, to the same effect.
+        *(f"#undef {name}" for name in ("PRAGMA", "UNROLL", "UNROLL_BY")),
         ACCESSES,
         f"#if ON_CPU\n{CPU_MATH}#endif",
-        *_function(1, [f"    const int {LANE} = 0;", *single.lines]),
+        *_function(narrowest, target, [f"    const int {LANE} = 0;", *single.lines]),
         "INLINE void prefetch_epilogue(int line, int vector EPILOGUE_PARAMETERS()) {",
         *(
             f"    PREFETCH_OPERAND({single.parameter(buffer)} + ({at}));"
             for buffer, at in single.loads.values()
             if at.variables == {"line", "vector"} and math.prod(buffer.shape) >= hook.own.size
+            if not buffer.is_image
         ),
         "}",
     ]
-    for width in WIDTHS:
+    for width in wider:
         is_called = hook.row % width == 0
-        body = _EpilogueBody(hook, dtype, width, [*single.buffers]).lines if is_called else []
-        lines += _function(width, body)
+        body = _EpilogueBody(hook, result, width, [*single.buffers]).lines if is_called else []
+        lines += _function(width, target, body)
     operands = {f"{OPERAND}{at}": buffer for at, buffer in enumerate(single.buffers)}
     return GeneratedEpilogue("\n".join(lines), hook.output, operands)
 
 
-def _function(width: int, statements: list[str]) -> list[str]:
+def _function(width: int, target: str, statements: list[str]) -> list[str]:
     vector = f"float{width}" if width > 1 else "float"
     lanes = ", ".join(f"sum.s{lane}" for lane in range(width)) if width > 1 else "sum"
-    parameters = f"{vector} sum, __global void *y, int line, int vector EPILOGUE_PARAMETERS()"
+    parameters = f"{vector} sum, {target}, int line, int vector EPILOGUE_PARAMETERS()"
     return [
         f"INLINE void epilogue{width}({parameters}) {{",
         f"    const float sums[] = {{{lanes}}};",

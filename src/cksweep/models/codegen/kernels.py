@@ -35,6 +35,7 @@ C_TYPES = {
     "uint64": "ulong",
 }
 MOST_UNROLLED = 4  # turns of a loop
+TEXEL = 4  # elements
 
 
 @dataclass(eq=False)
@@ -45,10 +46,21 @@ class Buffer:
     dtype: str
     load: Callable[[], Array] | None = None  # gives what a constant one holds
     is_state: bool = False  # it starts as zeros, and lasts from run to run
+    is_image: bool = False  # its last two axes are then an image's columns and channels
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def region(self) -> Shape:
+        """Returns the shape, which for an image is its rows, columns and channels."""
+        return (math.prod(self.shape[:-2]), *self.shape[-2:]) if self.is_image else self.shape
+
+    @property
+    def image_width(self) -> int:
+        """Returns the texels in a row of an image, and 0 for a buffer."""
+        return self.shape[-2] if self.is_image else 0
 
 
 # A kernel that meets an index outside its table sets this to 1. Whoever runs the model reads and clears it.
@@ -83,6 +95,12 @@ def literal(value: float, dtype: str) -> str:
     with np.errstate(over="ignore"):
         text = str(np.float32(value))
     return {"inf": "INFINITY", "-inf": "(-INFINITY)", "nan": "NAN"}.get(text, f"({text}f)")
+
+
+def texel_at(at: Index, width: int) -> str:
+    """Returns the coordinates of the texel that holds an element of an image."""
+    row, column = divmod(at // TEXEL, width)
+    return f"(int2)({column}, {row})"
 
 
 class Fold(NamedTuple):
@@ -179,7 +197,12 @@ class Body:
 
     def load(self, buffer: Buffer, at: Index) -> str:
         name, index = self.parameter(buffer), self.text(at)
-        expression = f"vload_half({index}, {name})" if buffer.dtype == "float16" else f"{name}[{index}]"
+        if buffer.is_image:
+            expression = f"COMPONENT(read_imagef({name}, {texel_at(at, buffer.image_width)}), {at % TEXEL})"
+        elif buffer.dtype == "float16":
+            expression = f"vload_half({index}, {name})"
+        else:
+            expression = f"{name}[{index}]"
         loaded = self.let(buffer.dtype, expression)
         self.loads[loaded] = buffer, at
         return loaded
@@ -241,6 +264,7 @@ class Generated(NamedTuple):
     dtype: str  # of the result
     folds: list[Fold]
     in_runs: bool  # whether it is for a CPU, whose work-items take long runs of elements
+    image_width: int = 0  # if the result is an image
     spread: Spread | None = None
 
     @property
@@ -257,14 +281,14 @@ def buffer_holding(tensor: Formula) -> Buffer | None:
     return buffer if is_whole and FAULT not in body.buffers else None
 
 
-def generate(tensor: Formula, dtype: str, *, in_runs: bool) -> Generated:
-    """Returns the kernel that stores a tensor as `dtype`."""
+def generate(tensor: Formula, dtype: str, *, in_runs: bool, image_width: int = 0) -> Generated:
+    """Returns the kernel that stores a tensor as `dtype`, in a buffer or in an image of this width."""
     body = Body()
     value = body.read(tensor, unflattened(variable("id", tensor.size), tensor.shape))
     types = [buffer.dtype for buffer in body.buffers]
-    heading = f"// {tensor.size} of {dtype} from {types}, {in_runs=}, by the generator {_own_digest()}"
+    heading = f"// {tensor.size} of {dtype} from {types}, {in_runs=}, {image_width=}, by {_own_digest()}"
     source = "\n".join([heading, *map(str, body.folds), *body.lines, value])
-    return Generated(source, [*body.buffers], body.nodes, tensor, dtype, body.folds, in_runs)
+    return Generated(source, [*body.buffers], body.nodes, tensor, dtype, body.folds, in_runs, image_width)
 
 
 @cache

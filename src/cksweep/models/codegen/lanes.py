@@ -14,7 +14,7 @@ import numpy as np
 
 from cksweep.api import ceil_div
 from cksweep.models.codegen.indices import Index, variable
-from cksweep.models.codegen.kernels import C_TYPES, MOST_UNROLLED, Body, Buffer, Fold
+from cksweep.models.codegen.kernels import C_TYPES, MOST_UNROLLED, TEXEL, Body, Buffer, Fold, texel_at
 
 LANE = "lane"  # the loop's variable, which every expression that differs between lanes therefore names
 ROW = "row"  # of a work-item's tile
@@ -159,7 +159,7 @@ class LaneBody(Body):
 
     def _along_lanes(self, buffer: Buffer, at: Index) -> str:
         """Loads the lanes' elements in vectors, if they are neighbours and aligned."""
-        first, width = _vectors_at(at, LANE, self._lanes, buffer.dtype)
+        first, width = _loads_at(at, LANE, self._lanes, buffer)
         if width == 1:
             return ""
         statements, elements = self._vector_loads(buffer, first, self._lanes, width)
@@ -171,7 +171,7 @@ class LaneBody(Body):
 
     def _along_rows(self, buffer: Buffer, at: Index) -> str:
         """Loads a whole tile ahead of its rows, if its columns are vectors. That transposes it."""
-        first, width = _vectors_at(at, ROW, self._rows, buffer.dtype)
+        first, width = _loads_at(at, ROW, self._rows, buffer)
         if width == 1 or self._lanes == 1 or not first.variables <= {ITEM, LANE}:
             return ""
         statements, elements = self._vector_loads(buffer, first, self._rows, width)
@@ -194,7 +194,10 @@ class LaneBody(Body):
         for offset in range(0, count, width):
             name, vector = next(self._names), f"{C_TYPES[buffer.dtype]}{width}"
             address = f"{self.parameter(buffer)} + ({first + offset})"
-            if buffer.dtype == "float16":
+            if buffer.is_image:
+                place = texel_at(first + offset, buffer.image_width)
+                value = f"read_imagef({self.parameter(buffer)}, {place})"
+            elif buffer.dtype == "float16":
                 value = f"LOAD_HALF{width}({address})"
             elif width * np.dtype(buffer.dtype).itemsize == VECTOR_BYTES:
                 value = f"as_{vector}(LOAD_16_BYTES({address}))"
@@ -217,6 +220,14 @@ class LaneBody(Body):
             self.line(
                 f"vstore_half({value}, {at}, {name});" if dtype == "float16" else f"{name}[{at}] = {value};"
             )
+
+    def store_texel(self, name: str, dtype: str, width: int, at: Index, value: str) -> None:
+        """Stores four lanes, which are one texel, in the image that has this name, type and width."""
+        values = self.variable(dtype, value)
+        self._flush()
+        texel = f"(float4)({', '.join(_in_lane(values, lane) for lane in range(TEXEL))})"
+        rounded = f"ROUNDED_TO_HALVES({texel})" if dtype == "float16" else texel
+        self._write(f"write_imagef({name}, {texel_at(at, width)}, {rounded});")
 
     def _store_after_rows(self, name: str, dtype: str, row_start: Index, value: str) -> bool:
         """Stores a whole tile in vectors, if its rows adjoin. They may be an image's 3 channels."""
@@ -309,6 +320,14 @@ def _vector_stores(name: str, dtype: str, first: Index, array: str, count: int, 
 def _in_lane(value: str, lane: int | str) -> str:
     """Returns one lane's entry of a variable that `LaneBody.variable` has declared."""
     return f"{value.removesuffix(f'[{LANE}]')}[{lane}]"
+
+
+def _loads_at(at: Index, name: str, count: int, buffer: Buffer) -> tuple[Index, int]:
+    """Does what `_vectors_at` does. An image has no other vectors than its texels."""
+    first, width = _vectors_at(at, name, count, buffer.dtype)
+    if buffer.is_image:
+        return first, TEXEL if width >= TEXEL else 1
+    return first, width
 
 
 def _vectors_at(at: Index, name: str, count: int, dtype: str) -> tuple[Index, int]:

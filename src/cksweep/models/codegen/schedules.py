@@ -8,7 +8,7 @@ import numpy as np
 from cksweep.api import ceil_div
 from cksweep.catalog.candidate import Candidate, Settings
 from cksweep.devices.device import Device
-from cksweep.models.codegen.kernels import Fold, Generated
+from cksweep.models.codegen.kernels import TEXEL, Fold, Generated
 from cksweep.models.codegen.lanes import MOST_COMPONENTS, TERMS_HELD, VECTOR_BYTES
 from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
 from cksweep.search.space import SearchSpace
@@ -59,6 +59,8 @@ class Geometry(NamedTuple):
 
 def geometry_of(kernel: Generated) -> Geometry:
     size = kernel.tensor.size
+    if kernel.image_width:  # a work-item takes one texel
+        return Geometry([size // TEXEL, TEXEL], 0, is_transposed=False, fold=None)
     fold = max(kernel.folds, key=lambda each: each.length, default=None)
     fold = fold if fold and fold.length >= SHORTEST_SHARED else None
     digits = digits_of(kernel.tensor, [size]) or [Digit(0, 1)]
@@ -125,6 +127,8 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSch
     sizes, across, is_transposed, fold, _ = geometry
     size, busy, limit = kernel.tensor.size, BUSY_ITEMS * device.compute_units, group_limit(device)
     group, widest = min(GROUP, limit), _widest_vector(kernel, device)
+    if kernel.image_width:
+        return KernelSchedule(TEXEL, group=group)
     if not fold:
         widest = min(widest, _power_of_two_up_to(size // busy))
         if not is_transposed:
@@ -175,6 +179,8 @@ def _is_valid(schedule: KernelSchedule, kernel: Generated, geometry: Geometry, d
     sizes, across, _, fold, _ = geometry
     along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]
     if lanes > along or sizes[across] % rows or (fold and rows > 1):
+        return False
+    if kernel.image_width and lanes != TEXEL:
         return False
     if kernel.in_runs:
         return team == 1 and lanes <= LONGEST_SPLIT_ROW

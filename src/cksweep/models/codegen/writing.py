@@ -11,7 +11,7 @@ from cksweep.api import ceil_div, round_up
 from cksweep.catalog.candidate import Candidate
 from cksweep.devices.device import Device
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
-from cksweep.models.codegen.kernels import C_TYPES, FAULT, Generated
+from cksweep.models.codegen.kernels import C_TYPES, FAULT, Buffer, Generated
 from cksweep.models.codegen.lanes import ITEM, MEMBER, LaneBody, Team
 from cksweep.models.codegen.schedules import (
     CPU_LANES,
@@ -27,6 +27,7 @@ from cksweep.models.codegen.strides import divisor_up_to
 ACCESSES = Path(__file__).with_name("accesses.h").read_text()
 CPU_MATH = Path(__file__).with_name("cpu_math.h").read_text()
 PATCH = 8  # neighbouring work-items take a square of so many transposed tiles a side
+IMAGE_RESULT = "__write_only image2d_t y"
 WORK_ITEM = "work_item"  # the global id, as if the kernel had its launch to itself
 
 
@@ -108,7 +109,9 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
             flat = flattened(own, geometry.sizes)
             value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
             is_spare = [f"number >= {tiles}"] if members > 1 and tiles * members % group else []
-            if spread := kernel.spread:
+            if kernel.image_width:
+                body.store_texel("y", kernel.dtype, kernel.image_width, flat, value)
+            elif spread := kernel.spread:
                 own_row = body.index(str(flat), kernel.tensor.size)
                 body.hold(spread.reads, own_row, value)
                 _store_row(body, kernel, own_row, schedule.lanes, is_spare)
@@ -120,11 +123,10 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
         statements, items, group = _in_turns(body.lines, tiles, group), ceil_div(tiles, group), 1
     else:
         statements, items = [*_numbering(tiles, team), *body.lines], round_up(tiles * members, group)
-    parameters = [
-        f"__global {'' if each is FAULT else 'const '}{stored_type(each.dtype)} *restrict {name}"
-        for each, name in body.buffers.items()
-    ]
-    parameters.append(f"__global {stored_type(kernel.dtype)} *restrict y")
+    parameters = [operand_parameter(each, name, "restrict") for each, name in body.buffers.items()]
+    parameters.append(
+        IMAGE_RESULT if kernel.image_width else f"__global {stored_type(kernel.dtype)} *restrict y"
+    )
     return Written((*parameters,), (*statements,), items, group, kernel.in_runs, body.local_bytes)
 
 
@@ -198,6 +200,12 @@ def _numbering(tiles: int, team: Team) -> list[str]:
         f"    const int number = get_group_id(0) * {teams} + {own};",
         f"    const int {ITEM} = min(number, {tiles - 1}) & INT_MAX;  // all must reach the barriers",
     ]
+
+
+def operand_parameter(buffer: Buffer, name: str, qualifier: str) -> str:
+    if buffer.is_image:
+        return f"__read_only image2d_t {name}"
+    return f"__global {'' if buffer is FAULT else 'const '}{stored_type(buffer.dtype)} *{qualifier} {name}"
 
 
 def stored_type(dtype: str) -> str:

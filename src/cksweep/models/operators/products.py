@@ -7,7 +7,7 @@ import numpy as np
 from cksweep.api import Array
 from cksweep.formats import entries
 from cksweep.formats.entries import Entry
-from cksweep.models.codegen import formulas
+from cksweep.models.codegen import formulas, layouts
 from cksweep.models.codegen.formulas import broadcast, mapped, matrix_transposed, number, padded, reshaped
 from cksweep.models.codegen.kernels import Buffer, Formula, Shape
 from cksweep.models.graph.graph import PLAIN
@@ -54,9 +54,12 @@ def _convolution(op: Op) -> Formula:
     op.builder.require(entry)
     layout = op.builder.target.layout if entry.program == "conv" else PLAIN
     shape = _as_image(op.output_shape())
-    if layout != PLAIN:
-        entry.inputs["layout"] = layout
     operands = {"x": op.builder.buffer(reshaped(op.x, _as_image(op.x.shape)), layout)}
+    if layout != PLAIN:
+        entry.inputs["layout"] = layouts.QUADS if layout in layouts.IN_QUADS else layout
+    if all(layouts.is_image(each, layout, op.x.dtype) for each in (_as_image(op.x.shape), shape)):
+        entry.inputs["storage"] = "image"
+        entry.inputs.pop("residual", None)  # its epilogue adds that, since y cannot be read
     operands |= _weights(op, entry, op.tensor(1), op.tensor(2) if op.has(2) else None)
     y = op.builder.run(entry, operands, shape, op.x.dtype, layout, _residual(op, shape))
     return reshaped(y, op.output_shape())
