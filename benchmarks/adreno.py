@@ -16,10 +16,16 @@ from mesa import Compiler, worst
 from cksweep.catalog.candidate import Candidate, config_text
 from cksweep.catalog.loading import Catalog
 from cksweep.errors import exit_on_error
-from cksweep.experiments.experiment import Budget, load_suite
-from cksweep.experiments.plan import make_task
+from cksweep.experiments.experiment import Budget, Experiment, load_suite
+from cksweep.experiments.model_tasks import model_tasks
+from cksweep.experiments.plan import Restriction, make_task
 from cksweep.experiments.task_space import TaskSpace
-from cksweep.experiments.work import problems_of
+from cksweep.experiments.work import problems_of, whole_models
+from cksweep.inference.answering import first_winners
+from cksweep.inference.assembly import assemble
+from cksweep.inference.winners import recipes_of
+from cksweep.networks.whole import in_images, lowered, target_for
+from cksweep.problems.network import Reading
 from cksweep.problems.problem import Problem
 from cksweep.problems.variables import Variables
 from cksweep.report.output.terminal import show
@@ -53,6 +59,30 @@ def compiled_starts(compiler: Compiler, problem: Problem, *, only_first: bool) -
         yield about | {"first": start in firsts(starts)} | worst(timed)._asdict()
 
 
+def compiled_model(compiler: Compiler, path: Path) -> Iterator[Row]:
+    """Yields a row for each distinct kernel that a model runs in float16, with its layers' first starts."""
+    (model,) = whole_models(path, Reading(), Variables({}, dtype="float16"))
+    device = compiler.device
+    *layers, own = model_tasks(Experiment(), CATALOG, model, device, Restriction(), 1)
+    winners = first_winners(CATALOG, own, layers, path.with_name("no results"))
+    ways = lowered(model, target_for(device, model), CATALOG), in_images(model, device, CATALOG)
+    for parts in filter(None, ways):
+        assembly = assemble(parts.steps, recipes_of(parts, own, winners, CATALOG), device)
+        for at, build in enumerate(assembly.programs):
+            steps = {
+                each.kernel: parts.steps.steps[each.step] for each in assembly.launches if each.program == at
+            }
+            for step, found in zip(steps.values(), compiler.compile(*build, [*steps]), strict=True):
+                winner = winners.get(parts.keys.get(step, ""), Candidate(variant="generated", config={}))
+                about = {"program": step.kind if step.entry else "generated", "dtype": model.dtype}
+                about |= {"problem": f"{path.name} in {parts.target.layout}: {step.name}", "first": True}
+                yield (
+                    about
+                    | {"variant": winner.variant, "config": config_text(winner.config)}
+                    | found._asdict()
+                )
+
+
 def falls_short(row: Row) -> bool:
     return bool(row["private_accesses"] or row["waves"] < LEAST_WAVES)
 
@@ -84,13 +114,18 @@ def by_variant(rows: list[Row]) -> Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mesa", type=Path, help="a folder that unpack_mesa has filled")
-    parser.add_argument("suites", nargs="*", default=SUITES, help=f"default: {', '.join(SUITES)}")
+    parser.add_argument(
+        "suites", nargs="*", default=SUITES, help=f"or models' files; default: {', '.join(SUITES)}"
+    )
     parser.add_argument("--first", action="store_true", help="only each variant's first start")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
-    problems = [p for suite in args.suites for p in problems_of(load_suite(suite), CATALOG, Variables({}))]
+    files = [Path(name) for name in args.suites if Path(name).is_file()]
+    suites = [name for name in args.suites if Path(name) not in files]
+    problems = [p for suite in suites for p in problems_of(load_suite(suite), CATALOG, Variables({}))]
     with closing(Compiler(args.mesa.resolve())) as compiler:
         rows = [row for p in problems for row in compiled_starts(compiler, p, only_first=args.first)]
+        rows += (row for file in files for row in compiled_model(compiler, file))
     short = [row for row in rows if falls_short(row)]
     if args.json:
         print(json.dumps({"driver": compiler.device.driver, "starts": rows}, indent=1))

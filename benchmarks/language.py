@@ -28,7 +28,7 @@ ON_AN_H200 = {
 def measured(folder, name, options):
     path = folder / f"{name}.gguf"
     if not path.exists():
-        seeded_gguf.write(seeded_gguf.MODELS[name], path)
+        seeded_gguf.write_seeded(seeded_gguf.MODELS[name], path)
     command = [sys.executable, "-m", "cksweep", "infer", path, "--results", folder / "results", "--json"]
     return json.loads(subprocess.run([*command, *options], stdout=subprocess.PIPE).stdout)["results"]
 

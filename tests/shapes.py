@@ -284,3 +284,21 @@ def random_shapes(seed):
         ),
         attention(2, *(rng.randint(1, most) for most in (9, 40, 20)), causal=seed % 2, kv_heads=1, **dtype()),
     ]
+
+
+# These reach all the PTX that NVIDIA's generations before Hopper get.
+INT8_LAYER = {"batch": 200, "channels": 256, "out_channels": 136}
+OLDER_PROBLEMS = [
+    ("ip", INT8_LAYER | INT8),
+    ("ip", INT8_LAYER | INT8 | {"batch": 1}),
+    ("norm", {"width": 1000} | HALF),
+    ("softmax", {"width": 1001, "height": 9} | HALF),
+    ("softmax", {"width": 70_000, "height": 3}),
+    ("sgemm", {"m": 520, "n": 392, "k": 264} | HALF),
+    ("sgemm", {"m": 520, "n": 392, "k": 264}),
+    ("qgemm", qgemm(1, 71, 1312, "q4_0")[1] | HALF),
+    ("qgemm", qgemm(70, 136, 640, "q4_0")[1] | HALF),
+    ("attention", {"heads": 2, "queries": 130, "keys": 130, "head_size": 64} | HALF),
+    ("attention", {"heads": 2, "queries": 1, "keys": 700, "head_size": 128} | HALF),
+    ("conv", {"channels": 32, "out_channels": 40, "height": 14, "width": 14, "layout": "nhwc"} | HALF),
+]

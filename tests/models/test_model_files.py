@@ -1,7 +1,6 @@
 """Model files that are damaged, ask for too much, or keep their weights elsewhere."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -84,9 +83,12 @@ GREEDY = {
 @pytest.mark.slow
 @pytest.mark.parametrize("model", GREEDY.values(), ids=GREEDY)
 def test_a_tiny_model_that_asks_for_gibibytes_is_refused_without_them(here, model):
-    command = [sys.executable, "-m", "cksweep", "infer", save(model), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        out = process.stdout.read()
-        _, _, usage = os.wait4(process.pid, 0)
+    # A process inherits its parent's peak, so a small one stands between.
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:]); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", script, sys.executable, "-m", "cksweep", "infer", save(model), "--json"]
+    out, _, peak_kib = (
+        subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.rstrip().rpartition("\n")
+    )
     assert json.loads(out)["results"][0]["status"] in ("too_large", "unsupported")
-    assert usage.ru_maxrss < 1 << 20  # KiB
+    assert int(peak_kib) < 1 << 20

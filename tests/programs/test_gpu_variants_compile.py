@@ -10,8 +10,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from gpus import STAND_INS
 from helpers import task_for
-from shapes import GPU_SHAPES, HALF, INT8, SHAPES
+from shapes import GPU_SHAPES, HALF, INT8, OLDER_PROBLEMS, SHAPES
 
 from cksweep.catalog.loading import Catalog
 from cksweep.experiments.plan import Restriction
@@ -26,7 +27,7 @@ from cksweep.tuning.running.signature import IMAGE
 
 pytestmark = pytest.mark.slow
 
-CLANG = "clang -x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -march=sm_80 -O1 -S -Dasm=__asm__".split()
+CLANG = "clang -x cl -cl-std=CL1.2 -target nvptx64-nvidia-nvcl -O1 -S -Dasm=__asm__".split()
 SPECIAL = [
     (name, variant)
     for name, about in Catalog().readable().items()
@@ -58,18 +59,19 @@ def run(command):
     assert done.returncode == 0, done.stderr
 
 
-def assembled(source, options, *, has_images=False):
+def assembled(source, options, *, has_images=False, target="sm_90a"):
     """Returns the PTX of a source."""
     if not shutil.which("clang"):
         pytest.skip("clang is not installed")
     Path("kernel.cl").write_text(source)
-    run([*CLANG, "-Xclang", "-cl-ext=+cl_khr_fp16", *shlex.split(options), "kernel.cl", "-o", "k.ptx"])
+    flags = [f"-march={min(target, 'sm_80')}", "-Xclang", "-cl-ext=+cl_khr_fp16", *shlex.split(options)]
+    run([*CLANG, *flags, "kernel.cl", "-o", "k.ptx"])
     ptx = Path("k.ptx").read_text()
     if shutil.which("ptxas") and not has_images:  # NVIDIA's own compiler lowers images otherwise
-        text = re.sub(r"\.version .*\n\.target .*", ".version 8.4\n.target sm_90a", ptx)
+        text = re.sub(r"\.version .*\n\.target .*", f".version 8.4\n.target {target}", ptx)
         text = re.sub(r"^(?=\.func .*\b_Z)", ".extern ", text, flags=re.M)  # OpenCL's built-in functions
         Path("k.ptx").write_text(text.replace("//sm_90a ", ""))
-        run(["ptxas", "--compile-only", "-O0", "-arch=sm_90a", "k.ptx", "-o", "k.o"])
+        run(["ptxas", "--compile-only", "-O0", f"-arch={target}", "k.ptx", "-o", "k.o"])
     return ptx
 
 
@@ -80,6 +82,16 @@ def test_it_compiles_and_has_the_kernels_that_it_launches(hopper, name, variant)
     for recipe in found:
         ptx = assembled(recipe.source, recipe.options, has_images=IMAGE in recipe.memory.values())
         assert {launch.kernel for launch in recipe.launches} <= set(re.findall(r"\.entry (\w+)", ptx))
+
+
+@pytest.mark.parametrize(("gpu", "target"), [("RTX 2060", "sm_75"), ("RTX 3060", "sm_86")])
+def test_an_older_generations_ptx_assembles_for_its_own_target(gpu, target):
+    for name, inputs in OLDER_PROBLEMS:
+        program, task = task_for(name, STAND_INS[gpu], **inputs)
+        firsts = {start.variant: start for start in reversed(TaskSpace(program, task).starts())}
+        for recipe in (Recipe(program, task, start) for start in firsts.values()):
+            has_images = IMAGE in recipe.memory.values()
+            assert ".entry" in assembled(recipe.source, recipe.options, has_images=has_images, target=target)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +108,8 @@ def test_it_compiles_with_an_epilogue(hopper, variant, columns, inputs):
     program, task = task_for("ip", hopper, restriction=Restriction(variant=variant), **sizes, **inputs)
     recipe = Recipe(program, task, TaskSpace(program, task).starts()[0])
     residual = stored(Buffer((70, columns), "float16"), "float32")
-    epilogue = generate_epilogue(Hook("y", columns, post_operations(residual.shape, residual)), "uint8")
+    hook = Hook("y", columns, post_operations(residual.shape, residual))
+    epilogue = generate_epilogue(hook, Buffer(residual.shape, "uint8"))
     ptx = assembled(epilogue.spliced(recipe.source), recipe.options)
     (launch,) = (epilogue.extended(each) for each in recipe.launches if each.kernel == "matrix")
     assert f"matrix_param_{len(launch.args) - 1}" in ptx

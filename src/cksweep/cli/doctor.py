@@ -19,15 +19,18 @@ from cksweep.devices.link import WorkerError
 from cksweep.devices.remote import adb
 from cksweep.devices.selection import select
 from cksweep.errors import DeviceError
-from cksweep.experiments.experiment import PROBE_SUITE, Budget, load_suite
+from cksweep.experiments.experiment import PROBE_SUITE, Budget, Experiment, load_suite
 from cksweep.experiments.plan import Restriction, Task, make_task
 from cksweep.experiments.task_space import TaskSpace
-from cksweep.experiments.work import problems_of
+from cksweep.experiments.work import problems_of, whole_models
 from cksweep.files import DATA_ROOT
-from cksweep.problems.problem import Problem
+from cksweep.inference.completing import complete
+from cksweep.problems.network import Reading
+from cksweep.problems.problem import Problem, WholeModel
 from cksweep.problems.variables import Variables, read_variables
 from cksweep.report import cells
 from cksweep.report.output.terminal import tell
+from cksweep.store.records import any_outcome
 from cksweep.store.scrubbing.texts import TextScrubber, public_device
 from cksweep.tuning.choosing.tuner import tune
 from cksweep.tuning.running.cooling import Thermostat
@@ -40,6 +43,13 @@ CLOCKS = {
     "wall": "its event times are false, so the wall clock is used, which includes the cost of a launch",
 }
 SUITES = ("doctor", PROBE_SUITE)
+SMALL_NET = DATA_ROOT / "workflow" / "suites" / "doctor.prototxt"
+FEW_TOKENS = Reading(input_shape={"prompt": (8,), "generate": (4,), "tokens": (8,), "context": (64,)})
+SHARING = """
+To share what a device can do, run these, and attach the last folder to an issue with this report.
+It names no serial, address, user or path.
+  snakemake all
+  cksweep record results shared-run --device ID --hardware 'the phone or the card'"""
 
 
 def add_commands(commands: Commands) -> None:
@@ -69,10 +79,14 @@ def doctor(args: Namespace) -> int:
     for device in select(survey.devices, patterns, variables.platform_id, variables.device_id):
         _describe(device)
         with closing(Workers(device)) as workers, tempfile.TemporaryDirectory() as results:
-            passed.append(_probe(workers))
-            for task in paths(catalog, problems, device) if passed[-1] else ():
+            passed.append(works := _probe(workers))
+            for task in paths(catalog, problems, device) if works else ():
                 passed.append(_test(catalog.program(task.problem.program), task, workers, Path(results)))
+            if works and not wanted:
+                passed += _test_models(catalog, workers, Path(results))
     print(f"\n{sum(passed)} of {len(passed)} tests passed; {len(survey.faults)} unusable.")
+    if not wanted:
+        print(SHARING)
     return int(not all(passed) or (bool(survey.faults) and not patterns))
 
 
@@ -160,3 +174,33 @@ def _test(program: Program, task: Task, workers: Workers, results: Path) -> bool
         message = _public(record.message, task.device)
         _line(program.name, f"{outcome}: {about}, {task.restriction.variant}: {message}")
     return record.status != "failed"
+
+
+def _test_models(catalog: Catalog, workers: Workers, results: Path) -> list[bool]:
+    """Runs a small convolutional net and a tiny language model whole, in float16 and with no search."""
+    try:
+        from cksweep.models.importers.gguf.seeded import TINY, write_seeded
+    except ModuleNotFoundError:
+        _line("model", "skipped: whole models need the gguf extra")
+        return []
+    write_seeded(TINY, results / "tiny.gguf")
+    files = {SMALL_NET: Reading(), results / "tiny.gguf": FEW_TOKENS}
+    halves = Variables({}, dtype="float16")
+    models = [model for file, reading in files.items() for model in whole_models(file, reading, halves)]
+    return [_test_model(catalog, model, workers, results) for model in models]
+
+
+def _test_model(catalog: Catalog, model: WholeModel, workers: Workers, results: Path) -> bool:
+    from cksweep.experiments.model_tasks import model_tasks  # the other tests need no onnx
+
+    experiment = Experiment(budget=Budget(trials=1))
+    *layers, own = model_tasks(experiment, catalog, model, workers.device, Restriction(), 1)
+    own = own.model_copy(update={"libraries": []})
+    for task in (*layers, own):
+        complete(catalog, task, results, workers)
+    record = any_outcome(own, results)
+    if best := record.best:
+        _line("model", f"ok: {model.label}, {cells.duration(best.median_s)}, error {cells.error(best.error)}")
+    else:
+        _line("model", f"FAILED: {model.label}: {_public(record.message, workers.device)}")
+    return bool(best)
