@@ -364,7 +364,9 @@ def test_every_path_is_right_despite_a_false_clock_flushed_halves_and_a_split_dr
     phone.set(clock="ticks", flush="")
     report = here.cksweep("doctor", CK_REMOTES=f"adb:R58M?library={phone.split_driver()}").out
     unwrapped = re.sub(r"\n +", " ", report)
-    lines = [line for line in unwrapped.splitlines() if " ok: " in line]
+    lines = [line for line in unwrapped.splitlines() if " ok: " in line and not line.startswith("model")]
+    assert re.findall(r"model +ok: ([\w.]+)", unwrapped) == ["doctor.prototxt", "tiny.gguf"]
+    assert "cksweep record" in report
     assert {line.split()[0] for line in lines} == set(Catalog().folders) - {"demo"}
     assert "skipped" not in report
     assert any("float16, image" in line for line in lines)

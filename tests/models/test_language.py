@@ -191,6 +191,31 @@ def test_a_sweep_reports_it_and_it_can_be_compared_packed_and_replayed(here):
     assert any(name.endswith("tiny.gguf") for name in names)
 
 
+@pytest.mark.slow
+def test_two_files_are_compared_on_a_text(here):
+    letters = [*"abcdefgh", *(f"<{at}>" for at in range(8, VOCABULARY))]
+    about = {"model": "gpt2", "pre": "gpt-2", "tokens": letters, "merges": ["a b"]}
+    about["tokens"][8] = "ab"
+    settings = {f"tokenizer.ggml.{name}": value for name, value in about.items()}
+    files = [tiny(path=f"{kind.name}.gguf", kind=kind, settings=settings) for kind in (Type.F32, Type.Q4_0)]
+    Path("text.txt").write_text("hgfedcbacegfdb", encoding="utf-8-sig")
+    options = ("--trials", 1, "-p", 0, "-n", 2, "--input-shape", "tokens=8", "--sustain", 0.2)
+    assert "perplexity" in here.cksweep("infer", *files, "--samples", "text.txt", *options).out
+
+    tokens = np.array([letters.index(letter) for letter in "hgfedcbacegfdb"])
+    rows = {row["model"].partition(" ")[0].rstrip(","): row for row in here.table("models")}
+    for file in files:
+        logits = imported(file).reference.logits(tokens[:-1], np.arange(13), range(13))
+        chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+        perplexity = chances[range(13), tokens[1:]].prod(dtype=float) ** (-1 / 13)
+        assert float(rows[file.name]["perplexity"]) == pytest.approx(perplexity, rel=1e-3)
+        assert float(rows[file.name]["steady_s"]) > 0
+    assert float(rows["Q4_0.gguf"]["cosine"]) < 0.999 < float(rows["F32.gguf"]["cosine"])
+
+    assert "no tokenizer" in here.refusal("infer", tiny(), "--samples", "text.txt")
+    assert "needs a text" in here.refusal("infer", files[0], "--reference", files[1])
+
+
 def test_a_listing_bounds_the_speed_only_of_a_file_that_cannot_run(here):
     for architecture, runs in (("llama", True), ("mamba", False)):
         path, reading = tiny(architecture), Reading(input_shape="tokens=2")

@@ -141,4 +141,4 @@ def test_by_default_a_layer_with_a_slight_share_of_the_time_gets_one_trial(here)
     here.cksweep("infer", "net.onnx")
     records = [json.loads(path.read_text()) for path in Path("results/store").glob("*/ip/*/*.json")]
     trials = {record["task"]["problem"]["inputs"]["channels"]: len(record["trials"]) for record in records}
-    assert trials == {1024: 8, 512: 3, 16: 1}
+    assert trials == {1024: 8, 512: 2, 16: 1}

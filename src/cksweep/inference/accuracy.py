@@ -87,7 +87,7 @@ class ReferenceAnswers:
         """Holds a model against the answers. `run` gives its outputs for some inputs."""
         output = next(iter(graph.output_tensors))
         found = (run(_inputs_for(model, graph, sample))[output] for sample in self._samples)
-        cosines, top1s = zip(*map(_agreement, found, self._answers), strict=True)
+        cosines, top1s = zip(*map(agreement, found, self._answers), strict=True)
         return Accuracy(
             reference=self._name,
             basis=hashlib.sha256(np.stack(self._answers).tobytes()).hexdigest()[:16],
@@ -104,7 +104,7 @@ def reference_answers(
     seed = problems[0].seed
     model, *others = import_models(path, reading, seed)
     if isinstance(model, LanguageModel):
-        raise BadInput("a language model cannot be the reference")
+        raise BadInput("a language model can be the reference only of language models")
     if others:
         raise BadInput("accuracy is measured at one size, so --input-shape takes no list with it")
     answers = ReferenceAnswers(model, given, seed)
@@ -125,7 +125,7 @@ def _inputs_for(model: Model, graph: Graph, sample: Arrays) -> Arrays:
     return given_inputs(replace(model, sample=sample), graph)
 
 
-def _agreement(found: Array, right: Array) -> tuple[float, float]:
+def agreement(found: Array, right: Array) -> tuple[float, float]:
     """Returns the cosine of two outputs, and the share of their rows whose largest element is the same.
 
     An output that has overflowed, or is NaN, agrees in nothing.

@@ -17,7 +17,7 @@ SHOWN_KINDS = 6
 UNBEATEN = "unbeaten"
 # What a choice rests on comes first, since a terminal prints the rest below it.
 CHOICE_COLUMNS = [
-    *("model", "device", "latency", "steady", "cosine", "top-1", "choice", "file", "memory"),
+    *("model", "device", "latency", "steady", "cosine", "top-1", "perplexity", "choice", "file", "memory"),
     *("p90", "p99", "first result", "95% interval", "error", "library", "against it"),
 ]
 ABOUT = "A time runs from queueing the first kernel to the end of the last, with the inputs on the device."
@@ -124,6 +124,8 @@ def _choice(grid: Grid, record: ModelRecord, mark: str) -> dict[str, str]:
         row["file"] = cells.size(model.file_bytes)
     if model.accuracy:
         row |= {"cosine": cells.cosine(model.accuracy.cosine), "top-1": f"{model.accuracy.top1:.1%}"}
+    if model.accuracy and model.accuracy.perplexity:
+        row["perplexity"] = f"{model.accuracy.perplexity:.2f}"
     if model.sustained:
         row["steady"] = cells.marked(cells.duration(model.sustained.steady_s), model.sustained.is_busy)
     return row

@@ -391,6 +391,7 @@ class Accuracy(Frozen):
     samples: int
     cosine: float  # the mean over the samples
     top1: float  # the share of rows, along the last axis, whose largest element is the same
+    perplexity: float | None = None  # of a language model, whose samples are the tokens of a text
 
 
 class Stretch(Frozen):

@@ -2,8 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cksweep.api import Arrays
 from cksweep.catalog.description import InputSpec
@@ -12,6 +13,8 @@ from cksweep.errors import BadInput, DeviceError, located, warn
 from cksweep.experiments.plan import Plan
 from cksweep.experiments.work import whole_models
 from cksweep.formats.entries import shape_text
+from cksweep.formats.hub import fetched
+from cksweep.formats.text import read_text
 from cksweep.problems.network import Reading
 from cksweep.problems.problem import WholeModel
 from cksweep.problems.variables import Variables
@@ -22,6 +25,11 @@ from cksweep.store.records import any_outcome, write_record
 from cksweep.store.schema import ModelRecord
 from cksweep.support.stats import tails
 
+if TYPE_CHECKING:
+    from cksweep.inference.accuracy import ReferenceAnswers
+    from cksweep.inference.language.accuracy import TextAnswers
+
+ONLY_ON_A_TEXT = "a language model's accuracy needs a text as --samples, and only GGUF files beside it"
 SUSTAIN = InputSpec(type="float", min=0.1, max=3600)
 
 
@@ -34,7 +42,7 @@ def add_options(command: ArgumentParser) -> None:
         "--samples",
         type=Path,
         metavar="F.npz",
-        help="inputs for the accuracy, counted by one more first axis",
+        help="inputs for the accuracy, counted by one more first axis; for language models, a text",
     )
     add(
         "--sustain",
@@ -50,6 +58,16 @@ class Appraisal:
         self._catalog = catalog
         with located(f"--sustain {args.sustain}"):
             self._sustain_s = None if args.sustain is None else float(SUSTAIN.parse(args.sustain))
+        self._compares = bool(args.reference or args.samples) or len(args.models) > 1
+        self._answers: ReferenceAnswers | None = None
+        self._text: TextAnswers | None = None
+        if args.samples and is_gguf(args.models[0]):
+            self.problems = _models(args.models, reading, variables)
+            self._read_text(args, reading)
+        else:
+            self._read_tensors(args, reading, variables)
+
+    def _read_tensors(self, args: Namespace, reading: Reading, variables: Variables) -> None:
         given: list[Arrays] = []
         if args.samples:
             from cksweep.inference.accuracy import read_samples  # the other commands need no onnx
@@ -63,50 +81,79 @@ class Appraisal:
                 self.problems = [_briefly_named(each) for each in _models(args.models, reading, variables)]
         else:
             self.problems = _models(args.models, reading, variables)
-        reference = args.reference or (args.models[0] if given else None)
-        if (reference or self._sustain_s) and any(problem.is_language for problem in self.problems):
-            raise BadInput("--reference, --samples and --sustain are not for a language model")
-        self._compares = bool(reference) or len(args.models) > 1
-        self._answers = None
-        if reference:
+        if reference := args.reference or (args.models[0] if given else None):
             from cksweep.inference.accuracy import reference_answers
 
+            if any(problem.is_language for problem in self.problems):
+                raise BadInput(ONLY_ON_A_TEXT)
             with located(f"--reference {reference}" if args.reference else f"--samples {args.samples}"):
                 reading = reading.with_batch_of(variables)
-                self._answers = reference_answers(reference, reading, given, self.problems, catalog)
+                self._answers = reference_answers(reference, reading, given, self.problems, self._catalog)
+
+    def _read_text(self, args: Namespace, reading: Reading) -> None:
+        from cksweep.inference.language.accuracy import text_answers
+
+        reference = args.reference or args.models[0]
+        if not all(map(is_gguf, [reference, *args.models])):
+            raise BadInput(ONLY_ON_A_TEXT)
+        with located(f"--samples {args.samples}"):
+            self._text = text_answers(reference, args.models, reading, read_text(args.samples))
 
     def run(self, plan: Plan) -> None:
         """Adds what was asked for to the record of each model that was right."""
         for task in plan.models if self._compares or self._sustain_s else ():
             record = any_outcome(task, plan.results)
-            if (
-                isinstance(record, ModelRecord)
-                and record.best
-                and record.model
-                and not task.problem.is_language
-            ):
-                run = record.model.model_copy(update=self._figures(record))
+            if isinstance(record, ModelRecord) and record.best and record.model:
+                figures = self._language_figures if task.problem.is_language else self._figures
+                run = record.model.model_copy(update=figures(record))
                 write_record(record.model_copy(update={"model": run}), plan.results)
+
+    def _sustained(
+        self, record: ModelRecord, sample: Callable[[int], list[float]], outputs: Callable[[], Arrays]
+    ) -> dict[str, Any]:
+        """Runs a model for as long as was asked, after which its `outputs` must be as before."""
+        from cksweep.inference.sustaining import sustain
+
+        if not self._sustain_s:
+            return {}
+        device, title = record.task.device, cells.title(record)
+        say(console(stderr=True), f"Running {title} on {device.id} for {self._sustain_s:g} s.")
+        before = outputs()
+        sustained, runs = sustain(sample, device, self._sustain_s)
+        if any(array.tobytes() != before[name].tobytes() for name, array in outputs().items()):
+            raise DeviceError(f"{device.id} gave other outputs of {title} at the end of the sustained run")
+        return {"sustained": sustained, **tails(runs)}
+
+    def _language_figures(self, record: ModelRecord) -> dict[str, Any]:
+        from cksweep.inference.language.decoding import DecoderCall
+        from cksweep.inference.language.generating import loaded_decoder
+        from cksweep.inference.rerunning import as_recorded
+        from cksweep.models.graph.language import DECODE
+
+        if not (self._sustain_s or self._text):
+            return {}
+        parts, executable = as_recorded(record, record.task, self._catalog)
+        start, room = DecoderCall(DECODE, 0, [0]), int(record.task.problem.inputs["context"])
+        with loaded_decoder(record.task, parts.steps, executable) as decoder:
+
+            def tokens(count: int) -> list[float]:
+                decoder.feed(start)
+                return decoder.loaded.sample(min(count, room), DECODE)
+
+            def first_logits() -> Arrays:
+                decoder.run(start)
+                return {"logits": decoder.logits()}
+
+            found = self._sustained(record, tokens, first_logits)
+            return found | ({"accuracy": self._text.accuracy(decoder)} if self._text else {})
 
     def _figures(self, record: ModelRecord) -> dict[str, Any]:
         from cksweep.export.cold_start import first_result_s
         from cksweep.inference.rerunning import reloaded
-        from cksweep.inference.sustaining import sustain
 
         device, title = record.task.device, cells.title(record)
-        found: dict[str, Any] = {}
         with reloaded(record, self._catalog) as (parts, loaded, inputs):
-            if self._sustain_s:
-                say(console(stderr=True), f"Running {title} on {device.id} for {self._sustain_s:g} s.")
-                checked = loaded.outputs()
-                found["sustained"], runs = sustain(loaded.sample, device, self._sustain_s)
-                found |= tails(runs)
-                if any(
-                    array.tobytes() != checked[name].tobytes() for name, array in loaded.outputs().items()
-                ):
-                    raise DeviceError(
-                        f"{device.id} gave other outputs of {title} at the end of the sustained run"
-                    )
+            found = self._sustained(record, loaded.sample, loaded.outputs)
 
             def outputs_for(sample: Arrays) -> Arrays:
                 loaded.feed(sample)
@@ -122,6 +169,11 @@ class Appraisal:
             except DeviceError as error:
                 warn(f"{device.id}: {title}: {error}")
         return found
+
+
+def is_gguf(path: Path) -> bool:
+    with fetched(path).open("rb") as file:
+        return file.read(4) == b"GGUF"
 
 
 def _models(paths: list[Path], reading: Reading, variables: Variables) -> list[WholeModel]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.arguments import Commands
-from cksweep.cli.models.appraising import Appraisal, add_options
+from cksweep.cli.models.appraising import Appraisal, add_options, is_gguf
 from cksweep.cli.problems import add_reading, reading_of
 from cksweep.cli.report import publish
 from cksweep.cli.run import add_budget, budget_of, require_place_to_save
@@ -19,7 +19,6 @@ from cksweep.experiments.plan import Plan
 from cksweep.experiments.planner import make_plan
 from cksweep.experiments.shares import with_trials_by_share
 from cksweep.experiments.work import Work, warn_of_sizes
-from cksweep.formats.hub import fetched
 from cksweep.inference.answering import Answering
 from cksweep.inference.completing import complete
 from cksweep.problems.problem import WholeModel
@@ -133,9 +132,8 @@ def _plan(args: Namespace, catalog: Catalog) -> tuple[Plan, Appraisal]:
         raise BadInput("--input and --sample are the same thing here; give one")
     lists = [f"{name}={','.join(getattr(args, name))}" for name in LISTS if getattr(args, name)]
     for path in args.models if lists else ():
-        with fetched(path).open("rb") as file:
-            if file.read(4) != b"GGUF":
-                raise BadInput(f"-p, -n and -d are for a language model, and {path} is no GGUF file")
+        if not is_gguf(path):
+            raise BadInput(f"-p, -n and -d are for a language model, and {path} is no GGUF file")
     reading = reading_of(
         Namespace(**vars(args) | {"input_shape": [*(args.input_shape or ()), *lists] or None})
     )

@@ -37,6 +37,12 @@ function latencyCard() {
       (model) => model.accuracy?.top1,
       (share) => `${(100 * share).toFixed(1)}%`,
     ),
+    figureColumn(
+      "Perplexity",
+      "Perplexity",
+      (model) => model.accuracy?.perplexity,
+      (value) => value.toFixed(2),
+    ),
     figureColumn("File", "File (bytes)", (model) => model.file_bytes, binary),
     figureColumn("Memory", "Memory (bytes)", (model) => model.peak_bytes, binary),
     errorColumn,

@@ -29,7 +29,7 @@ COLUMNS = """
 """.split()
 MODEL_COLUMNS = """
     model device dtype status median_s p90_s p99_s first_result_s file_bytes peak_bytes error cosine top1
-    reference samples unbeaten steady_s runs ci_low_s ci_high_s arithmetic doubts origin record
+    perplexity reference samples unbeaten steady_s runs ci_low_s ci_high_s arithmetic doubts origin record
 """.split()
 WRITER = csv.writer(SimpleNamespace(write=str), lineterminator="\n")  # `writerow` returns the line
 DEVICE_TABLE = re.compile(r"[a-z0-9-]+-[0-9a-f]{6}(@[\w-]+)*\.csv")
