@@ -155,7 +155,7 @@ def t5(path: Path) -> Written:
     from transformers import AutoModelForSeq2SeqLM
 
     feeds = {"input_ids": torch.arange(32)[None], "decoder_input_ids": torch.arange(8)[None]}
-    model = AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    model = AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small", attn_implementation="eager")
     return exported(Outputs(model, [*feeds], ["logits"], use_cache=False), feeds, path, dynamo=True)
 
 

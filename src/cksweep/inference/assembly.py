@@ -76,7 +76,8 @@ def assemble(
     kernels = {
         kernel: f"generated_{number:04}" for number, kernel in enumerate(dict.fromkeys(written.values()))
     }
-    generated = Build(program_source(kernels, device), "")
+    # Optimised, a choice among four parts becomes a switch on two bits, which Oclgrind gets wrong.
+    generated = Build(program_source(kernels, device), "-cl-opt-disable" if device.is_simulator else "")
     parts = [
         _generated(step, written[step], kernels) if step in written else _tuned(step, recipes[step])
         for step in steps.steps

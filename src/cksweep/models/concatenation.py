@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cksweep.models.codegen.epilogue import Chain
 from cksweep.models.codegen.indices import Index, unflattened, variable
-from cksweep.models.codegen.kernels import FAULT, Body, Buffer, Formula
+from cksweep.models.codegen.kernels import FAULT, TEXEL, Body, Buffer, Formula
 from cksweep.models.fusion import MOST_WORK
 from cksweep.models.layers.products import BYTES
 from cksweep.models.steps import GraphStep
@@ -60,7 +60,7 @@ def _parts(step: GraphStep, formula: Formula, layers: Mapping[Buffer, GraphStep]
     sizes = [layer.hook.own.size for each in given if (layer := layers.get(each)) and layer.hook]
     if len(sizes) < max(2, len(given)) or sum(sizes) != formula.size or formula.work > MOST_WORK:
         return []
-    if any(each.is_image for each in (*given, step.result)):
+    if any(each.is_image != step.result.is_image for each in given):
         return []
     if step.result.dtype not in BYTES and any(each.dtype in BYTES for each in given):
         return []  # a model's check must see the levels that its floats were made of
@@ -81,7 +81,7 @@ def _columns(formula: Formula, rows: int, buffers: Collection[Buffer]) -> list[_
     while start < pitch and len(first := read(Index(offset=start))) == 1:
         ((buffer, _),) = first
         width, rest = divmod(math.prod(buffer.shape), rows)
-        if rest or start + width > pitch:
+        if rest or start + width > pitch or (buffer.is_image and width % TEXEL):
             break
         row, column = variable("row", rows), variable("column", width)
         if read(row * pitch + column + start) != {(buffer, row * width + column)}:
