@@ -30,7 +30,7 @@ def calls_of(queue: Any, folder: Path) -> dict[str, Callable[[], object]]:
     if manifest.model:
         model = kernels.model()
         model.run({name: np.ones(each.shape, each.dtype) for name, each in model.inputs.items()})
-        return {"the model": model._launches.enqueue}
+        return {"the model": model._launches.enqueue_all}
     found = {}
     for about in manifest.operations:
         operation = kernels.layer(about.name)

@@ -25,8 +25,8 @@ MODEL_S = 4.0
 REFERENCE_FLOPS = 4e9  # of a model that one host core gets through in a second, with all the reference's runs
 LOADED_BYTES_PER_S = 1e8  # of a model's weights, into the device and the reference
 CHECKED_BYTES_PER_S = 3e7  # of a problem's tensors, with their references
-PROBE_S = 5.0
-TRANSFER_S = 3.0  # of one problem on one device
+PROBE_S = 2.5
+TRANSFER_S = 1.0  # of one problem on one device
 
 
 def tuning_s(task: AnyTask, *, is_probe: bool) -> float:
@@ -45,7 +45,7 @@ def tuning_s(task: AnyTask, *, is_probe: bool) -> float:
 
 def roughly(seconds: float) -> str:
     """Words a time that is only a guess."""
-    if seconds < 50:
+    if seconds < 100:
         return f"{max(5, 5 * round(seconds / 5))} s"
     if seconds < 100 * 60:
         return counted(round(seconds / 60), "minute")

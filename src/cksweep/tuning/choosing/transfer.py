@@ -18,10 +18,11 @@ from cksweep.store.records import families, write_transfers
 from cksweep.store.reuse import journal_of
 from cksweep.store.schema import Record, Transferred, Transfers, Trial, Winner
 from cksweep.support.stats import EQUAL, slowdown, summarise
+from cksweep.tuning.checking.cases import is_built_in
 from cksweep.tuning.choosing.finals import Disqualified, Finalists
 from cksweep.tuning.choosing.runner import Runner, running
-from cksweep.tuning.running.builders import Build
 from cksweep.tuning.running.recipe import Recipe
+from cksweep.tuning.running.warming import warm_cache
 from cksweep.tuning.running.workers import USES_PER_WORKER, Starter, Workers, start_worker
 
 NOMINEES = 2
@@ -55,9 +56,14 @@ def transfer(
         batch = sets[at : at + batch_size]
         with closing(Workers(device, start)) as workers:
             workers.reserve()
+            recipes = [recipe for each in batch for recipe in _recipes(each, results)]
+            workers.builders.timeout_s = workers.compilers.timeout_s = max(
+                each.task.timeout_s for each in batch
+            )
             if workers.builders.count:
-                workers.builders.timeout_s = max(each.task.timeout_s for each in batch)
-                workers.builders.build_all({build for each in batch for build in _builds(each, results)})
+                workers.builders.build_all({recipe.build for recipe in recipes})
+            elif all(is_built_in(each.program) for each in batch):
+                warm_cache(workers, [(recipe.build, recipe.executable(), 0) for recipe in recipes])
             for program, task, own_winner, candidates in batch:
                 with running(program, task, results, workers=workers) as runner:
                     outcomes[task.key] = _run_transfers(runner, own_winner, candidates)
@@ -86,8 +92,8 @@ def _transfer_sets(catalog: Catalog, records: Sequence[Record], device: Device) 
                 yield TransferSet(program, record.task, record.best, list(candidates.values()))
 
 
-def _builds(transfer_set: TransferSet, results: Path) -> list[Build]:
-    """Lists the builds of the configurations still to be timed, and then of the device's own winner too."""
+def _recipes(transfer_set: TransferSet, results: Path) -> list[Recipe]:
+    """Lists the recipes of the configurations still to be timed, and then of the device's own winner too."""
     program, task, own_winner, candidates = transfer_set
     journal = journal_of(task, results)
     timed = {name for winner_name, name in journal.transfers if winner_name == own_winner.name}
@@ -97,7 +103,7 @@ def _builds(transfer_set: TransferSet, results: Path) -> list[Build]:
     if not due:
         return []
     recipes = [Recipe(program, task, candidate) for candidate in (own_winner, *due)]
-    return [recipe.build for recipe in recipes if not recipe.obstacle]
+    return [recipe for recipe in recipes if not recipe.obstacle]
 
 
 def nominate(program: Program, family: Sequence[Record]) -> list[Candidate]:
