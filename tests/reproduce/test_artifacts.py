@@ -46,7 +46,8 @@ def test_a_study_repeats_in_an_empty_folder(here, packed, review, pocl):
     (row,) = repeated(here, packed)
     assert (row["answer"], row["new_device"]) == ("identical", pocl.id)
     (old,), (new,) = (read_folder(folder / name).records for name in ("original", "results"))
-    assert old.best.measured_at < new.best.measured_at and row["new_median_s"] == new.best.median_s
+    assert old.best.measured_at <= new.best.measured_at  # in whole seconds
+    assert old.best.samples_s != new.best.samples_s and row["new_median_s"] == new.best.median_s
     for name in ("experiment.yaml", "programs/demo/kernel.cl", "original/report.html", "results/report.html"):
         assert (folder / name).is_file()
     assert set(json.loads((folder / "artifact.json").read_text())["versions"]) >= {"cksweep", "python", "os"}

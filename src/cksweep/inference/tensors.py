@@ -36,7 +36,7 @@ from cksweep.tuning.timing.race import SURE_ROUNDS
 LAYER_ROUNDS = 5
 
 
-class Findings(NamedTuple):
+class Assessment(NamedTuple):
     """The parts of a model's record."""
 
     model: ModelRun
@@ -78,7 +78,7 @@ class TensorMeasurer:
         kernel_of: Callable[[GraphStep], str],
         *,
         briefly: bool,
-    ) -> Findings:
+    ) -> Assessment:
         """Times the model, which must be right both before and after that."""
         task, problem = self._task, self._task.problem
         check = partial(self._check, loaded, kernel_of=None if briefly else kernel_of)
@@ -132,7 +132,7 @@ class TensorMeasurer:
         found["checked"] = [each.sample.name for each in (first, *others)]
         found["batches"] = loaded.batches
         found |= tails(times.runs)
-        return Findings(described.model_copy(update=found), best, libraries)
+        return Assessment(described.model_copy(update=found), best, libraries)
 
     def _check(
         self,

@@ -14,7 +14,7 @@ from cksweep.inference.language.checking import LogitsCheck
 from cksweep.inference.language.decoding import DecoderCall, LoadedDecoder
 from cksweep.inference.language.timing import timed
 from cksweep.inference.loaded import LoadedModel
-from cksweep.inference.tensors import Findings
+from cksweep.inference.tensors import Assessment
 from cksweep.libraries import llama_cpp
 from cksweep.models.graph.language import DECODE, LOGITS, PROMPT, LanguageModel, Workload
 from cksweep.models.steps import GraphStep
@@ -61,7 +61,7 @@ class LanguageMeasurer:
         kernel_of: Callable[[GraphStep], str],
         *,
         briefly: bool,
-    ) -> Findings:
+    ) -> Assessment:
         """Times the model, which must be right both before and after that."""
         task, model, steps = self._task, self._model, self._parts.steps
         decoder = LoadedDecoder(loaded, steps)
@@ -96,7 +96,7 @@ class LanguageMeasurer:
         best = self._per_token(decoding, error, decoder.logits()).marked(
             busy=any(test.is_busy for test in tests)
         )
-        return Findings(described.model_copy(update=found), best, libraries)
+        return Assessment(described.model_copy(update=found), best, libraries)
 
     def _layer_times(self, decoder: LoadedDecoder, executable: Assembly, depth: int) -> list[LayerTime]:
         """Times each step of decoding."""
