@@ -275,6 +275,8 @@ class Shapes:
             return {}, NO_RULE
         if not schema.has_type_and_shape_inference_function:
             return {}, NO_RULE
+        if any(each.name == "strides" and 0 in each.ints for each in node.attribute):
+            return {}, "a stride is 0"  # some versions of onnx would divide by it, and end the process
         if subgraphs(node):  # they may read any tensor of the outer graph
             types = self._types
         else:
