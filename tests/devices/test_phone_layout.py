@@ -16,7 +16,8 @@ def test_a_run_of_the_layers_warms_infer_and_serves_an_export(here):
     onnx.save(parsed(text, {"x": floats(1, 6, 3, 3)}, w=floats(6, 6, 1, 1)), "net.onnx")
     layer = here.run("--problems", "net.onnx", "--trials", 1)
     assert (layer["device"]["transport"], layer["inputs"]["layout"]) == ("adb", "nc4hw4")
-    (model,) = json.loads(here.cksweep("infer", "net.onnx", "--trials", 1, "--json").out)["results"]
+    infer = "infer", "net.onnx", "--trials", 1, "--layout", "nc4hw4", "--json"  # else it tries images too
+    (model,) = json.loads(here.cksweep(*infer).out)["results"]
     assert (model["status"], model["layout"], len(here.events("trial"))) == ("ok", "nc4hw4", 1)
 
     here.cksweep("export", "--network", "net.onnx")

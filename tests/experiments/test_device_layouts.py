@@ -82,7 +82,9 @@ def test_a_sweep_and_infer_have_the_same_keys_on_every_device(seed):
     graph = Graph(seed)
     onnx.save(graph.model(6, first=[graph.layer, graph.layer]), "net.onnx")
     plan = require_same_tasks("float16" if seed % 2 else None, fuse=seed % 5 != 4)
-    assert layouts_of(plan) in (set(), set(LAYOUTS.items()))
+    everywhere = set(LAYOUTS.items())
+    on_gpus = everywhere - {(CPU.id, "nchw")}  # where an upsampling ConvTranspose is a 1x1 convolution
+    assert layouts_of(plan) in (set(), everywhere, on_gpus)
 
 
 def test_a_layout_that_is_given_holds_on_every_device():
