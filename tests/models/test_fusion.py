@@ -122,7 +122,7 @@ def test_what_reads_other_places_stays_a_kernel(oclgrind):
 
 @pytest.mark.slow
 def test_a_program_that_takes_no_epilogue_still_runs(here, pocl, monkeypatch):
-    edit(here.copy_program("conv") / "program.py", "row=0 if y.image else row", "row=0")
+    edit(here.copy_program("conv") / "program.py", "result = replace(", "row = 0\n    result = replace(")
     monkeypatch.setattr(graphs, "CATALOG", Catalog())
     model = LAYERS["1x1"]()
     assert kinds(model) == ["copy", "conv", "Mul+LeakyRelu", "conv"]
