@@ -1,6 +1,7 @@
-"""A language model through the agent, on the stand-in phone."""
+"""A language model and TFLite files through the agent, on the stand-in phone."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,3 +22,17 @@ def test_a_phone_decodes_in_batches_that_it_can_bear(here, attach):  # noqa: F81
     logits = model.reference.logits(tokens, np.arange(8), [*range(2, 8)])
     assert logits.argmax(axis=1).tolist() == result["tokens"]
     assert max(phone.notes("queued")) == 16
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_quantised", [False, True])
+def test_a_tflite_file_agrees_on_a_phone(here, attach, is_quantised):  # noqa: F811
+    pytest.importorskip("ai_edge_litert")
+    from lite import in_int8, small_mobilenet
+
+    attach("R58M")
+    net = small_mobilenet()
+    Path("net.tflite").write_bytes(in_int8(net.finished(), net.x) if is_quantised else net.finished())
+    options = ("--trials", 1, "--device", "adreno", "--json")
+    (result,) = json.loads(here.cksweep("infer", "net.tflite", *options).out)["results"]
+    assert (result["status"], result["device"]["transport"]) == ("ok", "adb")
