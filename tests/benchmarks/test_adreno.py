@@ -5,7 +5,10 @@ import os
 import subprocess
 import sys
 
+import onnx
 import pytest
+from decoders import Type, tiny
+from graphs import floats, parsed
 
 from cksweep.files import DATA_ROOT
 
@@ -37,3 +40,16 @@ def test_no_first_start_spills_or_runs_few_waves(loader, suite, programs):
     starts = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["starts"]
     assert {start["program"] for start in starts} == programs
     assert [start for start in starts if start["private_accesses"] or start["waves"] < 4] == []
+
+
+@pytest.mark.slow
+def test_no_kernel_of_a_model_spills(loader):
+    mesa = os.environ.get("CKSWEEP_TEST_MESA") or pytest.skip("CKSWEEP_TEST_MESA is not set")
+    text = """a = Conv(x, w) \n pooled = GlobalAveragePool(a) \n gated = Mul(a, pooled)
+        b = Conv(gated, w) \n y = Add(b, a)"""
+    onnx.save(parsed(text, {"x": floats(1, 240, 14, 14)}, w=floats(240, 240, 1, 1)), "net.onnx")
+    files = "net.onnx", tiny(kind=Type.Q4_0)
+    command = [sys.executable, DATA_ROOT / "benchmarks" / "adreno.py", mesa, *files, "--json"]
+    kernels = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["starts"]
+    assert {kernel["program"] for kernel in kernels} >= {"generated", "conv", "qgemm"}
+    assert [kernel for kernel in kernels if kernel["private_accesses"]] == []

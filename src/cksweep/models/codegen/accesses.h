@@ -16,6 +16,13 @@
 #define EACH_LANE(count) UNROLL for (int lane = 0; lane < count; lane++)
 #endif
 
+// Mesa inlines every function by itself, but keeps in memory the arrays of one that clang has inlined.
+#ifdef __SPIRV64__
+#define EPILOGUE_FUNCTION static inline
+#else
+#define EPILOGUE_FUNCTION INLINE
+#endif
+
 // The first or the second float of the pair that starts at p[2 * i].
 #if defined(__x86_64__)
 typedef ulong loose_pair __attribute__((aligned(4), may_alias));
@@ -39,11 +46,12 @@ static inline float COMPONENT(float4 texel, int at) {
     return at & 1 ? pair.y : pair.x;
 }
 
-// A driver may truncate the floats that it writes to an image of halves.
+// A driver may truncate the floats that it writes to an image of halves. Adding 2^13 times a float's power of two
+// rounds away the bits that a half lacks, and needs no private memory, as vstore_half would.
 static inline float4 ROUNDED_TO_HALVES(float4 texel) {
-    ushort4 bits;
-    vstore_half4(texel, 0, (half *)&bits);
-    return vload_half4(0, (half *)&bits);
+    const float4 power = clamp(as_float4(as_uint4(texel) & 0x7F800000u), 0x1p-14f, 0x1p16f);
+    const float4 rounded = fabs(texel) + 0x1p13f * power - 0x1p13f * power;
+    return copysign(select(rounded, (float4)INFINITY, rounded > 65504.0f), texel);
 }
 
 // The larger of two floats, or NaN if either is.

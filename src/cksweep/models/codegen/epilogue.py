@@ -12,7 +12,7 @@ from cksweep.api import Launch
 from cksweep.models.codegen import formulas
 from cksweep.models.codegen.indices import Index, Place, unflattened, variable
 from cksweep.models.codegen.kernels import TEXEL, Buffer, Formula, Shape
-from cksweep.models.codegen.lanes import LANE, LaneBody, Team
+from cksweep.models.codegen.lanes import LANE, LaneBody, Team, array_of
 from cksweep.models.codegen.writing import ACCESSES, CPU_MATH, IMAGE_RESULT, operand_parameter, stored_type
 
 MARK = "// <epilogue>"  # where the functions go in a source
@@ -125,11 +125,11 @@ def generate_epilogue(hook: Hook, result: Buffer) -> GeneratedEpilogue:
 
 def _function(width: int, target: str, statements: list[str]) -> list[str]:
     vector = f"float{width}" if width > 1 else "float"
-    lanes = ", ".join(f"sum.s{lane}" for lane in range(width)) if width > 1 else "sum"
+    lanes = [f"sum.s{lane}" for lane in range(width)] if width > 1 else ["sum"]
     parameters = f"{vector} sum, {target}, int line, int vector EPILOGUE_PARAMETERS()"
     return [
-        f"INLINE void epilogue{width}({parameters}) {{",
-        f"    const float sums[] = {{{lanes}}};",
+        f"EPILOGUE_FUNCTION void epilogue{width}({parameters}) {{",
+        "    " + array_of("float", "sums", lanes),
         *statements,
         "}",
     ]

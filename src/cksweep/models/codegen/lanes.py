@@ -166,7 +166,7 @@ class LaneBody(Body):
         name = next(self._names)
         for statement in statements:
             self._write(statement)
-        self._write(f"const {C_TYPES[buffer.dtype]} {name}[] = {{{', '.join(elements)}}};")
+        self._write(array_of(C_TYPES[buffer.dtype], name, elements))
         return f"{name}[{LANE}]"
 
     def _along_rows(self, buffer: Buffer, at: Index) -> str:
@@ -303,6 +303,12 @@ class LaneBody(Body):
                 self.line(f"{name}[{own}] = {total} = {fold.step.format(total, other)};")
         self._write("barrier(CLK_LOCAL_MEM_FENCE);")
         self.line(f"{total} = {name}[{own} - {MEMBER} * {spacing}];")
+
+
+def array_of(c_type: str, name: str, elements: Sequence[str]) -> str:
+    """Declares an array and assigns its elements. Mesa would keep one with an initialiser in memory."""
+    assignments = (f"{name}[{at}] = {element};" for at, element in enumerate(elements))
+    return " ".join([f"{c_type} {name}[{len(elements)}];", *assignments])
 
 
 def _vector_stores(name: str, dtype: str, first: Index, array: str, count: int, width: int) -> Iterator[str]:

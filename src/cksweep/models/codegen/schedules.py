@@ -147,7 +147,8 @@ def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSch
     else:
         lanes = math.gcd(widest, 4, sizes[-1])
         turns, teams, team = fold.length, size // lanes, 1
-        has_plenty = teams >= 2 * NEIGHBOURS * device.compute_units
+        # In a phone's small groups, more neighbours would leave each team too few members.
+        has_plenty = teams >= 2 * NEIGHBOURS * device.compute_units and not device.is_mobile_gpu
         side_by_side = min(NEIGHBOURS * (1 + has_plenty), _power_of_two_up_to(teams), limit)
     while 2 * team <= turns:
         is_long = turns > team * TURNS

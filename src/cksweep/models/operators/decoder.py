@@ -129,7 +129,8 @@ def _next_token(op: Op) -> Formula:
     draw = _hashed(mapped("{0} + (uint){1} * 0x9E3779B9u", _hashed(seed), position))
     bits = _hashed(mapped("{0} + (uint){1} * 0x9E3779B9u", draw, ids))
     uniform = mapped("(({0} >> 9) + 0.5f) * 0x1p-23f", bits, dtype="float32")
-    score = mapped("{1} > 0 ? {0} - {1} * log(-log({2})) : {0}", logits, temperature, uniform)
+    # Mesa's log has tables in private memory. Only the inner logarithm has to be exact.
+    score = mapped("{1} > 0 ? {0} - {1} * native_log(-log1p(-{2})) : {0}", logits, temperature, uniform)
     # An integer that is ordered as the score is lies above the token, so that one fold finds both.
     ordered = mapped("as_int({0}) < 0 ? as_int({0}) ^ INT_MAX : as_int({0})", score, dtype="int32")
     best = reduced(
