@@ -30,7 +30,7 @@ def calls_of(queue: Any, folder: Path) -> dict[str, Callable[[], object]]:
     if manifest.model:
         model = kernels.model()
         model.run({name: np.ones(each.shape, each.dtype) for name, each in model.inputs.items()})
-        return {"the model": model._launches.enqueue_all}
+        return {"the model": partial(_enqueue, model)}
     found = {}
     for about in manifest.operations:
         operation = kernels.layer(about.name)
@@ -43,6 +43,11 @@ def calls_of(queue: Any, folder: Path) -> dict[str, Callable[[], object]]:
             operation = operation.with_constants(**{name: arrays.pop(name) for name in prepared & {*arrays}})
         found[f"{about.program} {about.problem}"] = partial(_repeat, partial(operation, **arrays))
     return found
+
+
+def _enqueue(model: Any) -> None:
+    """Takes the model, and not its launches, because those do not keep its buffers alive."""
+    model._launches.enqueue_all()
 
 
 def _repeat(call: Callable[[], object]) -> None:
