@@ -126,7 +126,7 @@ def test_each_memory_limit_is_told_apart(pocl, monkeypatch):
 
     assert "largest buffer" in reason(max_buffer_bytes=1 << 20)
     assert "the device has" in reason(global_bytes=1 << 25)
-    monkeypatch.setattr("cksweep.experiments.plan.host_memory", lambda: 1 << 26)
+    monkeypatch.setattr("cksweep.experiments.footprint.host_memory", lambda: 1 << 26)
     assert "on the host" in reason()
 
 

@@ -90,7 +90,7 @@ def test_the_honest_configuration_wins_whichever_runs_first(here, name, first):
 
 @pytest.mark.parametrize("name", ["once", "staleout", "once for each prepare"])
 def test_the_finals_catch_it_where_the_data_is_too_large_to_change_in_each_trial(here, monkeypatch, name):
-    monkeypatch.setattr("cksweep.experiments.plan.MOST_COPIED", 0)
+    monkeypatch.setattr("cksweep.experiments.footprint.MOST_COPIED", 0)
     write_program(here, *TRICKS[name][:2])
     result = here.run("sly", "--set", "SLY=1", status=1)
     assert "failed when run again" in result["message"]

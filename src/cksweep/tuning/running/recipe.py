@@ -16,7 +16,8 @@ from cksweep.catalog.program import Program
 from cksweep.devices.device import Device
 from cksweep.executable.executable import Executable, channel_type, single_operation
 from cksweep.executable.launches import Dispatch, buffers_of
-from cksweep.experiments.plan import Task, copies_bytes, device_bytes
+from cksweep.experiments.footprint import copies_bytes, device_bytes
+from cksweep.experiments.plan import Task
 from cksweep.problems.limits import MAX_ELEMENTS
 from cksweep.store.operations import encode_schedule
 from cksweep.tuning.running.builders import Build

@@ -12,7 +12,8 @@ from cksweep.catalog.description import UNCHECKED
 from cksweep.catalog.program import Program
 from cksweep.devices.link import Crashed, TimedOut, WorkerError
 from cksweep.errors import BadInput, DeviceError
-from cksweep.experiments.plan import Task, copies_bytes, device_bytes
+from cksweep.experiments.footprint import copies_bytes, device_bytes
+from cksweep.experiments.plan import Task
 from cksweep.support import layout
 from cksweep.support.stats import summarise
 from cksweep.tuning.checking.buffers import Buffers
