@@ -31,14 +31,25 @@ typedef ulong loose_pair __attribute__((aligned(4), may_alias));
 #define HALF_OF_PAIR(p, i, second) (p)[2 * (i) + second]
 #endif
 
-#if PTX  // NVIDIA's compiler may split a vector that is used a word at a time
+// NVIDIA's compiler may split a vector that is used a word at a time, and moves only such loads ahead of stores.
+#if PTX
 static inline uint4 LOAD_16_BYTES(__global const void *p) {
     uint x, y, z, w;
     asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(p));
     return (uint4)(x, y, z, w);
 }
+static inline uint2 LOAD_8_BYTES(__global const void *p) {
+    uint x, y;
+    asm("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "l"(p));
+    return (uint2)(x, y);
+}
+static inline void STORE_8_BYTES(__global void *p, uint2 words) {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(p), "r"(words.x), "r"(words.y));
+}
 #else
 #define LOAD_16_BYTES(p) (*(__global const uint4 *)(p))
+#define LOAD_8_BYTES(p) (*(__global const uint2 *)(p))
+#define STORE_8_BYTES(p, words) (*(__global uint2 *)(p) = (words))
 #endif
 
 static inline float COMPONENT(float4 texel, int at) {
@@ -101,7 +112,7 @@ static inline float8 as_floats8(uint4 words) { return (float8)(as_floats4(words.
 static inline uint2 as_halves4(float4 four) { return (uint2)(as_halves2(four.lo), as_halves2(four.hi)); }
 static inline uint4 as_halves8(float8 eight) { return (uint4)(as_halves4(eight.lo), as_halves4(eight.hi)); }
 #define LOAD_HALF2(p) as_floats2(*(__global const uint *)(p))
-#define LOAD_HALF4(p) as_floats4(*(__global const uint2 *)(p))
+#define LOAD_HALF4(p) as_floats4(LOAD_8_BYTES(p))
 #define LOAD_HALF8(p) as_floats8(LOAD_16_BYTES(p))
 #define STORE_HALF2(p, x) (*(__global uint *)(p) = as_halves2(x))
 #define STORE_HALF4(p, x) (*(__global uint2 *)(p) = as_halves4(x))

@@ -199,8 +199,8 @@ class LaneBody(Body):
                 value = f"read_imagef({self.parameter(buffer)}, {place})"
             elif buffer.dtype == "float16":
                 value = f"LOAD_HALF{width}({address})"
-            elif width * np.dtype(buffer.dtype).itemsize == VECTOR_BYTES:
-                value = f"as_{vector}(LOAD_16_BYTES({address}))"
+            elif (nbytes := width * np.dtype(buffer.dtype).itemsize) in (8, VECTOR_BYTES):
+                value = f"as_{vector}(LOAD_{nbytes}_BYTES({address}))"
             else:
                 value = f"*(__global const {vector} *)({address})"
             statements.append(f"const {vector} {name} = {value};")
@@ -319,6 +319,8 @@ def _vector_stores(name: str, dtype: str, first: Index, array: str, count: int, 
         address = f"{name} + ({first + offset})"
         if dtype == "float16":
             yield f"STORE_HALF{width}({address}, {value});"
+        elif width == 8 and np.dtype(dtype).itemsize == 1:
+            yield f"STORE_8_BYTES({address}, as_uint2({value}));"
         else:
             yield f"*(__global {vector} *)({address}) = {value};"
 
