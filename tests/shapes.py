@@ -212,6 +212,10 @@ SHAPES = [
     ip(21, 24, 70, sum=1.0, **HALF),
     qgemm(7, 37, 352, "q5_0", **HALF),
     ("embed", {"m": 5, "n": 7, "k": 512, "format": "q3_k"}),
+    conv(2, 12, 5, 9, 24, groups=3, pad=1, stride_h=2, dilation_w=2, activation="silu", **NHWC, **HALF),
+    conv(1, 16, 4, 17, 8, groups=2, pad=1, stride_w=2, residual=True, relu=True, **NHWC),
+    conv(2, 6, 19, 37, 16, groups=2, pad=1, stride=2, activation="hard_swish"),
+    conv(1, 3, 11, 13, 12, kernel=5, pad=2, dilation_h=2, **HALF),
 ]
 
 

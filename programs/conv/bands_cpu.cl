@@ -1,6 +1,6 @@
-// Depthwise (one input channel a group) for CPUs. A work-item takes ROWS rows of each of PLANES output planes. It copies
-// the input under them, padded, and with the columns dealt out by stride, so every tap is a plain vector load.
-// BLOCK rows are summed at a time, and share those loads.
+// Groups of one or a few input channels, for CPUs: depthwise layers, and the first layer of a net that takes images.
+// A work-item takes ROWS rows of each of PLANES output planes. It copies the input under them, padded, and with the
+// columns dealt out by stride, so every tap is a plain vector load. BLOCK rows of FILTERS planes share those loads.
 #include "layout.h"
 #include "products/matrix.h"
 
@@ -9,6 +9,8 @@
 #define SPAN_H SPAN_OF(CEIL_DIV(MIN(ROWS, OH), BLOCK) * BLOCK)
 #define PITCH (CEIL_DIV(OW, VW) * VW + (KW - 1) * DW / SW)
 #define LINE(band, r, phase) ((band) + ((r) * SW + (phase)) * PITCH)
+#define COLUMNS_AT_ONCE (FILTERS > 1 ? 1 : KW)
+#define FOR_BLOCK(f, i) UNROLL for (int f = 0; f < FILTERS; f++) UNROLL for (int i = 0; i < BLOCK; i++)
 
 // Slot j of a line holds column j * SW + phase - PW. The padding is the same for every plane, so only the first writes it.
 INLINE void fill(__local float *band, __global const real *plane, int top, bool is_first) {
@@ -28,47 +30,52 @@ INLINE void fill(__local float *band, __global const real *plane, int top, bool 
     }
 }
 
-// Computes `rows` rows of one plane from the band, and stores them from c[first] on.
-INLINE void convolve(__global const real *weights, MATRIX_OPERANDS, __local const float *band, float start, int first,
-                     int rows) {
+// Stores a vector of one plane's sums, at `at` among the `count` that the band has from c[first] on.
+INLINE void store_sums(MATRIX_OPERANDS, int first, int at, int count, const floatv *sum) {
+    const Lanes line = {ACTIVATED(*sum)};
+    if (at + VW <= count) {  // a vector longer than a row spills into rows that are stored after it
+        OUTPUTV_ANY(c, first + at, line.all);
+    } else if (OW < VW && at < count) {
+        for (int lane = 0; lane < OW; lane++) OUTPUT(c, first + at + lane, line.lane[lane]);
+    }
+}
+
+// Computes `rows` rows of the planes from `filter` on, and stores the first one's from c[first] on.
+INLINE void convolve(__global const real *a, MATRIX_OPERANDS, __local const float *band, int filter, int first, int rows) {
     for (int top = 0; top < rows; top += BLOCK) {
         for (int next = 0; next < OW; next += VW) {
             const int j = OW < VW ? 0 : MIN(next, OW - VW);  // the last vector overlaps the one before
-            floatv sum[BLOCK];
-            UNROLL for (int i = 0; i < BLOCK; i++) sum[i] = start;
-            UNROLL for (int kw = 0; kw < KW; kw++) {
-                __local const float *under = LINE(band, top * SH, kw * DW % SW) + j + kw * DW / SW;
-                UNROLL for (int kh = 0; kh < KH; kh++) {
-                    const float weight = LOAD(weights, kh * KW + kw);
-                    UNROLL for (int i = 0; i < BLOCK; i++)
-                        sum[i] += weight * *(__local const loose_floatv *)LINE(under, i * SH + kh * DH, 0);
+            floatv sum[FILTERS][BLOCK];
+            FOR_BLOCK(f, i) sum[f][i] = HAS_BIAS ? LOAD(bias, filter + f) : 0.0f;
+            UNROLL_BY(1) for (int channel = 0; channel < CG; channel++) {
+                __global const real *weights = a + filter * K + channel * (KH * KW);
+                UNROLL_BY(COLUMNS_AT_ONCE) for (int kw = 0; kw < KW; kw++) {
+                    __local const float *under = LINE(band, channel * SPAN_H + top * SH, kw * DW % SW) + j + kw * DW / SW;
+                    UNROLL for (int kh = 0; kh < KH; kh++) {
+                        FOR_BLOCK(f, i) {
+                            const floatv x = *(__local const loose_floatv *)LINE(under, i * SH + kh * DH, 0);
+                            sum[f][i] += LOAD(weights, f * K + kh * KW + kw) * x;
+                        }
+                    }
                 }
             }
-            UNROLL for (int i = 0; i < BLOCK; i++) {
-                const int at = (top + i) * OW + j;
-                const Lanes line = {ACTIVATED(sum[i])};
-                if (at + VW <= rows * OW) {  // a vector longer than a row spills into rows that are stored after it
-                    OUTPUTV_ANY(c, first + at, line.all);
-                } else if (OW < VW && top + i < rows) {
-                    for (int lane = 0; lane < OW; lane++) OUTPUT(c, first + at + lane, line.lane[lane]);
-                }
-            }
+            FOR_BLOCK(f, i) store_sums(MATRIX_NAMES, first + f * PIXELS, (top + i) * OW + j, rows * OW, &sum[f][i]);
         }
     }
 }
 
 HOT void planes(__global const real *a, MATRIX_OPERANDS, __local float *band, int id) {
-    const int first = id / BANDS * PLANES, top = id % BANDS * ROWS;
-    for (int plane = first; plane < MIN(first + PLANES, IMAGES * MATRICES * M); plane++) {
-        const int channel = plane % (MATRICES * M), rows = BANDS > 1 ? MIN(ROWS, OH - top) : OH;
-        fill(band, b + plane / M * (H * W), top, plane == first);
-        convolve(a + channel * (KH * KW), MATRIX_NAMES, band, HAS_BIAS ? LOAD(bias, channel) : 0.0f,
-                 plane * PIXELS + top * OW, rows);
+    const int first = id / BANDS * PLANES, top = id % BANDS * ROWS, rows = BANDS > 1 ? MIN(ROWS, OH - top) : OH;
+    for (int plane = first; plane < MIN(first + PLANES, IMAGES * MATRICES * M); plane += FILTERS) {
+        const bool begins_group = plane == first || plane % M == 0;
+        for (int channel = 0; begins_group && channel < CG; channel++)
+            fill(LINE(band, channel * SPAN_H, 0), b + (plane / M * CG + channel) * (H * W), top, plane == first);
+        convolve(a, MATRIX_NAMES, band, plane % (MATRICES * M), plane * PIXELS + top * OW, rows);
     }
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void depthwise_cpu(__global const real *restrict a, MATRIX_ARGUMENTS) {
-    __local float band[SPAN_H * SW * PITCH];
+void bands(__global const real *restrict a, MATRIX_ARGUMENTS) {
+    __local float band[CG * SPAN_H * SW * PITCH];
     planes(a, MATRIX_NAMES, band, get_global_id(0));
 }

@@ -2,15 +2,14 @@
 
 import math
 
-from cksweep.api import Config, Device, Inputs, Schedule, ceil_div, round_up
+from cksweep.api import Config, Device, Inputs, Schedule, ceil_div
 
-from ..common.geometry import cpu_vector_width, flat, group_limit, hardware, power_of_two
+from ..common.geometry import flat, group_limit, hardware, power_of_two
 from ..common.phone import mobile
 from ..common.products.matrix import in_parts
 from .definition import axes
 from .products import as_product
 
-ITEMS_FOR_A_CORE = 8
 # VW, TH, TW and ROLLED of depthwise_nhwc.cl, the fastest on an H200 first.
 SMALL_FILTERS = [(4, 4, 4, 0), (8, 2, 2, 0), (4, 2, 2, 0)]
 LARGE_FILTERS = [(2, 4, 7, 0), (2, 1, 7, 1), (4, 2, 7, 1), (4, 2, 2, 0)]
@@ -38,33 +37,6 @@ class InBlocks:
         product, items = as_product(p), p.batch * p.out_channels * blocks
         launch = flat("depthwise", [product.a, *product.operands], items, config["WG"])
         return Schedule([launch], product.all_defines)
-
-
-class InBands:
-    """depthwise_cpu.cl."""
-
-    def _block(self, p: Inputs, config: Config) -> int:
-        rows = min(config["ROWS"], axes(p)[0].outputs)
-        return min(rows, 4 if rows % 7 else 7)
-
-    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
-        down, across = axes(p)
-        line = p.stride_w * (round_up(across.outputs, config["VW"]) + (across.span(1) - 1) // p.stride_w)
-        band = 4 * line * down.span(round_up(min(config["ROWS"], down.outputs), self._block(p, config)))
-        return bool(p.stride_w <= 8 and band <= device.local_bytes and config["ROWS"] < 2 * down.outputs)
-
-    def defaults(self, p: Inputs, device: Device) -> list[Config]:
-        height, width = (axis.outputs for axis in axes(p))
-        vw = min(cpu_vector_width(device), max(4, power_of_two(width)))
-        return [{"VW": vw, "ROWS": rows} for rows in (min(height, 64), min(height, 16), 1)]
-
-    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
-        product, bands = as_product(p), ceil_div(axes(p)[0].outputs, config["ROWS"])
-        planes = p.batch * p.out_channels
-        own = ceil_div(planes * bands, ITEMS_FOR_A_CORE * device.compute_units)
-        launch = flat("depthwise_cpu", [product.a, *product.operands], ceil_div(planes, own) * bands, 1)
-        defines = {"PLANES": own, "BLOCK": self._block(p, config), "NATIVE_VW": device.vector_width}
-        return Schedule([launch], product.all_defines | defines)
 
 
 class ChannelsLast:

@@ -8,7 +8,7 @@ from cksweep.api import Config, Device, Inputs, Schedule, Variant, ceil_div
 from ..common import variants
 from ..common.geometry import flat, group_limit
 from ..common.products.matrix import Core, Product, joined
-from . import depthwise, layouts, textures, winograd
+from . import bands, depthwise, grouped, layouts, textures, winograd
 from .definition import axes
 from .products import Reading, as_product, is_pointwise, reaches_every_pixel
 from .variants import is_depthwise, traits
@@ -96,8 +96,10 @@ def _padded_copy(p: Inputs) -> Schedule:
 OWN: dict[str, variants.Kernel] = {
     "depthwise": depthwise.InBlocks(),
     "depthwise_nhwc": depthwise.ChannelsLast(),
-    "depthwise_cpu": depthwise.InBands(),
+    "depthwise_cpu": bands.Depthwise(),
+    "few_channels_cpu": bands.FewChannels(),
     "weights_depthwise": depthwise.Weights(),
+    "grouped_nhwc": grouped,
     "winograd": winograd,
     "baseline": Baseline(),
 }

@@ -112,14 +112,32 @@ variants:
       TW: [1, 2, 4, 7]
       ROLLED: [0, 1]
       WG: [1, 16, 64, 128, 256]
+  grouped_nhwc:
+    summary: Forward in nhwc, for groups of 4 to 32 channels; 4 filters at a row of pixels in registers.
+    source: grouped_nhwc.cl
+    devices: [gpu, accelerator]
+    traits: {directions: [forward], layouts: [nhwc], only: grouped}
+    parameters:
+      TW: [1, 2, 4, 7, 8, 14]
+      ROWS_AT_ONCE: [1, 3]
+      WG: [16, 64, 128, 256]
   depthwise_cpu:
     summary: Forward, for one input channel a group; vectors along a padded copy of the rows.
-    source: depthwise_cpu.cl
+    source: bands_cpu.cl
     devices: [cpu]
     traits: {directions: [forward], layouts: [nchw], only: depthwise}
     parameters:
       VW: [4, 8, 16]
       ROWS: [1, 4, 8, 16, 32, 64, 128]
+  few_channels_cpu:
+    summary: Forward, for up to 8 input channels a group, as a first layer has; the same, for several filters at once.
+    source: bands_cpu.cl
+    devices: [cpu]
+    traits: {directions: [forward], layouts: [nchw], only: few_channels}
+    parameters:
+      VW: [4, 8, 16]
+      FILTERS: [1, 2, 4, 6, 8]
+      ROWS: [1, 2, 4, 8, 16]
   hopper_f16:
     family: hopper_f16
     summary: Forward; float16 on Hopper's copy engine and matrix units, with float sums.

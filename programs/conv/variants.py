@@ -1,5 +1,6 @@
 """Reads each variant's traits in program.yaml: which problems it serves, and on which matrix core."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,7 +10,7 @@ from ..common.gpu import tiled
 from ..common.hopper import hopper
 from ..common.products.cores import CORES
 from ..common.products.matrix import Core
-from . import winograd
+from . import bands, grouped, winograd
 from .products import Reading, is_pointwise
 
 MOST_UNROLLED_TAPS = 128
@@ -21,9 +22,7 @@ class Traits:
     directions: list[str]
     dtypes: list[str]
     layouts: list[str]
-    only: (
-        str  # "pointwise", "depthwise", "winograd" or "windows" (not pointwise), if it serves no other layers
-    )
+    only: str  # one of KINDS, if it serves no other layers
     reading: Reading
     half_sums: bool
 
@@ -32,15 +31,22 @@ class Traits:
             p.direction in self.directions
             and p.dtype in self.dtypes
             and p.layout in self.layouts
-            and (is_pointwise(p) or self.only != "pointwise")
-            and (not is_pointwise(p) or self.only != "windows")
-            and ((is_depthwise(p) and not p.residual) or self.only != "depthwise")
-            and (self.only != "winograd" or winograd.serves(p))
+            and (not self.only or KINDS[self.only](p))
         )
 
 
 def is_depthwise(p: Inputs) -> bool:
     return bool(p.channels == p.groups and p.kernel_h * p.kernel_w <= MOST_UNROLLED_TAPS)
+
+
+KINDS: dict[str, Callable[[Inputs], bool]] = {
+    "pointwise": is_pointwise,
+    "windows": lambda p: not is_pointwise(p),
+    "depthwise": lambda p: is_depthwise(p) and not p.residual,
+    "few_channels": bands.has_few_channels,
+    "grouped": grouped.serves,
+    "winograd": winograd.serves,
+}
 
 
 @cache
