@@ -40,7 +40,9 @@ class BoundLaunches:
             start = failed + 1
 
     def enqueue_all(self) -> None:
-        self.enqueue(0, len(self.launches))
+        count = len(self.launches)
+        if (failed := self._loop(0, count)) < count:
+            self.enqueue(failed, count)
 
 
 class Server:

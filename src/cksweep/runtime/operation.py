@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 import pyopencl as cl
@@ -46,24 +47,27 @@ class Operation:
         tensors = {buffer.name: buffer for buffer in executable.buffers if buffer.is_tensor}
         self._signature = Signature(queue, tensors)
         self.shapes, self.dtypes = self._signature.shapes, self._signature.dtypes
+        self._outputs_of = itemgetter(*self._signature.outputs)
         # Kernels get an image in place of each of these tensors' arrays.
         self._images = {name: tensor for name, tensor in tensors.items() if tensor.is_image}
         self._bind({})
 
     def __call__(self, **arrays: DeviceArray) -> Any:
         """Queues the work, and returns the output, or a tuple of several. Outputs left out are allocated."""
-        if self._is_repeat(arrays):
-            self._launches.enqueue_all()
+        # The last call's arrays, with no new event to wait for, need only the launches.
+        for name, reference, events in self._settled:
+            array = arrays.get(name)
+            if array is None or array is not reference() or array.events != events:
+                break
         else:
-            self._set_arrays(arrays)
-            self._enqueue(self._launches, arrays)
-            needs_only_launches = not (self._other_queues or self._images)
-            if needs_only_launches:
-                self._settled = [
-                    (name, self._passed[name], [*array.events]) for name, array in arrays.items()
-                ]
-        outputs = self._signature.outputs
-        return arrays[outputs[0]] if len(outputs) == 1 else tuple(arrays[name] for name in outputs)
+            if len(arrays) == len(self._settled) > 0:
+                self._launches.enqueue_all()
+                return self._outputs_of(arrays)
+        self._set_arrays(arrays)
+        self._enqueue(self._launches, arrays)
+        if not (self._other_queues or self._images):
+            self._settled = [(name, self._passed[name], [*array.events]) for name, array in arrays.items()]
+        return self._outputs_of(arrays)
 
     def with_constants(self, **arrays: DeviceArray) -> "Operation":
         """Returns a copy with these weights fixed, which are prepared now instead of in every call.
@@ -98,14 +102,6 @@ class Operation:
             for index, arg in enumerate(launch.args):
                 if isinstance(arg, str) and arg not in self._images:
                     self._parameters[arg].append((kernel, index))
-
-    def _is_repeat(self, arrays: Mapping[str, DeviceArray]) -> bool:
-        """Says whether these are the last call's arrays, with no new event to wait for."""
-        for name, reference, events in self._settled:
-            array = arrays.get(name)
-            if array is None or array is not reference() or array.events != events:
-                return False
-        return len(arrays) == len(self._settled) > 0
 
     def _set_arrays(self, arrays: dict[str, DeviceArray]) -> None:
         """Checks the arrays that have changed, adds the outputs that are left out, and passes those on."""
