@@ -29,6 +29,7 @@ GROUP_NORM = (  # as PyTorch exports it, on a tensor whose channels are last
     f"r = Reshape(i, s) e = Sigmoid(r) m = Mul(r, e) y = {TO_NHWC}(m)"
 )
 CONSTANTS = {"groups": [0, 2, -1], "ones": np.ones(2, np.float32), "first": [0], "last": [-1]}
+CONSTANTS |= {"twice": np.float32([1, 1, 2, 2]), "thrice": np.float32([1, 1, 3, 3])}
 CASES = {
     "chain": ("s = ReduceMax(x, first) a = Mul(x, s) y = Tanh(a)", (3, 50, 16)),
     "odd chain": ("a = Erf(x) y = Add(a, x)", (3, 263)),
@@ -52,6 +53,10 @@ CASES = {
         "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)",
         (1, 2, 6, 40),
     ),
+    "planes": (f"y = {TO_NCHW}(x)", (2, 5, 21, 3)),
+    "doubling": ('y = Resize<mode = "linear">(x, , twice)', (1, 2, 3, 21)),
+    "tripling": ("y = Resize(x, , thrice)", (1, 2, 3, 16)),
+    "one window": ("y = AveragePool<kernel_shape = [9, 20]>(x)", (2, 3, 9, 20)),
 }
 
 
@@ -219,3 +224,23 @@ def test_the_benchmark_times_and_checks_a_case():
     figures, verdict = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert json.loads(figures).keys() == {"case", "dtype", "us", "copy_us", "of_copy"}
     assert verdict.startswith("All agree with onnxruntime")
+
+
+def test_growing_by_a_whole_factor_needs_no_table_of_taps():
+    (kernel,) = kernels_of(*CASES["doubling"], CPU)
+    assert {buffer.dtype for buffer in kernel.reads} == {"float32"}
+    assert geometry_of(kernel).streams == 2
+
+
+def test_a_window_over_a_whole_plane_is_a_fold_that_a_team_can_share():
+    (kernel,) = kernels_of(*CASES["one window"])
+    assert geometry_of(kernel).fold.length == 9 * 20
+
+
+@pytest.mark.parametrize(("target", "kinds"), [(CPU, ["MaxPool", "conv"]), (GPU, ["conv"])])
+def test_a_cpus_epilogue_gathers_no_residual(target, kinds):
+    nodes = """p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        c = Conv<strides = [2, 2]>(x, w)
+        y = Add(c, p)"""
+    steps, _ = lowered(parsed(nodes, {"x": floats(1, 8, 64, 64)}, w=floats(8, 8, 2, 2)), target=target)
+    assert [step.kind for step in steps.steps] == kinds

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cksweep.models.codegen.epilogue import Chain
 from cksweep.models.codegen.indices import Index, flattened, unflattened, variable
 from cksweep.models.codegen.kernels import Body, Buffer, Formula
-from cksweep.models.codegen.strides import digits_of
+from cksweep.models.codegen.strides import digits_of, needs_gathers
 from cksweep.models.layers.products import BYTES
 from cksweep.models.steps import GraphStep
 
@@ -62,6 +62,8 @@ def _fused(step: GraphStep, layers: Sequence[GraphStep]) -> tuple[GraphStep | No
             continue
         if layer.result.dtype in BYTES and step.result.dtype not in BYTES:
             continue  # a model's check must see the levels that its floats were made of
+        if step.kernel and step.kernel.in_runs and needs_gathers(formula):
+            continue
         axes = _axes(formula, layer.result)
         if layer.result.is_image != step.result.is_image or (step.result.is_image and axes and axes[1:]):
             continue  # a layer's texel stays a texel

@@ -16,6 +16,7 @@ from cksweep.formats.entries import Entry
 from cksweep.models.codegen import formulas, layouts
 from cksweep.models.codegen.epilogue import MARK, GeneratedEpilogue, Hook, generate_epilogue, post_operations
 from cksweep.models.codegen.kernels import Buffer, Formula, Generated, Shape, buffer_holding, generate
+from cksweep.models.codegen.strides import needs_gathers
 from cksweep.models.graph.graph import PLAIN, EntryTensors, Obstacle
 from cksweep.models.graph.supplied import solvers_of
 from cksweep.problems.problem import with_defaults
@@ -254,8 +255,10 @@ class Builder:
         step = GraphStep(self.name, entry.program, {**operands, name: result}, result, entry)
         sources = (source for program in self._programs_for(entry) for source in program.sources.values())
         if output.row and all(MARK in source for source in sources):
-            if residual and residual.work > MOST_RESIDUAL_WORK:
-                residual = self.materialise(residual, layout, result.dtype)
+            if residual and self._is_costly(residual, layout):
+                residual = self.load(
+                    self.buffer(residual, layout, result.dtype), layout, shape, residual.dtype
+                )
             step.hook = Hook(name, output.row, layouts.into(layout, post_operations(shape, residual)))
             if residual:
                 step = step.with_epilogue(step.hook, result)
@@ -268,6 +271,11 @@ class Builder:
             step.result = step.buffers[name] = self.steps[-1].result
         self.steps.append(step)
         return self.load(step.result, layout, shape, dtype)
+
+    def _is_costly(self, residual: Formula, layout: str) -> bool:
+        """Says whether a kernel of its own computes a residual faster than the layer's epilogue would."""
+        is_gathered = self.target.is_cpu and needs_gathers(layouts.into(layout, residual))
+        return residual.work > MOST_RESIDUAL_WORK or is_gathered
 
     def _as_taken(self, buffer: Buffer, tensor: Tensor | None) -> Buffer:
         """Returns an operand, or its copy if the program takes an image for a buffer, or the reverse."""

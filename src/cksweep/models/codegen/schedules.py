@@ -10,7 +10,13 @@ from cksweep.catalog.candidate import Candidate, Settings
 from cksweep.devices.device import Device
 from cksweep.models.codegen.kernels import TEXEL, Fold, Generated
 from cksweep.models.codegen.lanes import MOST_COMPONENTS, TERMS_HELD, VECTOR_BYTES
-from cksweep.models.codegen.strides import Digit, digits_of, divisor_up_to
+from cksweep.models.codegen.strides import (
+    MOST_INTERLEAVED,
+    SHORTEST_VECTOR,
+    Digit,
+    digits_of,
+    divisor_up_to,
+)
 from cksweep.search.space import SearchSpace
 
 VARIANT = "generated"
@@ -51,6 +57,10 @@ class Geometry(NamedTuple):
     is_transposed: bool  # whether an operand has that digit innermost
     fold: Fold | None  # the longest, if a team can take it
     edges: tuple[int, ...] = ()  # at which a CPU splits a row, so that no loop has to test for them
+    streams: int = (
+        1  # the size of a short digit that `sizes` lacks, since each of a CPU's lanes takes all of it
+    )
+    streams_at: int = 0  # that digit's place in `sizes`
 
     @property
     def has_lanes_in_fold(self) -> bool:
@@ -64,14 +74,31 @@ def geometry_of(kernel: Generated) -> Geometry:
     fold = max(kernel.folds, key=lambda each: each.length, default=None)
     fold = fold if fold and fold.length >= SHORTEST_SHARED else None
     digits = digits_of(kernel.tensor, [size]) or [Digit(0, 1)]
-    sizes, inner = [digit.size for digit in digits], None if fold else _innermost_of_transposed(digits)
+    short = _interleaved(digits) if kernel.in_runs and not fold else None
+    streams = 1 if short is None else digits.pop(short).size
+    sizes = [digit.size for digit in digits]
+    inner = None if fold or streams > 1 else _innermost_of_transposed(digits)
     if inner is not None:
         return Geometry(sizes, inner, is_transposed=True, fold=None)
     if not kernel.in_runs and _vectors_cross_rows(digits):
         sizes = [size]
     edges = digits[-1].edges
     is_split = kernel.in_runs and not fold and len(edges) <= MOST_EDGES and sizes[-1] <= LONGEST_SPLIT_ROW
-    return Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold, edges=edges * is_split)
+    plain = Geometry([1, *sizes], len(sizes) - 1, is_transposed=False, fold=fold, edges=edges * is_split)
+    return plain if short is None else plain._replace(streams=streams, streams_at=1 + short)
+
+
+def _interleaved(digits: list[Digit]) -> int | None:
+    """Returns a short digit that the result or an operand has innermost, as an image has its 3 channels."""
+    *others, last = digits
+    if last.size <= MOST_INTERLEAVED:
+        return len(others) if others and others[-1].size >= SHORTEST_VECTOR else None
+    for at, digit in enumerate(others):
+        if digit.size <= MOST_INTERLEAVED and (1, digit.size) in zip(
+            digit.strides, last.strides, strict=True
+        ):
+            return at
+    return None
 
 
 def _vectors_cross_rows(digits: list[Digit]) -> bool:
@@ -106,7 +133,7 @@ def _power_of_two_up_to(number: int) -> int:
 
 
 def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSchedule:
-    sizes, across, is_transposed, fold, _ = geometry
+    sizes, across, is_transposed, fold, *_ = geometry
     rows = divisor_up_to(sizes[across], CPU_TILE) if is_transposed else 1
     if geometry.edges:
         lanes = elements = sizes[-1]
@@ -120,11 +147,12 @@ def _for_cpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSch
         whole_vectors = (each for each in range(most, most // 4, -16) if sizes[-1] % each == 0)
         lanes = next(whole_vectors, lanes) if sizes[-1] > most else lanes
         elements = lanes * rows
-    return KernelSchedule(lanes, rows, group=ceil_div(CPU_ITEM_WORK, elements * max(kernel.tensor.work, 8)))
+    work = elements * geometry.streams * max(kernel.tensor.work, 8)
+    return KernelSchedule(lanes, rows, group=ceil_div(CPU_ITEM_WORK, work))
 
 
 def _for_gpu(kernel: Generated, geometry: Geometry, device: Device) -> KernelSchedule:
-    sizes, across, is_transposed, fold, _ = geometry
+    sizes, across, is_transposed, fold, *_ = geometry
     size, busy, limit = kernel.tensor.size, BUSY_ITEMS * device.compute_units, group_limit(device)
     group, widest = min(GROUP, limit), _widest_vector(kernel, device)
     if kernel.image_width:
@@ -177,7 +205,7 @@ def schedule_space(kernel: Generated, geometry: Geometry, device: Device) -> Sea
 
 def _is_valid(schedule: KernelSchedule, kernel: Generated, geometry: Geometry, device: Device) -> bool:
     lanes, rows, team, group = schedule
-    sizes, across, _, fold, _ = geometry
+    sizes, across, _, fold, *_ = geometry
     along = fold.run if fold and geometry.has_lanes_in_fold else sizes[-1]
     if lanes > along or sizes[across] % rows or (fold and rows > 1):
         return False

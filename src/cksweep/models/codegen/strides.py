@@ -9,6 +9,9 @@ from cksweep.models.codegen.indices import Index, flattened, unflattened, variab
 from cksweep.models.codegen.kernels import Body, Buffer, Formula
 
 MOST_DIGITS = 12
+MOST_INTERLEAVED = 4  # streams that a CPU's compiler takes apart or together with shuffles
+SHORTEST_VECTOR = 8  # neighbours that a CPU's vector is worth
+FEW_TO_GATHER = 4096  # elements, which cost less to gather than a launch does
 
 
 class Digit(NamedTuple):
@@ -71,13 +74,21 @@ def digits_of(x: Formula, shape: Sequence[int], only: Buffer | None = None) -> l
     ]
 
 
+def needs_gathers(x: Formula) -> bool:
+    """Says whether a CPU's vectors of neighbours in a large x would be loaded one element at a time."""
+    if x.size <= FEW_TO_GATHER:
+        return False
+    last = digits_of(x, [x.size])[-1]
+    return last.size < SHORTEST_VECTOR or max(last.strides, default=0) > 1
+
+
 def _edges(probe: _Probe, name: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
-    """Returns the values of a digit at which an index that no other digit moves enters or leaves its axis."""
-    found = set()
+    """Returns the values of a digit at which an index that no other long one moves crosses its axis's end."""
+    found, long = set(), [each for each, size in sizes.items() if size > MOST_INTERLEAVED]
     for index, size in probe.bounds:
         factor = next((factor for atom, factor in index.terms if atom.text == name), 0)
         rest = index + variable(name, sizes[name]) * -factor
-        if factor > 0 and rest.variables.isdisjoint(sizes):
+        if factor > 0 and rest.variables.isdisjoint(long):
             found |= {ceil_div(-rest.least, factor), ceil_div(size - rest.most, factor)}
     return tuple(sorted(edge for edge in found if 0 < edge < sizes[name]))
 

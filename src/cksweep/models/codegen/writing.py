@@ -1,7 +1,7 @@
 """Writes a generated kernel's OpenCL C for one schedule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
@@ -98,7 +98,8 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
     if geometry.sizes[-1] % lanes:  # the last tile of a row goes back to overlap the one before it
         place[-1] = body.clamped(place[-1], geometry.sizes[-1] - lanes + 1)
     edges = geometry.edges if lanes == geometry.sizes[-1] else ()
-    for start, end in pairwise([0, *edges, lanes]):
+    is_spare = [f"number >= {tiles}"] if members > 1 and tiles * members % group else []
+    for start, end in _stretches(edges, lanes) if edges else [(0, lanes)]:
         with (
             body.scope() if edges else nullcontext(),
             body.lanes(end - start) as lane,
@@ -106,18 +107,8 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
         ):
             own = [*place[:-1], place[-1] + lane + start]
             own[geometry.across] = own[geometry.across] * rows + row
-            flat = flattened(own, geometry.sizes)
-            value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
-            is_spare = [f"number >= {tiles}"] if members > 1 and tiles * members % group else []
-            if kernel.image_width:
-                body.store_texel("y", kernel.dtype, kernel.image_width, flat, value)
-            elif spread := kernel.spread:
-                own_row = body.index(str(flat), kernel.tensor.size)
-                body.hold(spread.reads, own_row, value)
-                _store_row(body, kernel, own_row, schedule.lanes, is_spare)
-            else:
-                with body.unless([MEMBER, *is_spare] if members > 1 else []):
-                    body.store("y", kernel.dtype, flat, value)
+            for flat in _elements_at(own, geometry):
+                _store(body, kernel, flat, schedule, is_spare)
 
     if kernel.in_runs:
         statements, items, group = _in_turns(body.lines, tiles, group), ceil_div(tiles, group), 1
@@ -128,6 +119,43 @@ def write(kernel: Generated, geometry: Geometry, schedule: KernelSchedule) -> Wr
         IMAGE_RESULT if kernel.image_width else f"__global {stored_type(kernel.dtype)} *restrict y"
     )
     return Written((*parameters,), (*statements,), items, group, kernel.in_runs, body.local_bytes)
+
+
+def _stretches(edges: Sequence[int], lanes: int) -> Iterator[tuple[int, int]]:
+    """Splits a CPU's row at its edges, into whole vectors. The last overlaps those before it."""
+    for start, end in pairwise([0, *edges, lanes]):
+        width = next(each for each in (16, 8, 4, 1) if each <= end - start)
+        left_over = (end - start) % width
+        yield start, end - left_over
+        if left_over:
+            yield end - width, end
+
+
+def _elements_at(place: list[Index], geometry: Geometry) -> list[Index]:
+    """Returns the indices in the result of the elements that a lane takes: one of each stream."""
+    at, sizes = geometry.streams_at, geometry.sizes
+    return [
+        flattened(
+            [*place[:at], Index(offset=stream), *place[at:]], [*sizes[:at], geometry.streams, *sizes[at:]]
+        )
+        for stream in range(geometry.streams)
+    ]
+
+
+def _store(
+    body: LaneBody, kernel: Generated, flat: Index, schedule: KernelSchedule, is_spare: list[str]
+) -> None:
+    """Computes and stores one element. `is_spare` holds for a team past the last tile."""
+    value = body.read(kernel.tensor, unflattened(flat, kernel.tensor.shape))
+    if kernel.image_width:
+        body.store_texel("y", kernel.dtype, kernel.image_width, flat, value)
+    elif spread := kernel.spread:
+        own_row = body.index(str(flat), kernel.tensor.size)
+        body.hold(spread.reads, own_row, value)
+        _store_row(body, kernel, own_row, schedule.lanes, is_spare)
+    else:
+        with body.unless([MEMBER, *is_spare] if schedule.team > 1 else []):
+            body.store("y", kernel.dtype, flat, value)
 
 
 def _store_row(body: LaneBody, kernel: Generated, row: Index, lanes: int, is_spare: list[str]) -> None:

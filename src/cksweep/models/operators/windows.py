@@ -24,6 +24,7 @@ from cksweep.models.codegen.kernels import Body, Formula, literal
 from cksweep.models.operators.elementwise import LARGER, SMALLER, is_float
 from cksweep.models.operators.folds import SUM, neutral
 from cksweep.models.operators.node import Op, operator
+from cksweep.models.operators.reductions import mean, reduced
 from cksweep.models.steps import Unsupported, require_short_table
 
 WINDOW = "auto_pad dilations kernel_shape pads strides"  # the attributes of one that slides
@@ -109,9 +110,20 @@ def _windows(op: Op) -> list[Window]:
     return windows
 
 
+def _is_global(x: Formula, windows: Sequence[Window]) -> bool:
+    """Says whether one window holds all of each plane, and nothing else. Work-items can then share it."""
+    return all(
+        (each.outputs, each.kernel, each.dilation, each.before) == (1, size, 1, 0)
+        for each, size in zip(windows[2:], x.shape[2:], strict=True)
+    )
+
+
 @operator("MaxPool", f"{WINDOW} ceil_mode storage_order")
 def _max_pool(op: Op) -> list[Formula]:
-    x, windows = op.builder.materialise(op.x, op.layout), _windows(op)
+    windows = _windows(op)
+    if _is_global(op.x, windows) and not op.needs_outputs(1):
+        return [reduced(op.builder, op.x, range(2, len(windows)), LARGER)]
+    x = op.builder.materialise(op.x, op.layout)
     largest = _largest(x, windows)
     if not op.needs_outputs(1):
         return [largest]
@@ -130,8 +142,10 @@ def _max_pool(op: Op) -> list[Formula]:
 
 @operator("AveragePool", f"{WINDOW} ceil_mode count_include_pad")
 def _average_pool(op: Op) -> Formula:
-    x, windows = op.builder.materialise(op.x, op.layout), _windows(op)
-    counts = []
+    windows = _windows(op)
+    if _is_global(op.x, windows):
+        return mean(op, op.x, range(2, len(windows)))
+    x, counts = op.builder.materialise(op.x, op.layout), []
     for each, size in zip(windows[2:], x.shape[2:], strict=True):
         low, high = (-each.before, size + each.after) if op.number("count_include_pad", 0) else (0, size)
         if op.number("count_include_pad", 0) and each.dilation > 1 and each.taps.max() >= high:
@@ -192,12 +206,39 @@ def _nearest(origins: Array, mode: str) -> Array:
     return pixels[mode]
 
 
+def _taken(x: Formula, axis: int, taps: Array) -> Formula:
+    """Takes each output's neighbouring taps along an axis, or the nearest elements of x.
+
+    Where the axis grows by a whole factor they need no table, so a kernel can load them in vectors.
+    """
+    size, first = x.shape[axis], taps[:, 0]
+    factor = max(1, len(taps) // size)
+    shift = -np.count_nonzero(first == first[0]) % factor
+    if abs(first[0]) > size or (first != first[0] + (np.arange(len(taps)) + shift) // factor).any():
+        return gathered(x, axis, formulas.constant(np.clip(taps, 0, size - 1).astype(np.int32)))
+
+    def source(body: Body, at: Place) -> Place:
+        tap = (at[axis] + int(shift)) // factor + at[axis + 1] + int(first[0])
+        return (*at[:axis], body.clamped(tap, size), *at[axis + 2 :])
+
+    return view(x, (*x.shape[:axis], *taps.shape, *x.shape[axis + 1 :]), source)
+
+
+def _repeated(table: Array, period: int) -> Formula:
+    """Returns a constant, of which only the first rows are stored if they repeat."""
+    if not 0 < period < len(table) or (table[period:] != table[:-period]).any():
+        return formulas.constant(table)
+    return view(formulas.constant(table[:period]), table.shape, lambda _, at: (at[0] % period, *at[1:]))
+
+
 def _interpolated(op: Op, x: Formula, axis: int, origins: Array, scale: float) -> Formula:
-    """Resizes one axis, by a table of each output's taps and one of their weights."""
+    """Resizes one axis, by each output's taps and their weights."""
     size, mode = x.shape[axis], op.word("mode")
     if mode == "nearest":
         nearest = _nearest(origins, op.word("nearest_mode", "ceil" if scale < 1 else "floor"))
-        return gathered(x, axis, formulas.constant(np.clip(nearest, 0, size - 1).astype(np.int32)))
+        return reshaped(
+            _taken(x, axis, nearest[:, None]), (*x.shape[:axis], len(origins), *x.shape[axis + 1 :])
+        )
     width = min(scale, 1) if op.number("antialias", 0) else 1
     reach = math.ceil((2 if mode == "cubic" else 1) / width)
     require_short_table(2 * reach * len(origins))
@@ -213,9 +254,8 @@ def _interpolated(op: Op, x: Formula, axis: int, origins: Array, scale: float) -
         weights *= (taps >= 0) & (taps < size)
     weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
     rank = len(x.shape)
-    taken = gathered(x, axis, formulas.constant(np.clip(taps, 0, size - 1).astype(np.int32)))
-    factors = formulas.constant(weights.reshape(*weights.shape, *[1] * (rank - axis - 1)))
-    terms = mapped("{0} * {1}", taken, factors, dtype="float32")
+    factors = _repeated(weights.reshape(*weights.shape, *[1] * (rank - axis - 1)), len(origins) // size)
+    terms = mapped("{0} * {1}", _taken(x, axis, taps), factors, dtype="float32")
     return folded(transposed(terms, [*range(axis + 1), *range(axis + 2, rank + 1), axis + 1]), 1, SUM, "0")
 
 

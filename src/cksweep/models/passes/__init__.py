@@ -17,7 +17,7 @@ from cksweep.models.passes.norms import recognise_norms
 from cksweep.models.passes.ordering import absorb_row_orders, choose_result_orders
 from cksweep.models.passes.placing import choose_layouts, choose_storage
 from cksweep.models.passes.pruning import remove_dead_nodes, remove_identities
-from cksweep.models.passes.upsampling import upsample_in_layout
+from cksweep.models.passes.upsampling import upsample_by_pointwise
 from cksweep.models.steps import Target
 
 
@@ -40,7 +40,7 @@ def optimised(model: Model, target: Target, catalog: Catalog) -> Graph:
         remove_identities(graph)
     run_in_int8(graph)
     if model.reading.fuse:
-        upsample_in_layout(graph, target.layout)
+        upsample_by_pointwise(graph)
         recognise_norms(graph)
         recognise_attention(graph)
         absorb_row_orders(graph)

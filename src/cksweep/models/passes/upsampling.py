@@ -1,16 +1,15 @@
-"""Keeps a U-Net's upsampling in the convolutions' layout, which a transposed convolution does not take."""
+"""Runs a U-Net's upsampling as a plain convolution, which takes any layout and stores whole vectors."""
 
 import numpy as np
 
-from cksweep.models.graph.graph import PLAIN, Graph, GraphTensor, Node
+from cksweep.models.graph.graph import Graph, GraphTensor, Node
 from cksweep.models.graph.operands import Operands
 from cksweep.models.passes.matching import require, rewrite_each
 from cksweep.models.passes.views import add_view
 
 
-def upsample_in_layout(graph: Graph, layout: str) -> None:
-    if layout != PLAIN:
-        rewrite_each(graph, ["ConvTranspose"], _as_pointwise)
+def upsample_by_pointwise(graph: Graph) -> None:
+    rewrite_each(graph, ["ConvTranspose"], _as_pointwise)
 
 
 def _as_pointwise(graph: Graph, node: Node) -> None:
