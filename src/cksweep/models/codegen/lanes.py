@@ -217,8 +217,10 @@ class LaneBody(Body):
             for statement in _vector_stores(name, dtype, first, values, lanes, width):
                 self._write(statement)
         elif 1 in (lanes, self._rows) or not self._store_after_rows(name, dtype, first, value):
+            # With the offset apart, a CPU's compiler sees which stores interleave, and does not scatter them.
+            element = f"{name}[{at}]" if self._vectors else f"({name} + ({at + -at.offset}))[{at.offset}]"
             self.line(
-                f"vstore_half({value}, {at}, {name});" if dtype == "float16" else f"{name}[{at}] = {value};"
+                f"vstore_half({value}, {at}, {name});" if dtype == "float16" else f"{element} = {value};"
             )
 
     def store_texel(self, name: str, dtype: str, width: int, at: Index, value: str) -> None:
