@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ DTYPES = {
     "resnet18": "float32",
     "mobilenet-small": "float32",
 }
+CKSWEEP = [sys.executable, "-m", "cksweep"]
 CACHES = ("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "POCL_CACHE_DIR", "UV_CACHE_DIR")
 
 
@@ -40,15 +42,19 @@ def timed(command: list[str], folder: Path, **variables: str) -> tuple[float, st
     return seconds, done.stdout
 
 
-def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str]) -> None:
-    """Times `infer` with nothing stored, and then with every layer stored."""
-    path = args.models.resolve() / f"{name}.onnx"
+def model_file(name: str, folder: Path) -> Path:
+    path = folder.resolve() / f"{name}.onnx"
     if not path.exists():
         from whole_models import written  # it needs PyTorch
 
         written(name, path.parent)
-    cksweep = [sys.executable, "-m", "cksweep"]
-    command = [*cksweep, "infer", str(path), "--json", "--device", args.device, *options]
+    return path
+
+
+def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str]) -> None:
+    """Times `infer` with nothing stored, and then with every layer stored."""
+    path = model_file(name, args.models)
+    command = [*CKSWEEP, "infer", str(path), "--json", "--device", args.device, *options]
     modules = os.pathsep.join([str(args.source.resolve() / "src"), os.environ.get("PYTHONPATH", "")])
     run = partial(timed, folder=folder, CK_DTYPE=DTYPES[name], PYTHONPATH=modules)
     for state in ("cold", "with every layer stored"):
@@ -62,7 +68,7 @@ def infer(name: str, folder: Path, args: argparse.Namespace, options: list[str])
         print(f"  a run takes {run_ms:.4g} ms, and its tuned layers {tuned_ms:.4g} ms", *result["doubts"])
     if args.keep:
         whole = ["--whole", "--network", str(path), "--device", args.device]
-        run([*cksweep, "export", *whole, str(args.keep.resolve() / name)])
+        run([*CKSWEEP, "export", *whole, str(args.keep.resolve() / name)])
 
 
 def first_sweep(folder: Path, args: argparse.Namespace) -> None:
@@ -75,9 +81,29 @@ def first_sweep(folder: Path, args: argparse.Namespace) -> None:
         timed(["env/run", "cksweep", "export", "--device", args.device, str(kept)], folder)
 
 
+def each_command(folder: Path, args: argparse.Namespace) -> None:
+    """Times the commands one after another, in a workspace with a small model and in one with a large one."""
+    on_device = f"--device {args.device}"
+    small, large = DATA_ROOT / "examples/lenet.prototxt", model_file("detr", args.models)
+    for model, product in ((small, "60x70:70x90"), (large, "3000x2500:2500x3500")):
+        workspace = folder / model.stem
+        workspace.mkdir()
+        shutil.copy(model, workspace)
+        for command in (
+            f"problems {model.name}",
+            f"run {product} {on_device}",
+            f"infer {model.name} {on_device}",
+            f"export --whole --network {model.name} {on_device} out",
+            "report",
+            "compare results results",
+            "pack all.tar.gz",
+        ):
+            print(f"{command}: {timed([*CKSWEEP, *command.split()], workspace)[0]:.1f} s", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Any other option is passed on to infer.")
-    parser.add_argument("lines", nargs="+", choices=[*DTYPES, "sweep"])
+    parser.add_argument("lines", nargs="+", choices=[*DTYPES, "sweep", "commands"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--models", type=Path, default=Path(), help="the folder that keeps the ONNX files")
     parser.add_argument("--source", type=Path, default=DATA_ROOT, help="the checkout of cksweep to time")
@@ -87,6 +113,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             if line == "sweep":
                 first_sweep(Path(folder), args)
+            elif line == "commands":
+                each_command(Path(folder), args)
             else:
                 infer(line, Path(folder), args, options)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import made_up
 import pytest
-from helpers import edit
+from helpers import edit, task_for
 from made_up import record, task
 
 from cksweep.experiments.plan import Restriction
@@ -19,6 +19,7 @@ from cksweep.report.grid import Grid
 from cksweep.report.html.commands import ReproducingCommands
 from cksweep.report.model_tables import choices
 from cksweep.report.output import progress
+from cksweep.report.output.forecast import tuning_s
 from cksweep.report.output.terminal import show
 from cksweep.report.studies.tables import libraries, variants
 from cksweep.report.tables import Table
@@ -234,3 +235,10 @@ def test_an_error_names_the_option_that_was_typed(here, typed):
     assert re.match(
         rf"cksweep: error: {option}[: ]", here.cksweep("run", "scal", option, value, status=2).err
     )
+
+
+def test_the_forecast_counts_the_runs_of_a_long_kernel(pocl):
+    two_cores = pocl.model_copy(update={"compute_units": 2})
+    small, large = (task_for("sgemm", two_cores, m=size, n=size, k=size)[1] for size in (64, 3000))
+    assert tuning_s(small, is_probe=False) < 20
+    assert 60 < tuning_s(large, is_probe=False) < 120

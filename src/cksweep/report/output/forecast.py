@@ -17,10 +17,12 @@ class Costs(NamedTuple):
     trial: float
     finals: float
     layer_finals: float
+    unit_flops: float  # in a second, of one compute unit with a middling kernel
 
 
-USUAL = Costs(0.4, 1.0, 0.25)  # on a CPU with two cores, where the compiler takes most of a trial's time
-LOCAL_GPU = Costs(0.1, 0.15, 0.1)  # whose kernels are built side by side
+USUAL = Costs(0.4, 1.0, 0.25, 1e11)  # on a CPU with two cores, where compiling takes most of a small trial
+LOCAL_GPU = Costs(0.1, 0.15, 0.1, 4e11)  # whose kernels are built side by side
+RUNS_IN_A_TRIAL, RUNS_IN_FINALS = 5, 60  # of a kernel that is too long to be repeated more often
 MODEL_S = 4.0
 REFERENCE_FLOPS = 4e9  # of a model that one host core gets through in a second, with all the reference's runs
 LOADED_BYTES_PER_S = 1e8  # of a model's weights, into the device and the reference
@@ -37,9 +39,12 @@ def tuning_s(task: AnyTask, *, is_probe: bool) -> float:
     if isinstance(task, ModelTask):
         reference_s = task.problem.flops / REFERENCE_FLOPS / (os.cpu_count() or 1)
         return MODEL_S + reference_s + task.problem.bytes_moved / LOADED_BYTES_PER_S
-    search_s = len(task.restriction.configurations) * costs.trial
-    search_s = search_s or min(task.budget.trials * costs.trial, task.budget.seconds)
+    run_s = task.problem.flops / (costs.unit_flops * task.device.compute_units)
+    trial_s = costs.trial + RUNS_IN_A_TRIAL * run_s
+    search_s = len(task.restriction.configurations) * trial_s
+    search_s = search_s or min(task.budget.trials * trial_s, task.budget.seconds)
     finals_s = costs.layer_finals if task.is_layer else costs.finals
+    finals_s += min(RUNS_IN_FINALS, RUNS_IN_A_TRIAL * 2 * task.budget.trials) * run_s
     return search_s + finals_s + task.problem.bytes_moved / CHECKED_BYTES_PER_S
 
 

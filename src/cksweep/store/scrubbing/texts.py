@@ -135,6 +135,7 @@ class TextScrubber:
         self._homes = re.compile(f"{self._own_folders.pattern}|{PATH_START}{HOMES}")
         identifiers = {name for device in devices for name in _identifiers(device)}
         self._identifiers = _any_of(identifiers)
+        self._private_bytes = [os.fsencode(text) for text in (*own_folders, *identifiers) if text]
         self.message = cache(self._message)
 
     def _message(self, text: str) -> str:
@@ -163,6 +164,8 @@ class TextScrubber:
 
     def find_private(self, data: bytes) -> str | None:
         """Returns a private folder, serial or address that a file holds. A name alone may be a credit."""
+        if not any(each in data for each in self._private_bytes):  # far quicker on a model's weights
+            return None
         text = data.decode(errors="replace")
         found = self._own_folders.search(text) or self._identifiers.search(text)
         return found[0] if found else None
