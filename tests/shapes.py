@@ -305,4 +305,5 @@ OLDER_PROBLEMS = [
     ("attention", {"heads": 2, "queries": 130, "keys": 130, "head_size": 64} | HALF),
     ("attention", {"heads": 2, "queries": 1, "keys": 700, "head_size": 128} | HALF),
     ("conv", {"channels": 32, "out_channels": 40, "height": 14, "width": 14, "layout": "nhwc"} | HALF),
+    ("conv", {"channels": 48, "out_channels": 40, "height": 14, "width": 14, "pad": 1} | NHWC | INT8),
 ]

@@ -66,11 +66,18 @@ families:
     summary: int8; a team shares the terms of a block of sums, four to an instruction on NVIDIA and Adreno.
     source: gpu/int8_teams.cl
     devices: [gpu, accelerator]
-    parameters:
+    parameters: &teams
       TM: [1, 2, 4, 8]
       TN: [1, 2, 4, 8]
       LANES: [1, 2, 4, 8, 16, 32, 64, 128]
       TEAMS: [1, 2, 4, 8, 16, 32]
+  int8_dot:
+    summary: As int8_teams, with the integer dot products of OpenCL C 3.0.
+    source: gpu/int8_teams.cl
+    devices: [gpu, accelerator]
+    needs: [cl_khr_integer_dot_product]
+    options: -cl-std=CL3.0
+    parameters: *teams
   int8_cpu:
     summary: int8; a block of sums in vector registers, with VNNI where the CPU has it.
     source: cpu/int8_cpu.cl
@@ -130,6 +137,17 @@ families:
       WN: [32, 64]
       STAGES: [2, 3, 4, 5]
       SPLIT: *splits
+  mma_int8:
+    summary: int8 on NVIDIA's matrix units; rows must be multiples of 16.
+    source: nvidia/mma_int8.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    parameters:
+      BM: [32, 64, 128, 256]
+      BN: [32, 64, 128]
+      WM: [16, 32, 64]
+      WN: [32, 64]
+      STAGES: [2, 3, 4, 5]
   hopper_f16:
     summary: float16 on Hopper's copy engine and matrix units, with float sums.
     source: hopper/hopper.cl

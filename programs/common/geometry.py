@@ -27,7 +27,10 @@ def hardware(device: Device) -> Config:
     """The defines that element.h takes.
 
     PTX allows inline assembly for NVIDIA's GPUs since Ampere, and VOLTA_PTX only what Volta and Turing have.
+    SUB_GROUPS allows shuffles. A phone's compiler may name that extension and yet need OpenCL C 2.0 for it.
     """
     defines = {"NATIVE_VW": device.vector_width, "HALVES_AS_WORDS": device.is_nvidia}
     defines |= {"PTX": "nv_sm_80" in device.extensions}
+    if "cl_khr_subgroup_shuffle" in device.extensions and not device.is_mobile_gpu:
+        defines["SUB_GROUPS"] = True
     return defines | ({"VOLTA_PTX": 1} if "nv_sm_7x" in device.extensions else {})

@@ -180,6 +180,12 @@ variants:
   hopper_int8:
     family: hopper_int8
     traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
+  mma_int8:
+    family: mma_int8
+    traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
+  int8_dot:
+    family: int8_dot
+    traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}
   int8_teams:
     family: int8_teams
     traits: {directions: [forward], dtypes: [int8], reading: runs_of_channels}

@@ -82,6 +82,12 @@ variants:
   hopper_int8:
     family: hopper_int8
     traits: {dtypes: [int8]}
+  mma_int8:
+    family: mma_int8
+    traits: {dtypes: [int8]}
+  int8_dot:
+    family: int8_dot
+    traits: {dtypes: [int8]}
   int8_teams:
     family: int8_teams
     traits: {dtypes: [int8]}

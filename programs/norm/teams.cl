@@ -1,6 +1,7 @@
 // For GPUs: a group has TEAMS teams of LANES work-items, and each team takes one row, in vectors of VW elements.
 //   HOLD  1 keeps the row in registers. With 0, each pass reads it again, mostly from the cache
 #include "norm.h"
+#include "gpu/shuffle.h"
 
 // Runs `body` with each of this work-item's vectors `v`, which starts at `at`.
 #if HOLD
@@ -24,26 +25,6 @@
 #define AGAIN LOADV(x, at)
 #endif
 
-#if PTX || VOLTA_PTX
-// On NVIDIA, the lanes of a warp add by shuffles, and only the warps' sums pass through local memory.
-INLINE float team_sum(float value, __local float *shared, int lane) {
-    UNROLL for (int other = 1; other < MIN(LANES, 32); other *= 2) {
-        float theirs;
-        asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=f"(theirs) : "f"(value), "r"(other));
-        value += theirs;
-    }
-    if (LANES <= 32) return value;
-    if (lane % 32 == 0) shared[lane / 32] = value;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    value = shared[0];
-    UNROLL for (int warp = 1; warp < LANES / 32; warp++) value += shared[warp];
-    return value;
-}
-#define TEAM_SUM(value, shared) value = team_sum(value, shared, lane);
-#else
-#define TEAM_SUM(value, shared) TEAM_REDUCE(value, ADD, shared, lane)
-#endif
-
 __kernel __attribute__((reqd_work_group_size(LANES * TEAMS, 1, 1)))
 void teams(NORM_PARAMETERS(restrict)) {
     __local float shared[3][TEAMS][TEAM_FLOATS];
@@ -60,16 +41,16 @@ void teams(NORM_PARAMETERS(restrict)) {
 #if LAYER
     FOR_OWN_VECTORS(AGAIN, sums += v;)
     FOLD_LANES(centre, ADD, sums)
-    TEAM_SUM(centre, shared[0][team])
+    ROW_REDUCE(centre, ADD, shared[0][team], lane)
     centre /= WIDTH;
     sums = 0.0f;
 #endif
     FOR_OWN_VECTORS(AGAIN - centre, sums += v; square_sums += v * v;)
     FOLD_LANES(squares, ADD, square_sums)
-    TEAM_SUM(squares, shared[1][team])
+    ROW_REDUCE(squares, ADD, shared[1][team], lane)
 #if LAYER
     FOLD_LANES(distances, ADD, sums)
-    TEAM_SUM(distances, shared[2][team])
+    ROW_REDUCE(distances, ADD, shared[2][team], lane)
 #endif
 
     CONCLUDE(distances, squares)

@@ -2,6 +2,7 @@
 // body. The elements before and after that are strays, and the first work-items take one each.
 #pragma once
 #include "softmax.h"
+#include "gpu/shuffle.h"
 
 #define RAGGED (WIDTH % VW != 0)
 // A body starts on a whole cache line where there are work-items enough for that many strays.
@@ -43,26 +44,6 @@ INLINE floatv __attribute__((overloadable)) quick_exp2(floatv x) {
 #define POWER(difference) exp(scale * (difference))
 #endif
 #define ROW_RESULT(difference, share) (LOG ? scale * (difference) - (share) : POWER(difference) * (share))
-
-// As TEAM_REDUCE, for a team of neighbouring work-items. NVIDIA's warps exchange values without local memory.
-#if PTX || VOLTA_PTX
-INLINE float from_other_lane(float x, int mask) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(mask));
-    return x;
-}
-#define WARP_REDUCE(value, combine, lanes) \
-    UNROLL for (int mask = (lanes) / 2; mask; mask /= 2) value = combine(value, from_other_lane(value, mask));
-#define ROW_REDUCE(value, combine, shared, lane)             \
-    WARP_REDUCE(value, combine, MIN(LANES, 32))              \
-    if (LANES > 32) {                                        \
-        if ((lane) % 32 == 0) (shared)[(lane) / 32] = value; \
-        barrier(CLK_LOCAL_MEM_FENCE);                        \
-        value = (shared)[(lane) % CEIL_DIV(LANES, 32)];      \
-        WARP_REDUCE(value, combine, LANES / 32)              \
-    }
-#else
-#define ROW_REDUCE TEAM_REDUCE
-#endif
 
 // Adds `count` vectors to a running maximum and sum, rescaling the sum as the maximum grows.
 INLINE void include_in_sum(float *top, float *sum, const floatv *v, int count, float scale) {

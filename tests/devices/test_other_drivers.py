@@ -6,11 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import INTEL, variables
+from helpers import INTEL, devices_of, task_for, variables
 
 from cksweep.catalog.loading import Catalog
 from cksweep.cli.doctor import paths, problems_to_try
+from cksweep.experiments.plan import Restriction
+from cksweep.experiments.task_space import TaskSpace
 from cksweep.tuning.checking.tolerance import allowing_flushes, compare, complaint, expect, flushed
+from cksweep.tuning.choosing.finals import check_in_full
+from cksweep.tuning.running.session import Session
 from cksweep.tuning.running.workers import Workers
 
 LLVMPIPE = {"RUSTICL_ENABLE": "llvmpipe", "LP_CL": "1"}
@@ -121,3 +125,21 @@ def test_doctor_reaches_every_variant_that_a_sweep_may_try(pocl, phone):
         for name, variant in description.variants.items()
         if variant.suits(device) and variant.runs_on(device)
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("driver", ["intel", "PoCL 7"])
+@pytest.mark.parametrize(("name", "variant"), [("softmax", "medium"), ("norm", "teams")])
+def test_teams_reduce_by_the_shuffles_of_sub_groups(request, here, driver, name, variant):
+    if driver == "intel":
+        device = request.getfixturevalue("intel")
+    else:
+        (device,) = devices_of(request.getfixturevalue("library")("libpocl.so.2.15.0"))
+    program, task = task_for(name, device, restriction=Restriction(variant=variant), width=1024, height=5)
+    space = TaskSpace(program, task)
+    teams = {each.config["LANES"]: each for each in space.scan()}
+    with closing(Session(program, task, here.folder)) as session:
+        for lanes in (32, 256):
+            operation, error, _ = check_in_full(session, session.buffer_sets(), teams[lanes])
+            assert "SUB_GROUPS" in operation.recipe.options
+            assert error < 2e-6

@@ -59,7 +59,30 @@ def upsampled(kernel):
     return case(nodes, {"w": (4, 6, kernel, kernel), "b": (6,)}, x=(2, 4, 3, 5))
 
 
+def first_layer():
+    nodes = "a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, w) \n y = PRelu(a, slopes)"
+    return case(nodes, {"w": (8, 3, 3, 3), "slopes": (8, 1, 1)}, x=(2, 3, 9, 37))
+
+
+def in_int8(filters):
+    nodes = """f = DequantizeLinear(x, scale)
+        w = DequantizeLinear<axis = 0>(levels, scales)
+        a = Conv<pads = [1, 1, 1, 1]>(f, w)
+        t = Transpose<perm = [0, 3, 1, 2]>(r)
+        b = Add(a, t)
+        c = Relu(b)
+        y = Conv(c, last)"""
+    levels = (127 * floats(filters, 16, 3, 3)).astype(np.int8)
+    constants = {"scale": 0.01, "levels": levels, "scales": 0.02 + floats(filters) / 100}
+    inputs = {"x": (255 * abs(floats(2, 16, 7, 9))).astype(np.uint8), "r": floats(2, 7, 9, filters)}
+    return parsed(nodes, inputs, last=floats(4, filters, 1, 1), **constants), inputs
+
+
 LAYERS = {
+    "first": first_layer,
+    "grouped": lambda: convolution(16, 32, 3, (5, 9), groups=4),
+    "int8": lambda: in_int8(40),
+    "odd int8": lambda: in_int8(38),
     "3x3": lambda: convolution(16, 16, 3, (3, 18)),
     "1x1": lambda: convolution(64, 24, 1, (3, 8)),
     "depthwise": lambda: convolution(8, 8, 3, (4, 20), groups=8),
@@ -164,6 +187,10 @@ CONVOLUTIONS, PRODUCTS = ("3x3", "1x1", "depthwise"), ("few rows", "many rows", 
 RUNS = [
     *(("pocl", layer, "nchw", False) for layer in ("3x3", "depthwise", "few rows", "heads")),
     ("pocl", "3x3", "nhwc", False),
+    ("pocl", "first", "nchw", False),
+    *((driver, "grouped", "nhwc", True) for driver in ("oclgrind", "gpu")),
+    *(("gpu", layer, "nhwc", False) for layer in ("int8", "odd int8")),
+    ("intel", "int8", "nhwc", False),
     *(("oclgrind", "depthwise", layout, True) for layout in ("nchw", "nhwc", "nc4hw4")),
     ("oclgrind", "3x3", "nc4hw4", False),
     ("oclgrind", "transposed", "nchw", False),

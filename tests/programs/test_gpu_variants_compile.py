@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -38,9 +39,10 @@ SPECIAL = [
 
 @pytest.fixture(scope="module")
 def hopper():
-    """A recorded H200, given half arithmetic too so that it admits every variant."""
+    """A recorded H200, given the standard extensions that it lacks so that it admits every variant."""
     device = read_folder(SHIPPED / "nvidia-h200").records[0].task.device
-    return device.model_copy(update={"extensions": (*device.extensions, "cl_khr_fp16")})
+    lacking = "cl_khr_fp16", "cl_khr_integer_dot_product"
+    return device.model_copy(update={"extensions": (*device.extensions, *lacking)})
 
 
 def recipes(name, variant, device):
@@ -100,7 +102,7 @@ def test_an_older_generations_ptx_assembles_for_its_own_target(gpu, target):
         *((variant, 72, {}) for variant in ("f16x3", "tf32x3")),
         *((variant, 72, HALF) for variant in ("hopper_f16", "mma_f16")),
         ("hopper_f16", 70, HALF),
-        *(("hopper_int8", columns, INT8 | {"out_type": "float32"}) for columns in (72, 70)),
+        *product(("hopper_int8", "mma_int8"), (72, 70), [INT8 | {"out_type": "float32"}]),
     ],
 )
 def test_it_compiles_with_an_epilogue(hopper, variant, columns, inputs):

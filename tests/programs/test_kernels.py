@@ -67,7 +67,7 @@ RUNS = [
     *runs("pocl", SHAPES + RANDOM * bool(MORE), "shape", quick=True),
     *runs("oclgrind", SHAPES, "shape", quick=True),
     *runs("oclgrind", RANDOM, "random"),
-    # Intel's runtime has cl_khr_fp16.
+    # Intel's runtime has cl_khr_fp16, sub-groups and integer dot products.
     *runs("intel", [s for s in SHAPES if "dtype" in s[1] or MORE], "shape"),
     *runs("gpu", SHAPES, "shape", quick=True),
     *runs("gpu", GPU_SHAPES, "large"),

@@ -12,6 +12,7 @@ problems:
      dtype: [float32, float16, int8]}
   - {program: conv, channels: 32, out_channels: 32, groups: 32, height: 14, width: 14, kernel: 3, pad: 1,
      dtype: [float32, float16], layout: [nchw, nhwc]}
+  - {program: conv, channels: 8, out_channels: 16, groups: 2, height: 18, width: 18, layout: [nchw, nhwc]}
   - {program: conv, channels: 32, out_channels: 64, height: 14, width: 14, kernel: 1, dtype: [float32, float16]}
   - {program: conv, channels: 32, out_channels: 32, groups: [1, 32], height: 14, width: 14, kernel: [1, 3],
      dtype: float16, layout: nc4hw4, storage: [image, buffer]}

@@ -1,17 +1,12 @@
 // The matrix core for int8 on any GPU (see products/int8.h). Both operands lie along k, so a team of LANES work-items
 // reads TM places and TN channels together, 16 bytes each at a time, and then adds up its TM x TN sums. The TEAMS of a
-// group share their places. A convolution's weights are first put in that order, as rows[g][channel][k].
+// group share their places.
 #include "layout.h"
-#include "products/int8.h"
+#include "int8_rows.h"
 
 #define DOWN CEIL_DIV(PLACES, TM)
 #define ACROSS CEIL_DIV(CHANNELS, TN * TEAMS)
 #define FOR_BLOCK(i, j) UNROLL for (int i = 0; i < TM; i++) UNROLL for (int j = 0; j < TN; j++)
-
-__kernel void pack_weights(__global const uchar *restrict weights, __global uchar *restrict rows) {
-    const int id = get_global_id(0), k = id % K, channel = id / K % CHANNELS, g = id / (CHANNELS * K);
-    if (g < MATRICES) rows[id] = WEIGHT_INSIDE(g, channel, k) ? weights[WEIGHT_AT(g, channel, k)] : 0;
-}
 
 INLINE uint four(__global const uchar *at, int k) {
     if (K % 4 == 0) return k < K ? *(__global const uint *)at : 0;
@@ -34,6 +29,8 @@ INLINE uint4 sixteen(__global const uchar *at, int k) {
 INLINE uint add_four(uint sum, uint left, uint right) {
 #if PTX || VOLTA_PTX
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+#elif defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+    sum += dot_4x8packed_us_int(left, right);
 #elif defined(cl_qcom_dot_product8)
     sum += qcom_dot8_acc(right, left, 0);  // takes the signed bytes first. Its own addition would saturate
 #else

@@ -36,12 +36,16 @@ class InTeams:
             ceil_div(layer.places, config["TM"]),
             ceil_div(layer.channels, config["TN"] * config["TEAMS"]),
         )
-        items = product.matrices * down * across * group
-        defines = product.all_defines | hardware(device)
-        weights = "rows" if product.constant_a else layer.weights
-        multiply = flat("matrix", [layer.activations, weights, *product.operands], items, group)
-        if not product.constant_a:
-            return Schedule([multiply], defines)
-        size = product.matrices * layer.channels * product.k
-        pack = flat("pack_weights", [layer.weights, "rows"], size, min(64, group_limit(device)))
-        return Schedule([multiply], defines, {"rows": ceil_div(size, 4)}, [pack])
+        return on_rows(product, device, product.matrices * down * across, group)
+
+
+def on_rows(product: Product, device: Device, groups: int, group: int) -> Schedule:
+    """Launches a core that takes its weights as int8_rows.h has them."""
+    layer, defines = as_layer(product), product.all_defines | hardware(device)
+    weights = "rows" if product.constant_a else layer.weights
+    multiply = flat("matrix", [layer.activations, weights, *product.operands], groups * group, group)
+    if not product.constant_a:
+        return Schedule([multiply], defines)
+    size = product.matrices * layer.channels * product.k
+    pack = flat("pack_weights", [layer.weights, "rows"], size, min(64, group_limit(device)))
+    return Schedule([multiply], defines, {"rows": ceil_div(size, 4)}, [pack])

@@ -83,23 +83,20 @@ INLINE void store_run(MATRIX_OPERANDS, int at, result_run run) {
 #endif
 }
 
-// Before a model's epilogue, a box holds int8's bare sums. Their biases and scales then load as vectors.
-#define SUMS_IN_BOX (ELEMENT_BYTES == 1 && EPILOGUE && A_IS_WEIGHTS == SWAP && C_RUN == 4 && COLUMNS % 8 == 0)
+// A box may hold int8's bare sums, which are finished as they leave it.
+#define SUMS_IN_BOX (FINISHES_EIGHT && A_IS_WEIGHTS == SWAP)
 
 // Stores the first `count` columns of a box in C, from (top, left) on.
 INLINE void store_box(MATRIX_OPERANDS, __local const uchar *box, int g, int top, int left, int count) {
     const int lane = get_local_id(0) % 32;
 #if SUMS_IN_BOX
-    const int column = lane % 4 * 8, channel = g * COLUMNS + left + column;
+    const int column = lane % 4 * 8;
     if (column >= count || (COLUMNS % BN && left + column >= COLUMNS)) return;
-    const int8 biases = HAS_BIAS ? *(__global const int8 *)(bias + channel) : (int8)0;
-    const float8 factors = PER_CHANNEL ? *(__global const float8 *)(scales + channel) : (float8)alpha;
     UNROLL for (int i = 0; i < 16; i += 8) {
         const int row = i + lane / 4;
         const int4 low = *(__local const int4 *)(box + SWIZZLED(row, column * 4));
         const int4 high = *(__local const int4 *)(box + SWIZZLED(row, column * 4 + 16));
-        const float8 scaled = convert_float8((int8)(low, high) + biases) * factors;  // a model's cannot overflow
-        if (ROWS % 16 == 0 || top + row < ROWS) OUTPUT8(c, RESULT_AT(g, top + row, left + column), scaled);
+        if (ROWS % 16 == 0 || top + row < ROWS) finish_eight(MATRIX_NAMES, g, top + row, left + column, (int8)(low, high));
     }
 #else
     UNROLL for (int first = 0; first < BOX_RUNS; first += LANES_ACROSS) {

@@ -3,7 +3,7 @@
 // The driver compiles source for sm_90, which lacks some of them. Those are written as comments that start with
 // the target's name; cksweep uncomments them in the driver's PTX and loads that instead.
 #pragma once
-#include "element.h"
+#include "gpu/shuffle.h"
 
 #define LATE "\n//sm_90a "
 #define TEXT_(x) #x
@@ -19,12 +19,6 @@ INLINE void sync_warp(void) { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 // The compiler knows that the result is the same in all lanes, and keeps it in a uniform register.
 INLINE uint from_first_lane(uint x) {
     asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(x));
-    return x;
-}
-
-// The value in the lane whose number differs from this one's by the bits of `mask`.
-INLINE float from_other_lane(float x, int mask) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(mask));
     return x;
 }
 

@@ -11,11 +11,6 @@
 #define B_PLACE(x, k) PLACE(B, x, k)
 #include "mma.h"
 
-#define LDMATRIX(form, to, address)                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-                 : "=r"((to)[0]), "=r"((to)[1]), "=r"((to)[2]), "=r"((to)[3])            \
-                 : "r"(address))
-
 // 16 x 16 elements are read as four 8 x 8 blocks; each lane names one row of the block at (x, k).
 #define OWN_ROW(X, x, k) 2 * X##_PLACE((x) + (X##_ALONG_K ? lane % 8 : 0), (k) + (X##_ALONG_K ? 0 : lane % 8))
 

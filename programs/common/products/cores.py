@@ -3,7 +3,7 @@
 from ..cpu import int8_cpu, packed, rows
 from ..gpu import int8_teams, skinny, tiled
 from ..hopper import hopper
-from ..nvidia import mma
+from ..nvidia import mma, mma_int8
 from ..phone import image
 from .matrix import Core
 
@@ -14,11 +14,13 @@ CORES: dict[str, Core] = {
     "tiled": tiled.PLAIN,
     "skinny": skinny.Skinny(),
     "int8_teams": int8_teams.InTeams(),
+    "int8_dot": int8_teams.InTeams(),
     "image": image.FLOAT,
     "image_half": image.HALF,
     "tf32_bf16": mma.TF32_BF16,
     "tf32x3": mma.TF32X3,
     "mma_f16": mma.FLOAT16,
+    "mma_int8": mma_int8,
     "hopper_f16": hopper.FLOAT16,
     "hopper_int8": hopper.INT8,
     "f16x3": hopper.F16X3,

@@ -74,3 +74,14 @@ INLINE void finish(MATRIX_OPERANDS, int g, int place, int channel, uint sum) {
     const int m = A_IS_WEIGHTS ? channel : place, n = A_IS_WEIGHTS ? place : channel;
     OUTPUT(c, C_AT(g, m, n), completed(MATRIX_NAMES, g, m, n, sum));
 }
+
+// A model's epilogue takes eight neighbouring channels at once, whose biases and scales then load as vectors.
+#if EPILOGUE && EPILOGUE_ROW % 8 == 0 && CHANNELS % 8 == 0 && (!A_IS_WEIGHTS || C_N_RUN == 1)
+#define FINISHES_EIGHT 1
+INLINE void finish_eight(MATRIX_OPERANDS, int g, int place, int channel, int8 sums) {
+    const int first = g * CHANNELS + channel;
+    if (HAS_BIAS) sums += *(__global const int8 *)(bias + first);  // a model's cannot overflow
+    const float8 factors = PER_CHANNEL ? *(__global const float8 *)(scales + first) : (float8)alpha;
+    OUTPUT8(c, OUTPUT_AT(g, place, channel), convert_float8(sums) * factors);
+}
+#endif
