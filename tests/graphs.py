@@ -16,6 +16,7 @@ from cksweep.inference.assembly import assemble
 from cksweep.inference.checking.answers import error_of
 from cksweep.inference.loaded import LoadedModel
 from cksweep.models.importers.onnx.importer import model_of
+from cksweep.models.importers.onnx.reference import BYTE_WEIGHTS
 from cksweep.models.lowering import lower
 from cksweep.models.steps import Steps, Target
 from cksweep.problems.network import Reading
@@ -50,8 +51,12 @@ def expected_of(model, inputs):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    arrays = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-    return dict(zip((each.name for each in model.graph.output), arrays, strict=True))
+    names, serialised = [each.name for each in model.graph.output], model.SerializeToString()
+    # Without VNNI, onnxruntime's products of uint8 and int8 saturate. The model's reference avoids those.
+    if any(node.op_type in BYTE_WEIGHTS for node in model.graph.node):
+        serialised = lowered(model, inputs)[1].reference.serialised(names, is_exact=True)
+    arrays = onnxruntime.InferenceSession(serialised, options).run(None, inputs)
+    return dict(zip(names, arrays, strict=True))
 
 
 def agreeing(cases, device, target=None, limit=None):
