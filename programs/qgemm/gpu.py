@@ -8,6 +8,7 @@ from cksweep.api import Config, Device, Inputs, Schedule, ceil_div, round_up
 from ..common.geometry import flat, group_limit, power_of_two
 from ..common.gpu import raw
 from ..common.hopper.hopper import LINE_BYTES, LOCAL_BYTES, MAP_FLOATS, SPLITS, Jobs
+from ..common.nvidia import mma
 from ..common.phone import mobile
 from ..common.products import dense
 from ..common.products.matrix import joined
@@ -22,11 +23,20 @@ SQUARES_BYTES = 256  # of local memory, in which a group sums a norm's squares
 STEP = 64  # fused.cl's k
 
 
+@dataclass(frozen=True)
 class Teams:
+    x_in_image: bool = False
+
+    def _suits_an_image(self, p: Inputs, device: Device) -> bool:
+        """A single row is too little work to pay for the launch that copies it."""
+        widest, tallest = device.max_image_shape
+        return bool(1 < p.m <= tallest and p.k % 4 == 0 and p.k // 4 <= widest)
+
     def valid(self, p: Inputs, config: Config, device: Device) -> bool:
         group = config["COLUMNS"] * config["LANES"]
         return (
-            group <= min(512, group_limit(device))
+            (not self.x_in_image or self._suits_an_image(p, device))
+            and group <= min(512, group_limit(device))
             and config["TM"] <= power_of_two(p.m)
             and config["COLUMNS"] <= power_of_two(ceil_div(p.n, 4))
             and config["LANES"] <= power_of_two(groups_of(p))
@@ -38,6 +48,8 @@ class Teams:
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         """Shares the terms among just enough work-items to fill the device, and then among more."""
+        if self.x_in_image and not device.is_mobile_gpu:
+            return []
         group = min(mobile.GROUP if device.is_mobile_gpu else 256, power_of_two(group_limit(device) + 1) // 2)
         tm, quads = min(power_of_two(p.m), 4 if device.is_mobile_gpu else 8), ceil_div(p.n, 4)
         enough = ceil_div(mobile.ITEMS_FOR_A_UNIT * device.compute_units, quads * ceil_div(p.m, tm))
@@ -52,7 +64,12 @@ class Teams:
     def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
         strip, group = 4 * config["COLUMNS"], config["COLUMNS"] * config["LANES"]
         groups = ceil_div(p.m, config["TM"]) * ceil_div(p.n, strip)
-        return on_packed(p, device, strip, flat("teams", ["x", *PACKED, "y"], groups * group, group))
+        multiply = flat("teams", ["x_image" if self.x_in_image else "x", *PACKED, "y"], groups * group, group)
+        product = on_packed(p, device, strip, multiply, X_IN_IMAGE=self.x_in_image)
+        if not self.x_in_image:
+            return product
+        copy = flat("x_to_image", ["x", "x_image"], p.m * p.k // 4, min(64, group_limit(device)))
+        return joined(Schedule([copy], images={"x_image": (p.k // 4, p.m)}), product)
 
 
 class Staged:
@@ -162,6 +179,43 @@ class Fused:
         repack = flat("repack_fragments", [*stored(p), *PACKED], words, 128)
         maps = Schedule([], {}, {"maps": MAP_FLOATS * groups}, [flat("forget_maps", ["maps"], groups, 1)])
         return joined(common, maps, on_packed(p, device, strip, multiply, repack))
+
+
+class FusedMma:
+    def _local_bytes(self, p: Inputs, config: Config) -> int:
+        """A warp's share holds either its steps of x, or its sums."""
+        steps = config["STAGES"] * 8 * formats.format_of(p).group
+        sums = 4 * GPU_STRIP * config["STRIPS"] if config["SPLIT"] > 1 else 0
+        return config["BM"] * config["SPLIT"] * max(steps, sums)
+
+    def valid(self, p: Inputs, config: Config, device: Device) -> bool:
+        return (
+            p.m > 1
+            and p.format not in formats.PLAIN
+            and config["BM"] < 2 * round_up(p.m, 8)
+            and config["STRIPS"] * config["SPLIT"] <= 8
+            and 4 * config["SPLIT"] <= max(4, groups_of(p))
+            and self._local_bytes(p, config) < mma.local_bytes(device)
+        )
+
+    def defaults(self, p: Inputs, device: Device) -> list[Config]:
+        """Starts with the shapes that give a compute unit 8 warps, and of those with the most rows."""
+        starts = [
+            {"BM": min(rows, max(8, power_of_two(p.m))), "STRIPS": strips, "SPLIT": split, "STAGES": 2}
+            for rows, strips, split in ((64, 4, 1), (32, 2, 2), (16, 1, 4), (8, 1, 8))
+        ]
+
+        def fills(config: Config) -> bool:
+            warps = ceil_div(p.m, config["BM"]) * ceil_div(p.n, GPU_STRIP) * config["SPLIT"]
+            return warps >= 8 * device.compute_units
+
+        starts = [each for each in starts if self.valid(p, each, device)]
+        return ([each for each in starts if fills(each)] or starts[::-1])[:2]
+
+    def schedule(self, p: Inputs, config: Config, device: Device) -> Schedule:
+        groups = ceil_div(p.m, config["BM"]) * ceil_div(p.n, GPU_STRIP * config["STRIPS"])
+        group = 32 * config["STRIPS"] * config["SPLIT"]
+        return on_packed(p, device, GPU_STRIP, flat("fused", ["x", *PACKED, "y"], groups * group, group))
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,11 @@ class Baseline(variants.Baseline):
 OWN: dict[str, Kernel] = {
     "baseline": Baseline(),
     "teams": gpu.Teams(),
+    "teams_image": gpu.Teams(x_in_image=True),
     "staged": gpu.Staged(),
     "streamed": gpu.Streamed(),
     "fused_f16": gpu.Fused(),
+    "fused_mma": gpu.FusedMma(),
     "strips": cpu.Strips(),
     "strips_int8": cpu.Bytes(),
     "strips_int8_f16": cpu.Bytes(),

@@ -72,6 +72,17 @@ variants:
       arithmetic: weights rounded to float16
       tolerance: 3
       traits: {dtypes: [float16]}
+  fused_mma:
+    summary: The same for NVIDIA's GPUs since Ampere, for two rows or more and any k.
+    source: fused_mma.cl
+    devices: [gpu]
+    needs: [nv_sm_80]
+    parameters:
+      BM: [8, 16, 32, 48, 64, 80, 128]
+      STRIPS: [1, 2, 4, 8]
+      SPLIT: [1, 2, 4, 8]
+      STAGES: [2, 3, 4]
+    <<: *rounded
   staged:
     summary: As teams, with x in local memory and the next weights loaded ahead, for GPUs with many registers.
     source: staged.cl
@@ -104,10 +115,15 @@ variants:
     summary: A work-item decodes four columns in registers for TM rows, and LANES of them share the terms.
     source: teams.cl
     devices: [gpu, accelerator]
-    parameters:
+    parameters: &teams
       TM: [1, 2, 4, 8]
       COLUMNS: [1, 2, 4, 8, 16, 32, 64, 128]
       LANES: [1, 2, 4, 8, 16, 32, 64, 128]
+  teams_image:
+    summary: The same for two rows or more, with x read through the texture cache; made for phones.
+    source: teams.cl
+    devices: [gpu]
+    parameters: *teams
   strips_int8:
     summary: Rounds x to 8 bits in groups of 16 or 32, and multiplies bytes, with VNNI if it can. k is at least 256.
     source: int8.cl

@@ -1,7 +1,7 @@
 // For GPUs with many registers, when rows are few. A group takes TM rows of one strip. A work-item takes four columns
 // of it, and in each step one group of their weights. LANES work-items take as many groups side by side.
 // A step's activations are widened once, into local memory. Meanwhile the next step is on its way through registers.
-#include "packed.h"
+#include "ahead.h"
 #include "gpu/raw.h"
 
 #define THREADS (COLUMNS * LANES)
@@ -17,52 +17,22 @@
         if (TM * BK / PIECE % THREADS == 0 || row < TM) body;                       \
     }
 
-#if HALVES_AS_WORDS && !Q_FLOAT_FACTORS
-typedef uint2 RawFactors;
-#define RAW_FACTORS(p) (*(__global const uint2 *)(p))
-#define FACTOR(which) four_from_words(raw_factors[which])
-#else
-typedef float4 RawFactors;
-#define RAW_FACTORS Q_LOAD_FACTORS
-#define FACTOR(which) raw_factors[which]
-#endif
-#define STEP(which) Q_TO_FLOATS(as_uchar4(raw_steps[which]))
-#define WORD(index) words[index]
-
 // Past the end of k, the last elements are read again and then left out.
-#define FETCH(k0)                                                                                               \
-    {                                                                                                           \
-        const uint k = min((k0) + lane * Q_GROUP, (uint)K - Q_GROUP);                                           \
-        UNROLL for (int at = 0; at < Q_WORDS; at++) next_words[at] = Q_WORD(at);                                \
-        UNROLL for (int at = 0; at < Q_FACTORS; at++)                                                           \
-            raw_factors[at] = RAW_FACTORS(Q_FACTORS_FOR(k, at));                                                \
-        UNROLL for (int at = 0; at < Q_STEPS; at++) raw_steps[at] = *(__global const uint *)Q_STEPS_FOR(k, at); \
-        FOR_PIECES(next_x[j] = RAW_PIECE(x + min(m0 + row, M - 1u) * K + min((k0) + at, (uint)K - PIECE)))      \
+#define FETCH(k0)                                                                                          \
+    {                                                                                                      \
+        FETCH_GROUP((k0) + lane * Q_GROUP)                                                                 \
+        FOR_PIECES(next_x[j] = RAW_PIECE(x + min(m0 + row, M - 1u) * K + min((k0) + at, (uint)K - PIECE))) \
     }
-
-// The level that stands for zero is taken off at once, if all groups have the same.
-#define HAS_OFFSETS (Q_HAS_MINIMA || (IS_NBITS && Q_STEPS))
-#define ZERO (HAS_OFFSETS ? 0 : (1 << Q_BITS) / 2)
-
-// Returns level i of a group, less ZERO. Under the exponent of 2^(23 - place), a float's bit `place` counts 1, so a
-// level can stay where it is in its half word. `one` is 1.
-INLINE float4 centred_level(const uint4 *words, int i, uint one) {
-    const int bit = i * Q_BITS, is_cut = bit % 32 + Q_BITS > 32, place = is_cut ? 0 : Q_PLACE(i);
-    const uint4 level = is_cut ? Q_UNPACK(WORD, i) : WORD(bit / 32) >> (bit & 16) & Q_MASK(place, place + Q_BITS);
-    return as_float4(level | one * ((150u - place) << 23)) - (float)((1 << (23 - place)) + ZERO);
-}
 
 // Adds the products of one group. For a single row, the scale and the offset are applied once, to their sum.
 INLINE void multiply(float4 *sum, __local const float4 *activations, const uint4 *words, float4 scale, float4 offset) {
-    // A GPU can mask and merge in one instruction, but with only one constant. So the compiler must not know this one.
-    const uint one = get_num_groups(1);
     float4 products = 0.0f;
     float total = 0.0f;
     UNROLL for (int quad = 0; quad < Q_GROUP / 4; quad++) {
         float4 weights[4];
         UNROLL for (int at = 0; at < 4; at++) {
-            weights[at] = centred_level(words, 4 * quad + at, one);
-            if (TM > 1) weights[at] = HAS_OFFSETS ? weights[at] * scale + offset : weights[at] * scale;
+            weights[at] = centred_level(words, 4 * quad + at);
+            if (TM > 1) weights[at] = scaled_level(weights[at], scale, offset);
         }
         FOR_OWN_ROWS {
             const float4 four = activations[i * LANES * PITCH + quad];
@@ -83,9 +53,7 @@ void staged(__global const real *x, Q_PACKED(, const), Q_RESULTS()) {
     // Neighbouring groups share a strip, which is then read from memory once.
     const uint m0 = group % CEIL_DIV(M, TM) * TM, n = group / CEIL_DIV(M, TM) * STRIP + 4 * column;
     Q_GO_TO(n)
-    uint4 next_words[Q_WORDS];
-    RawFactors raw_factors[Q_FACTORS];
-    uint raw_steps[Q_STEPS + 1];
+    DECLARE_NEXT_GROUP
     Piece next_x[PIECES];
     FETCH(0u)
     Q_FACTOR_IN_GROUP(THREADS)
@@ -94,9 +62,7 @@ void staged(__global const real *x, Q_PACKED(, const), Q_RESULTS()) {
     FOR_OWN_ROWS sum[i] = 0.0f;
     UNROLL_BY(1) for (uint k0 = 0; k0 < K; k0 += BK) {
         FOR_PIECES(PUT_PIECE(room + (row * LANES + at / Q_GROUP) * PITCH + at % Q_GROUP / 4, next_x[j]))
-        const float4 scale = Q_SCALE(FACTOR, STEP), offset = Q_OFFSET(scale, FACTOR, STEP);
-        uint4 words[Q_WORDS];
-        UNROLL for (int at = 0; at < Q_WORDS; at++) words[at] = next_words[at];
+        TAKE_GROUP
         if (k0 + BK < K) FETCH(k0 + BK)
         barrier(CLK_LOCAL_MEM_FENCE);
         if (K % BK == 0 || k0 + lane * Q_GROUP < K) multiply(sum, room + lane * PITCH, words, scale, offset);

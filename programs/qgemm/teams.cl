@@ -1,17 +1,33 @@
 // For GPUs, with no local memory but for the last sum. A group takes TM rows of one strip. A work-item takes four
 // columns of it, and every LANES-th group of their weights.
+// With X_IN_IMAGE, x is first copied to an image, whose texels hold four terms of a row.
 #include "packed.h"
 
 #define FOR_OWN_ROWS UNROLL for (int i = 0; i < TM; i++)
 #define X_AT(i, k) (min(m0 + (i), M - 1) * K + (k))
-#if Q_CHUNK % 4 == 0  // the compiler keeps one load for each four
+#if X_IN_IMAGE
+#define X_PARAMETER __read_only image2d_t x
+#else
+#define X_PARAMETER __global const real *restrict x
+#endif
+
+// The compiler keeps one load for each four.
+#if X_IN_IMAGE
+__constant sampler_t LAST_ROW_AGAIN = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP_TO_EDGE | CLK_FILTER_NEAREST;
+#define ACTIVATION(i, k, at) q_lane(read_imagef(x, LAST_ROW_AGAIN, (int2)(((k) - (at) % 4) / 4, m0 + (i))), (at) % 4)
+
+__kernel void x_to_image(__global const real *restrict x, __write_only image2d_t image) {
+    const int id = get_global_id(0);
+    if (id < M * (K / 4)) write_imagef(image, (int2)(id % (K / 4), id / (K / 4)), LOAD4(x, 4 * id));
+}
+#elif Q_CHUNK % 4 == 0
 #define ACTIVATION(i, k, at) q_lane(LOAD4(x, X_AT(i, (k) - (at) % 4)), (at) % 4)
 #else
 #define ACTIVATION(i, k, at) LOAD(x, X_AT(i, k))
 #endif
 
 __kernel __attribute__((reqd_work_group_size(COLUMNS * LANES, 1, 1)))
-void teams(__global const real *restrict x, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
+void teams(X_PARAMETER, Q_PACKED(restrict, const), Q_RESULTS(restrict)) {
     const int column = get_local_id(0) % COLUMNS, lane = get_local_id(0) / COLUMNS;
     // Neighbouring groups share a strip, which is then read from memory once.
     const int m0 = get_group_id(0) % CEIL_DIV(M, TM) * TM, n = get_group_id(0) / CEIL_DIV(M, TM) * STRIP + 4 * column;
