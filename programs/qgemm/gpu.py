@@ -200,6 +200,8 @@ class FusedMma:
 
     def defaults(self, p: Inputs, device: Device) -> list[Config]:
         """Starts with the shapes that give a compute unit 8 warps, and of those with the most rows."""
+        if "nv_sm_90a" in device.extensions and p.k % STEP == 0:
+            return []  # fused_f16 is faster there
         starts = [
             {"BM": min(rows, max(8, power_of_two(p.m))), "STRIPS": strips, "SPLIT": split, "STAGES": 2}
             for rows, strips, split in ((64, 4, 1), (32, 2, 2), (16, 1, 4), (8, 1, 8))
