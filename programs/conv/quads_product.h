@@ -66,9 +66,12 @@ __kernel WAVE_SIZE void multiply(SOURCE(IN_IMAGE) in, SOURCE(TEXTURES) weights, 
         }
     }
 
-    FOR_BLOCK(i, j) {
-        const uint place = first + j * SPACING, quad = top + i;
+    // The sums move up to the first place in turn. Mesa leaves a loop with a long epilogue rolled, and an index into them
+    // would then put them into private memory.
+    UNROLL for (int at = 0; at < TM * TN; at++) {
+        const uint place = first + at % TN * SPACING, quad = top + at / TN;
         const int2 output_at = OUTPUT_AT(g, place, quad);
-        if (place < PLACES && quad < OUT_QUADS) WRITE_SUM(output_at, sum[i][j], g, quad);
+        if (place < PLACES && quad < OUT_QUADS) WRITE_SUM(output_at, sum[0][0], g, quad);
+        UNROLL for (int to = 0; to < TM * TN - 1; to++) sum[to / TN][to % TN] = sum[(to + 1) / TN][(to + 1) % TN];
     }
 }

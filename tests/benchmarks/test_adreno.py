@@ -46,8 +46,12 @@ def test_no_first_start_spills_or_runs_few_waves(loader, suite, programs):
 def test_no_kernel_of_a_model_spills(loader):
     mesa = os.environ.get("CKSWEEP_TEST_MESA") or pytest.skip("CKSWEEP_TEST_MESA is not set")
     text = """a = Conv(x, w) \n pooled = GlobalAveragePool(a) \n gated = Mul(a, pooled)
-        b = Conv(gated, w) \n y = Add(b, a)"""
-    onnx.save(parsed(text, {"x": floats(1, 240, 14, 14)}, w=floats(240, 240, 1, 1)), "net.onnx")
+        b = Conv(gated, w) \n c = Add(b, a)
+        halved = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c) \n shortcut = Pad(halved, margins)
+        d = Conv<strides = [2, 2]>(c, wider) \n y = Add(d, shortcut)"""
+    weights = {"w": floats(240, 240, 1, 1), "wider": floats(256, 240, 1, 1)}
+    model = parsed(text, {"x": floats(1, 240, 14, 14)}, margins=[0, 0, 0, 0, 0, 16, 0, 0], **weights)
+    onnx.save(model, "net.onnx")
     files = "net.onnx", tiny(kind=Type.Q4_0)
     command = [sys.executable, DATA_ROOT / "benchmarks" / "adreno.py", mesa, *files, "--json"]
     kernels = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)["starts"]

@@ -30,6 +30,7 @@ GROUP_NORM = (  # as PyTorch exports it, on a tensor whose channels are last
 )
 CONSTANTS = {"groups": [0, 2, -1], "ones": np.ones(2, np.float32), "first": [0], "last": [-1]}
 CONSTANTS |= {"twice": np.float32([1, 1, 2, 2]), "thrice": np.float32([1, 1, 3, 3])}
+CONSTANTS |= {"margins": [0, 0, 0, 4, 0, 0, 0, 8]}
 CASES = {
     "chain": ("s = ReduceMax(x, first) a = Mul(x, s) y = Tanh(a)", (3, 50, 16)),
     "odd chain": ("a = Erf(x) y = Add(a, x)", (3, 263)),
@@ -56,6 +57,7 @@ CASES = {
     "planes": (f"y = {TO_NCHW}(x)", (2, 5, 21, 3)),
     "doubling": ('y = Resize<mode = "linear">(x, , twice)', (1, 2, 3, 21)),
     "tripling": ("y = Resize(x, , thrice)", (1, 2, 3, 16)),
+    "padded by quads": (f"t = {TO_NHWC}(x) y = Pad(t, margins)", (1, 12, 3, 5)),
     "one window": ("y = AveragePool<kernel_shape = [9, 20]>(x)", (2, 3, 9, 20)),
 }
 

@@ -135,6 +135,12 @@ def gathered(x: Formula, axis: int, indices: Formula) -> Formula:
     return result
 
 
+def _moved_inside(body: Body, index: Index, size: int) -> Index:
+    """Moves an index that is outside an axis into it, by whole vectors so that their lanes stay together."""
+    coarse, unit, fine = index.in_units(size)
+    return body.clamped(coarse, size // unit) * unit + fine
+
+
 def padded(x: Formula, before: Sequence[int], shape: Sequence[int], fill: Formula) -> Formula:
     """Puts x into a tensor of `fill`, `before` elements from the start of each axis."""
 
@@ -144,8 +150,8 @@ def padded(x: Formula, before: Sequence[int], shape: Sequence[int], fill: Formul
         filling = body.read(fill, [Index()] * len(fill.shape))
         if not x.size:
             return filling
-        nearest = body.read(x, [body.clamped(*each) for each in own])  # so that no branch is needed
-        return f"{' | '.join(outside) or 0} ? {filling} : {nearest}"
+        inner = body.read(x, [_moved_inside(body, *each) for each in own])  # so that no branch is needed
+        return f"{' | '.join(outside) or 0} ? {filling} : {inner}"
 
     if x.shape == tuple(shape) and not any(before):
         return x
