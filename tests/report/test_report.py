@@ -449,6 +449,18 @@ def test_one_live_device_gets_the_recorded_transfers_and_the_reason_for_having_n
     assert browser.texts("#transfer .findings li") == [reason]
 
 
+def test_the_terminal_ranks_the_devices_as_the_page_does_though_it_lists_no_layers(here):
+    layers = [record(task(POCL, width=5), 1e-3), record(task(INTEL, width=5), 8e-3)]
+    others = [record(task(POCL, width=6), 1e-3), record(task(INTEL, width=6), 2e-3)]
+    models = [made_up.model(each.task.device, 1e-2, layers=[each]) for each in layers]
+    made_up.sweep(Path("results"), [*layers, *others, *models])
+    out = here.cksweep("report", "--no-recorded").out
+    assert "1x256x5" not in out
+    assert "4.00x slower" in out
+    assert "4.00x faster" in " ".join(out.split())
+    assert "4.00x faster" in Path("results/report.md").read_text()
+
+
 def test_a_models_layers_are_found_by_its_name_and_a_phone_shows_the_fastest_device_at_once(here, browser):
     layers = [record(task(on, width=5), 1e-3) for on in (POCL, INTEL)]
     models = [made_up.model(each.task.device, 1e-3 * at, layers=[each]) for at, each in enumerate(layers, 1)]

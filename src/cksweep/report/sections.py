@@ -42,17 +42,18 @@ SECTIONS = [
 ]
 
 
-def summary(grid: Grid, *, layers: bool = False) -> list[Table]:
+def summary(grid: Grid, ranked: Grid, *, layers: bool = False) -> list[Table]:
     """Returns the tables that a terminal shows. What went wrong comes last, just before the answer.
 
-    With `layers`, they say where each whole model's time goes.
+    The devices are ranked over the problems of `ranked`. With `layers`, the tables say where each whole
+    model's time goes.
     """
     return [
         *([tables.comparison(grid)] if grid.rows else []),
         tables.restricted(grid),
         *study_summary(grid),
         *tables.networks(grid, recorded=not grid.results),
-        ranking(grid),
+        ranking(ranked),
         *(model_tables.costs(grid) if layers else []),
         model_tables.choices(grid),
         model_tables.language_tests(grid),

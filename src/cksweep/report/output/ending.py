@@ -25,16 +25,19 @@ def end_report(
 ) -> None:
     """Ends a command that has written the reports. `said` has the messages that it has printed already.
 
-    Whole models' layers are left to the reports, unless `layers` asks for them.
+    Whole models' layers are left to the reports, unless `layers` asks for them. They still count in any
+    ranking of the devices, so that its figures are the page's.
     """
-    grid = grid if layers else grid.without_layers()
-    show(*(table for table in summary(grid, layers=layers) if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
-    _conclude(grid, _what_to_open(results) if has_report else "")
+    listed = grid if layers else grid.without_layers()
+    ranked = grid if listed.rows else listed
+    tables = summary(listed, ranked, layers=layers)
+    show(*(table for table in tables if len(table.rows) <= MAX_SHOWN_ROWS), said=said)
+    _conclude(ranked, _what_to_open(results) if has_report else "")
 
 
 def end_run(grid: Grid, results: Path, first: Sequence[Table] = ()) -> None:
     """Ends a command that only stores its results. The tables of `first` come before the usual ones."""
-    show(*first, *summary(grid))
+    show(*first, *summary(grid, grid))
     option = "" if results == Path("results") else f" --results {shlex.quote(str(results))}"
     _conclude(grid, f"For the charts, run `cksweep report{option}` and open {results / layout.HTML_REPORT}.")
 
