@@ -31,6 +31,7 @@ def two(demo):
     return demo
 
 
+@pytest.mark.slow
 def test_factors_are_crossed_and_repetitions_share_a_row(here, two, pocl):
     here.experiment(DEMO + "factors: {Options: ['', -DBREAK], variant: [PLAIN, wide]}\nrepetitions: 2\n")
     done = here.sweep(status=1)

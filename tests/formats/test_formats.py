@@ -258,6 +258,7 @@ def test_problems_print_as_descriptors_that_read_back_the_same():
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused_and_never_a_traceback(here, kind):
     rng, catalog, clean, read = random.Random(kind), Catalog(), SAMPLES[kind][0], 0
     junk = [*"(){}[]=:,\"'\\#-0x*\n", "", "99999999999", "-1", "\u0663", "nan"]

@@ -70,6 +70,7 @@ def test_a_sweep_of_the_layers_warms_infer(here):
     assert len(here.events("trial")) == trials
 
 
+@pytest.mark.slow
 def test_a_listing_says_whether_infer_can_run_the_model(here):
     model = block()
     onnx.save(model, "net.onnx")

@@ -30,6 +30,7 @@ def in_order(a, b):
 
 @pytest.mark.parametrize("k", [1, 8, 1024, 4096])
 @pytest.mark.parametrize("size", [1, 24])
+@pytest.mark.slow
 def test_plain_float32_passes(here, pocl, k, size):
     for seed in range(20 if size == 1 else 2):
         assert verdict(here, pocl, "sgemm", in_order, m=size, n=size, k=k, seed=seed) is None

@@ -91,6 +91,7 @@ def test_a_record_replays_on_another_device(here, record, intel):
     assert now["reproduced"] and now["device"]["id"] == intel.id and not now["same_device"]
 
 
+@pytest.mark.slow
 def test_a_bundle_shows_the_fault_without_cksweep(here, record, loader):
     for at, (trial, status, said) in enumerate(
         [

@@ -73,6 +73,7 @@ with pytest.raises(NoKernel, match="crashed"):
     python(OPENING + checks)
 
 
+@pytest.mark.slow
 def test_a_later_restricted_run_does_not_take_the_winners_place(here, demo):
     slow = "for (volatile int wait = 0; wait < 2000 * (WG != 8); wait++) {}"
     edit(demo / "kernel.cl", "if (i < n)", f"{slow} if (i < n)")

@@ -72,6 +72,7 @@ def test_the_shipped_runs_open():
     assert runs and all(run.hardware and all(record.best for record in run.records) for run in runs)
 
 
+@pytest.mark.slow
 def test_a_shipped_winner_for_nvidia_alone_says_why_a_cpu_cannot_replay_it(here):
     here.cksweep("unpack", SHIPPED / "nvidia-h200", "h200")
     run = read_folder(Path("h200"))

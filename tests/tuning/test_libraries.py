@@ -40,6 +40,7 @@ def needs(library):
         pytest.skip(f"{library} is not installed")
 
 
+@pytest.mark.slow
 def test_a_library_is_timed_beside_the_winner_until_it_changes(here, demo, monkeypatch):
     file = here.write("programs/demo/libraries.py", ADAPTERS)
     here.experiment("problems: [{program: demo}]\nbudget: {trials: 1}\n")
