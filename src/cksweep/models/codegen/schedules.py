@@ -57,9 +57,8 @@ class Geometry(NamedTuple):
     is_transposed: bool  # whether an operand has that digit innermost
     fold: Fold | None  # the longest, if a team can take it
     edges: tuple[int, ...] = ()  # at which a CPU splits a row, so that no loop has to test for them
-    streams: int = (
-        1  # the size of a short digit that `sizes` lacks, since each of a CPU's lanes takes all of it
-    )
+    # The size of a short digit that `sizes` lacks, since each of a CPU's lanes takes all of it.
+    streams: int = 1
     streams_at: int = 0  # that digit's place in `sizes`
 
     @property
